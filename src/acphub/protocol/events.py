@@ -1,0 +1,101 @@
+"""What the hub itself writes to a journal: turns, questions, usage and notes."""
+
+import time
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import field
+
+from acphub.protocol import jsonrpc
+from acphub.protocol.jsonrpc import ErrorObject, Json
+from acphub.protocol.rows import Tokens
+
+EVENT = "_acphub/event"
+
+
+def now() -> int:
+    """Unix time in milliseconds, the unit of every stored time."""
+    return time.time_ns() // 1_000_000
+
+
+class _Event(msgspec.Struct, tag_field="type", rename="camel", omit_defaults=True, kw_only=True):
+    at: int = field(default_factory=now)
+
+
+class TurnQueued(_Event, tag="turn_queued"):
+    turn: str
+    by: str
+    preview: str
+
+
+class TurnWithdrawn(_Event, tag="turn_withdrawn"):
+    turn: str
+    by: str
+
+
+class TurnStarted(_Event, tag="turn_started"):
+    """The prompt follows as `user_message_chunk` updates whose message id is `turn`."""
+
+    turn: str
+    by: str
+
+
+class CancelRequested(_Event, tag="cancel_requested"):
+    turn: str
+    by: str
+
+
+class TurnEnded(_Event, tag="turn_ended"):
+    turn: str
+    stop_reason: str | None = None
+    error: ErrorObject | None = None
+
+
+class TokensUsed(_Event, tag="tokens_used"):
+    """Usage since the last such event. A session's usage is their sum."""
+
+    tokens: Tokens
+    model: str | None = None
+
+
+class Asked(_Event, tag="asked"):
+    """The agent's `session/request_permission` or `elicitation/create`."""
+
+    ask: str
+    method: str
+    params: Json
+
+
+class Answered(_Event, tag="answered"):
+    """`by` is a client, `policy:NAME`, `agent` (it withdrew the question) or `hub`."""
+
+    ask: str
+    by: str
+    result: Any
+
+
+class Noted(_Event, tag="noted"):
+    """Something that the hub has to say. `level` is `info`, `warning` or `error`."""
+
+    text: str
+    level: str
+
+
+Event: TypeAlias = (
+    TurnQueued
+    | TurnWithdrawn
+    | TurnStarted
+    | CancelRequested
+    | TurnEnded
+    | TokensUsed
+    | Asked
+    | Answered
+    | Noted
+)
+
+#: Every event line starts with these bytes, and no other journal line does.
+EVENT_PREFIX = b'{"jsonrpc":"2.0","method":"%s"' % EVENT.encode()
+
+
+def event_line(session_id: str, event: Event) -> bytes:
+    return jsonrpc.notification(EVENT, {"sessionId": session_id, "event": event})

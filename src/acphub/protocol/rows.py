@@ -1,0 +1,88 @@
+"""A session in a list: our flat `Row`, and its form as ACP's `SessionInfo`."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self, TypeAlias
+
+import msgspec
+from msgspec import field
+
+Status: TypeAlias = Literal["running", "waiting", "idle", "failed", "closed"]
+Policy: TypeAlias = Literal["ask", "allow-reads", "allow-all", "deny-all"]
+
+
+class Tokens(msgspec.Struct, rename="camel", frozen=True):
+    """Four disjoint counts. None means unknown."""
+
+    input: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    output: int | None = None
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Tokens(*(b if a is None else a + (b or 0) for a, b in pairs))
+
+
+class RecentToolCall(msgspec.Struct, rename="camel", frozen=True):
+    tool_call_id: str
+    title: str | None = None
+    kind: str | None = None
+    status: str | None = None
+
+
+class Details(msgspec.Struct, rename="camel", kw_only=True):
+    """What a row has beyond ACP's fields: its `_meta.acphub`."""
+
+    name: str | None = None
+    agent: str | None = None
+    peer: str | None = None
+    status: Status = "idle"
+    created_at: str | None = None
+    tool_calls: int = 0
+    tokens: Tokens | None = None
+    #: The session that started this one as a subagent.
+    parent: str | None = None
+    recent_tool_calls: list[RecentToolCall] = []
+    #: Set on a peer's row while that peer cannot be reached.
+    offline: bool | msgspec.UnsetType = msgspec.UNSET
+    #: Set on a stub, which stands for a row too large for a page.
+    omitted: dict[str, int | str] | msgspec.UnsetType = msgspec.UNSET
+
+
+class _Meta(msgspec.Struct):
+    acphub: Details = field(default_factory=Details)
+
+
+class SessionInfo(msgspec.Struct, rename="camel", omit_defaults=True):
+    """A row as `session/list` sends it."""
+
+    session_id: str
+    cwd: str
+    title: str | None = None
+    updated_at: str | None = None
+    meta: _Meta | None = field(default=None, name="_meta")
+
+    @classmethod
+    def of(
+        cls, session_id: str, cwd: str, title: str | None, updated_at: str | None, details: Details
+    ) -> Self:
+        return cls(session_id, cwd, title, updated_at, _Meta(details))
+
+
+class Row(Details):
+    """A session as `ls --json` prints it."""
+
+    session_id: str
+    cwd: str
+    title: str | None = None
+    updated_at: str | None = None
+
+    @classmethod
+    def of(cls, info: SessionInfo) -> Self:
+        details = msgspec.structs.asdict((info.meta or _Meta()).acphub)
+        return cls(info.session_id, info.cwd, info.title, info.updated_at, **details)
+
+
+def iso_time(milliseconds: int) -> str:
+    moment = datetime.fromtimestamp(milliseconds / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,130 @@
+"""The table of commands. A command's module is imported only when that command runs."""
+
+import gc
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# Section -> command -> ("module:attribute" in this package, summary).
+_SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
+    "Start here": {
+        "up": ("lifecycle:up", "Start the hub and say how to reach it."),
+        "run": ("prompting:run", "Start a session and stream one turn."),
+        "acp": ("acp:acp", "Speak ACP on stdio, for an editor."),
+        "open": ("web:open_", "Open the web page."),
+    },
+    "Sessions": {
+        "ls": ("listing:ls", "List sessions."),
+        "info": ("listing:info", "Describe a session."),
+        "show": ("show:show", "Print a session's conversation."),
+        "send": ("prompting:send", "Prompt a session and stream the turn."),
+        "attach": ("attach:attach", "Chat with a session."),
+        "wait": ("turns:wait", "Wait for sessions to finish their turns."),
+        "cancel": ("turns:cancel", "Cancel the running turn."),
+        "queue": ("turns:queue", "List or withdraw waiting prompts."),
+        "set": ("settings:set_", "Change the mode, model, options or policy."),
+        "rename": ("sessions:rename", "Name or retitle a session."),
+        "fork": ("sessions:fork", "Branch a session."),
+        "close": ("sessions:close", "Stop a session's agent and keep its history."),
+        "rm": ("sessions:rm", "Delete sessions."),
+    },
+    "Permissions": {
+        "pending": ("permissions:pending", "List the requests that wait for a person."),
+        "allow": ("permissions:allow", "Allow a request."),
+        "deny": ("permissions:deny", "Deny a request."),
+    },
+    "History": {
+        "import": ("imports:import_", "Import the agents' own transcripts."),
+        "search": ("search:search", "Search all sessions."),
+        "usage": ("usage:usage", "Add up the tokens used."),
+        "export": ("export:export", "Write a session to a file."),
+    },
+    "The hub": {
+        "status": ("lifecycle:status", "Say whether the hub runs, and where."),
+        "stop": ("lifecycle:stop", "Stop the hub and its agents."),
+        "restart": ("lifecycle:restart", "Restart the hub; agents go on working."),
+        "serve": ("serve:serve", "Run the hub in the foreground."),
+        "logs": ("logs:logs", "Print the hub's log."),
+        "agents": ("listing:agents", "List the agents."),
+        "token": ("tokens:token", "Print the owner's token, or manage others."),
+        "backup": ("backup:backup", "Copy the store while the hub runs."),
+        "doctor": ("doctor:doctor", "Check the installation."),
+        "fleet": ("fleet:fleet", "Share sessions between machines."),
+        "completion": ("completion:completion", "Print the shell's completion script."),
+    },
+    "Testing ACP tools": {
+        "stress": ("stress:stress", "Stress a hub or another ACP bridge."),
+        "demo-agent": ("stress:demo_agent", "Run the demo agent on stdio."),
+    },
+}
+COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
+_HIDDEN = {"pipe": "acp:pipe"}
+
+_EPILOG = """\b
+Examples:
+  acphub up
+  acphub run --agent demo "Fix the failing test"
+  acphub COMMAND --help
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 timed out, 4 waiting for a permission.
+"""
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        place = COMMANDS[cmd_name][0] if cmd_name in COMMANDS else _HIDDEN.get(cmd_name)
+        if place is None:
+            return None
+        module, attribute = place.split(":")
+        command: click.Command = getattr(import_module(f"acphub.cli.{module}"), attribute)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:
+            raise click.NoSuchCommand(error.command_name, possibilities=COMMANDS, ctx=ctx) from None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, section in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), entry[1]) for name, entry in section.items()]
+                )
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        return [
+            CompletionItem(name, help=summary)
+            for name, (_, summary) in COMMANDS.items()
+            if name.startswith(incomplete)
+        ] + click.Command.shell_complete(self, ctx, incomplete)
+
+
+@click.group(
+    cls=_LazyGroup,
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="acphub", message="acphub %(version)s")
+def cli() -> None:
+    """Keep coding agents' sessions alive, and reach them from any editor, terminal or browser."""
+    # The command's modules are loaded by now, and their objects live until exit.
+    gc.freeze()
+    gc.enable()
+
+
+def main() -> None:
+    gc.disable()  # Collecting during imports frees nothing and slows every start.
+    cli(prog_name="acphub")

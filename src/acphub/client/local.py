@@ -1,0 +1,125 @@
+"""Reaching this machine's hub with blocking calls, and starting it if need be."""
+
+import os
+import socket
+import sys
+import time
+from typing import TypeVar
+
+from acphub.client.errors import NotRunning, Refused, Unreachable
+from acphub.home import Home, short_socket_path
+from acphub.protocol import jsonrpc
+from acphub.protocol.jsonrpc import Envelope, RpcError
+
+T = TypeVar("T")
+
+_START_SECONDS = 60
+_POLL_SECONDS = 0.01
+# The hub is spawned by a process that exits at once. It is then nobody's child, and survives an
+# editor that ends its agent's whole process tree.
+_SPAWN = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)"
+
+
+def connect_if_running(home: Home) -> socket.socket | None:
+    """A socket connected to the hub, or None if none listens."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with short_socket_path(home.socket) as path:
+            connection.connect(path)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            return None
+        raise Refused(
+            f"Cannot open {home.socket}: {error.strerror}. Set ACPHUB_HOME to a folder of your own."
+        ) from error
+    return connection
+
+
+def connect_or_start(home: Home, *, after_loss: bool = False) -> socket.socket:
+    """A socket connected to the hub, which is started if it does not run.
+
+    Starters may race: each spawns a hub, and all but the one that gets the lock exit quietly.
+    `after_loss` leaves a hub alone that was stopped on purpose.
+    """
+    deadline = time.monotonic() + _START_SECONDS
+    complaint = ""
+    while (connection := connect_if_running(home)) is None:
+        if complaint:
+            raise Refused(f"The hub did not start. {complaint.removeprefix('Error: ')}")
+        if after_loss and home.stopped.exists():
+            raise NotRunning("The hub was stopped. The next request starts it again.")
+        if time.monotonic() > deadline:
+            raise Refused(f"The hub did not start in {_START_SECONDS} s. See `acphub logs`.")
+        if not is_locked(home):
+            complaint = _spawn(home)
+        time.sleep(_POLL_SECONDS)
+    return connection
+
+
+def is_locked(home: Home) -> bool:
+    """Whether a hub's process exists. It may still be starting, or on its way out."""
+    import fcntl
+
+    try:
+        with home.lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _spawn(home: Home) -> str:
+    """Run a hub until it listens or gives up, and return what it wrote on stderr."""
+    import subprocess
+
+    environment = agent_environment()
+    if "ACPHUB_HOME" in environment:
+        environment["ACPHUB_HOME"] = str(home.root)
+    hub = [sys.executable, "-P", "-m", "acphub", "serve", "--background"]
+    try:
+        spawner = subprocess.run(
+            [sys.executable, "-I", "-S", "-c", _SPAWN, *hub],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+            timeout=_START_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return ""
+    return spawner.stderr.decode(errors="replace").strip()
+
+
+def agent_environment() -> dict[str, str]:
+    """This process's environment, without what aims clients at another hub."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        # JSON cannot carry the surrogates that stand for bytes of another encoding.
+        if name not in ("ACPHUB_URL", "ACPHUB_TOKEN") and _is_unicode(name + value)
+    }
+
+
+def _is_unicode(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
+
+
+def exchange(connection: socket.socket, method: str, params: object, kind: type[T]) -> T:
+    """Make one request and close the socket. Short commands use this to go without asyncio."""
+    try:
+        with connection, connection.makefile("rb", buffering=256 * 1024) as replies:
+            connection.sendall(jsonrpc.request(0, method, params))
+            for line in replies:
+                reply = jsonrpc.decode_envelope(line)
+                if isinstance(reply, Envelope) and reply.is_response:
+                    if reply.error:
+                        raise RpcError.of(reply.error)
+                    return jsonrpc.decode_params(reply.result, kind)
+    except ConnectionError:
+        pass
+    raise Unreachable("The hub closed the connection. See `acphub logs`, and try again.")

@@ -1,0 +1,90 @@
+"""Unified diff lines for a tool call's file change, for every renderer."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Literal, NamedTuple
+
+CONTEXT_LINES = 3
+# difflib is quadratic at worst. A changed region with more pairs of lines than this is shown as
+# removed and added whole, which is still a correct diff.
+MAX_COMPARED_PAIRS = 25_000_000
+
+_Opcode = tuple[str, int, int, int, int]
+
+
+class DiffLine(NamedTuple):
+    """One line without its line end. The mark `@` is a hunk header, `\\` a remark."""
+
+    mark: Literal["@", " ", "-", "+", "\\"]
+    text: str
+    old_number: int | None = None
+    new_number: int | None = None
+
+    def __str__(self) -> str:
+        return self.text if self.mark == "@" else self.mark + self.text
+
+
+def diff_lines(old_text: str | None, new_text: str) -> Iterator[DiffLine]:
+    """Yield the hunks that turn `old_text` (None for a new file) into `new_text`."""
+    old, new = _lines(old_text or ""), _lines(new_text)
+    for hunk in _hunks(_changes(old, new)):
+        old_start = max(hunk[0][1] - CONTEXT_LINES, 0)
+        new_start = hunk[0][3] - (hunk[0][1] - old_start)
+        old_end = min(hunk[-1][2] + CONTEXT_LINES, len(old))
+        new_end = hunk[-1][4] + (old_end - hunk[-1][2])
+        yield DiffLine("@", f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@")
+        done = old_start
+        for _, old_from, old_to, new_from, new_to in [
+            *hunk,
+            ("end", old_end, old_end, new_end, new_end),
+        ]:
+            for index in range(done, old_from):
+                yield from _line(" ", old[index], index + 1, index + 1 + new_from - old_from)
+            for index in range(old_from, old_to):
+                yield from _line("-", old[index], index + 1, None)
+            for index in range(new_from, new_to):
+                yield from _line("+", new[index], None, index + 1)
+            done = old_to
+
+
+def _lines(text: str) -> list[str]:
+    # Not str.splitlines(), which also breaks at form feeds and Unicode separators.
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + ([rest] if rest else [])
+
+
+def _changes(old: list[str], new: list[str]) -> list[_Opcode]:
+    shortest = min(len(old), len(new))
+    head = next((i for i in range(shortest) if old[i] != new[i]), shortest)
+    tail = next((i for i in range(shortest - head) if old[~i] != new[~i]), shortest - head)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(old) * len(new) > MAX_COMPARED_PAIRS:
+        return [("replace", head, head + len(old), head, head + len(new))]
+    return [
+        (tag, head + old_from, head + old_to, head + new_from, head + new_to)
+        for tag, old_from, old_to, new_from, new_to in SequenceMatcher(None, old, new).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def _hunks(changes: list[_Opcode]) -> list[list[_Opcode]]:
+    hunks: list[list[_Opcode]] = []
+    for change in changes:
+        if not hunks or change[1] - hunks[-1][-1][2] > 2 * CONTEXT_LINES:
+            hunks.append([])
+        hunks[-1].append(change)
+    return hunks
+
+
+def _span(start: int, end: int) -> str:
+    if end - start == 1:
+        return str(end)
+    return f"{start + 1 if end > start else start},{end - start}"
+
+
+def _line(
+    mark: Literal[" ", "-", "+"], line: str, old_number: int | None, new_number: int | None
+) -> Iterator[DiffLine]:
+    yield DiffLine(mark, line.removesuffix("\n"), old_number, new_number)
+    if not line.endswith("\n"):
+        yield DiffLine("\\", " No newline at end of file")

@@ -1,0 +1,1 @@
+"""The demo agent, and the scenarios that users, tests and benchmarks share."""

@@ -65,7 +65,7 @@ class RpcError(Exception):
 
 
 class Envelope(msgspec.Struct, gc=False):
-    """What routing needs of a message. `params` and `result` stay undecoded, and empty if absent."""
+    """What routing needs of a message. `params` and `result` stay raw, and are empty if absent."""
 
     id: RequestId | UnsetType = UNSET
     method: str | None = None

@@ -45,6 +45,8 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     recent_tool_calls: list[RecentToolCall] = []
     #: Set on a peer's row while that peer cannot be reached.
     offline: bool | msgspec.UnsetType = msgspec.UNSET
+    #: On a peer's row, what that peer allows: `list`, `read` or `control`.
+    share: str | msgspec.UnsetType = msgspec.UNSET
     #: Set on a stub, which stands for a row too large for a page.
     omitted: dict[str, int | str] | msgspec.UnsetType = msgspec.UNSET
 

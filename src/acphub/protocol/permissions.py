@@ -1,0 +1,79 @@
+"""Answers to an agent's questions: permission requests and elicitations."""
+
+from typing import Any
+
+from acphub.protocol.jsonrpc import Json
+from acphub.protocol.rows import Policy
+
+REQUEST_PERMISSION = "session/request_permission"
+ELICIT = "elicitation/create"
+
+_READING_KINDS = ("read", "search", "think")
+
+
+def cancelled(method: str) -> Json:
+    """The answer that says nobody decided."""
+    return {"action": "cancel"} if method == ELICIT else {"outcome": {"outcome": "cancelled"}}
+
+
+def selected(option_id: str) -> Json:
+    return {"outcome": {"outcome": "selected", "optionId": option_id}}
+
+
+def options_of(params: Json) -> list[Json]:
+    """The well-formed options of a permission request."""
+    options = params.get("options")
+    if not isinstance(options, list):
+        return []
+    return [each for each in options if isinstance(each, dict) and "optionId" in each]
+
+
+def choose(params: Json, *kinds: str) -> Json | None:
+    """Select the option of the first of `kinds`, such as `allow_once`, that the agent offers."""
+    options = options_of(params)
+    ids = (each["optionId"] for kind in kinds for each in options if each.get("kind") == kind)
+    return next(map(selected, ids), None)
+
+
+def deny(method: str, params: Json) -> Json:
+    if method == ELICIT:
+        return {"action": "decline"}
+    return choose(params, "reject_once") or cancelled(method)
+
+
+def decide(policy: Policy, method: str, params: Json, known_kind: str | None = None) -> Json | None:
+    """A policy's answer, or None if a person must decide.
+
+    `known_kind` is the tool call's kind from earlier updates, for a request that leaves it out.
+    """
+    if policy == "deny-all":
+        return deny(method, params)
+    if method != REQUEST_PERMISSION:
+        return None
+    if policy == "allow-all":
+        return choose(params, "allow_once", "allow_always")
+    kind = tool_call_of(params).get("kind") or known_kind
+    if policy == "allow-reads" and kind in _READING_KINDS:
+        return choose(params, "allow_once")
+    return None
+
+
+def tool_call_of(params: Json) -> Json:
+    tool_call = params.get("toolCall")
+    return tool_call if isinstance(tool_call, dict) else {}
+
+
+def fault_in(result: Any, method: str, params: Json) -> str | None:
+    """Why `result` does not answer this question, or None if it does."""
+    if not isinstance(result, dict):
+        return "the answer must be an object"
+    if method == ELICIT:
+        return None if isinstance(result.get("action"), str) else "the answer needs an action"
+    outcome = result.get("outcome")
+    kind = outcome.get("outcome") if isinstance(outcome, dict) else None
+    if kind == "cancelled":
+        return None
+    offered = [option["optionId"] for option in options_of(params)]
+    if kind == "selected" and result["outcome"].get("optionId") in offered:
+        return None
+    return f"the answer must select one of: {', '.join(map(str, offered))}"

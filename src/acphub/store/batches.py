@@ -1,0 +1,129 @@
+"""Batches: runs of journal lines, as they are held in memory and in the `batches` table.
+
+A batch is at most `BATCH_BYTES`, or a single longer line.
+"""
+
+from collections.abc import Iterator
+from typing import Self
+
+import apsw
+import msgspec
+import zstandard
+
+from acphub.protocol.events import EVENT_PREFIX
+from acphub.protocol.framer import split_lines
+from acphub.protocol.limits import KIB, MIB
+
+BATCH_BYTES = MIB
+#: A reader that is behind gets small batches joined up to this size.
+READ_BYTES = 256 * KIB
+
+_ZSTD_LEVEL = 3
+
+
+class Batch(msgspec.Struct, gc=False):
+    """`count` whole lines from `position` on. `plain` means that none is an event or a prompt."""
+
+    position: int
+    count: int
+    data: bytes
+    plain: bool
+
+    @property
+    def end(self) -> int:
+        return self.position + self.count
+
+    def lines(self) -> list[bytes]:
+        return [self.data] if self.count == 1 else split_lines(self.data)
+
+    def between(self, start: int, end: int) -> "Batch":
+        """The part of this batch from `start` to before `end`."""
+        start, end = max(start, self.position), min(end, self.end)
+        if (start, end) == (self.position, self.end):
+            return self
+        lines = self.lines()[start - self.position : end - self.position]
+        return Batch(start, len(lines), b"".join(lines), self.plain)
+
+    @classmethod
+    def joined(cls, run: list[Self]) -> Self:
+        if len(run) == 1:
+            return run[0]
+        data = b"".join([batch.data for batch in run])
+        first, last = run[0], run[-1]
+        return cls(first.position, last.end - first.position, data, all(b.plain for b in run))
+
+
+class Packed(msgspec.Struct):
+    """A compressed batch that has no position yet. Any thread or process can make one."""
+
+    count: int
+    size: int
+    plain: bool
+    data: bytes
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True)
+        return cls(batch.count, len(batch.data), batch.plain, compressor.compress(batch.data))
+
+
+def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None) -> Iterator[Batch]:
+    """Cut whole lines into batches. `plain` is worked out from the lines unless it is given."""
+    for run in _runs(lines):
+        is_plain = not any(x.startswith(EVENT_PREFIX) for x in run) if plain is None else plain
+        yield Batch(position, len(run), b"".join(run), is_plain)
+        position += len(run)
+
+
+def _runs(lines: list[bytes]) -> Iterator[list[bytes]]:
+    start = size = 0
+    if sum(map(len, lines)) > BATCH_BYTES:
+        for index, line in enumerate(lines):
+            if size and size + len(line) > BATCH_BYTES:
+                yield lines[start:index]
+                start, size = index, 0
+            size += len(line)
+    if lines:
+        yield lines[start:] if start else lines
+
+
+def read_batch(db: apsw.Connection, session: int, position: int) -> Batch | None:
+    """The stored lines of the session with key `session` from `position` on, a batch at a time.
+
+    Returns None at the end. Works on any connection.
+    """
+    rows = db.execute(
+        "SELECT id, position, count, size, plain, packed FROM batches"
+        " WHERE session = :session AND position >= (SELECT max(position) FROM batches"
+        "   WHERE session = :session AND position <= :position) ORDER BY position",
+        {"session": session, "position": position},
+    )
+    run: list[Batch] = []
+    total = 0
+    try:
+        # The open query holds one snapshot, so the packer cannot move rows under this loop.
+        for row_id, start, count, size, plain, packed in rows:
+            total += size
+            if run and total > READ_BYTES:
+                break
+            run.append(Batch(start, count, stored_data(db, row_id, packed), bool(plain)))
+    finally:
+        rows.close(force=True)
+    if not run or run[-1].end <= position:
+        return None
+    run[0] = run[0].between(position, run[0].end)
+    return Batch.joined(run)
+
+
+def read_batches(db: apsw.Connection, session: int, position: int = 0) -> Iterator[Batch]:
+    """Each batch from `position` to the end. No query stays open between them."""
+    while batch := read_batch(db, session, position):
+        yield batch
+        position = batch.end
+
+
+def stored_data(db: apsw.Connection, row_id: int, packed: bool) -> bytes:
+    # The blob interface copies once where a SELECT copies twice.
+    with db.blob_open("main", "batches", "data", row_id, False) as blob:
+        data = blob.read()
+    return zstandard.decompress(data) if packed else data

@@ -1,0 +1,175 @@
+"""The catalogue: sessions' records, and their rows ready to send."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import apsw
+import msgspec
+
+from acphub.protocol.limits import KIB, MAX_PAGE_BYTES
+from acphub.protocol.rows import Details, SessionInfo, Status, iso_time
+from acphub.protocol.standin import omitted
+from acphub.store import pages
+from acphub.store.database import value_of
+from acphub.store.pages import Key, Page
+from acphub.store.records import Record
+
+# Leaves room in a page for the reply around its rows.
+_PAGE_ROW_BYTES = MAX_PAGE_BYTES - KIB
+_STUB_FIELD_BYTES = 4 * KIB
+
+_encode = msgspec.json.Encoder().encode
+_decode_record = msgspec.json.Decoder(Record).decode
+
+
+def place_of(record: Record) -> Key:
+    return Key(max(record.created_at, 0), pages.digest(record.id, record.peer))
+
+
+def row_of(record: Record) -> bytes:
+    """A session's row, or its stub if the row would not fit in a page."""
+    row = _encode(record.info())
+    if len(row) < _PAGE_ROW_BYTES:
+        return row
+    session_id, cwd = (
+        text.encode()[:_STUB_FIELD_BYTES].decode(errors="ignore")
+        for text in (record.id, record.cwd)
+    )
+    details = Details(peer=record.peer, status=record.status, omitted=omitted(len(row)))
+    return _encode(SessionInfo.of(session_id, cwd, None, iso_time(record.updated_at), details))
+
+
+class Saved(NamedTuple):
+    """A record as the values to write, so that the writer thread shares nothing that changes."""
+
+    revision: int
+    columns: tuple[apsw.SQLiteValue, ...]
+    record: tuple[int, bytes]
+
+    @classmethod
+    def of(cls, key: int, revision: int, record: Record) -> Self:
+        hosted = bool(record.hosting.process or record.hosting.queue)
+        columns = (
+            *(key, *place_of(record), record.updated_at, revision, record.status, hosted),
+            *(record.agent, record.peer, record.name, record.parent, record.request_key),
+            *(record.id, record.cwd, row_of(record)),
+        )
+        return cls(revision, columns, (key, _encode(record)))
+
+
+def write(db: apsw.Connection, saved: list[Saved]) -> None:
+    if not saved:
+        return
+    db.executemany(
+        "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (key) DO UPDATE SET"
+        " (updated_at, revision, status, hosted, agent, name, parent, cwd, row)"
+        " = (?4, ?5, ?6, ?7, ?8, ?10, ?11, ?14, ?15)",
+        [each.columns for each in saved],
+    )
+    db.executemany("REPLACE INTO records VALUES (?, ?)", [each.record for each in saved])
+
+
+def read(db: apsw.Connection, key: int) -> Record | None:
+    data = value_of(db, "SELECT data FROM records WHERE session = ?", key)
+    return None if data is None else _decode_record(data)
+
+
+def matching(db: apsw.Connection, text: str, limit: int) -> list[str]:
+    """The session with this id, else the one with this name, else those whose ids start so."""
+    for condition in ("id = ?1", "name = ?1", "id > ?1 AND id < ?1 || char(1114111)"):
+        query = f"SELECT id FROM sessions WHERE {condition} LIMIT ?2"
+        if text and (found := db.execute(query, (text, limit)).fetchall()):
+            return [str(session_id) for (session_id,) in found]
+    return []
+
+
+class Filter(msgspec.Struct):
+    """Columns to match. None matches all."""
+
+    cwd: str | None = None
+    agent: str | None = None
+    status: Status | None = None
+    parent: str | None = None
+    peer: str | None = None
+
+    def where(self) -> tuple[str, list[apsw.SQLiteValue]]:
+        chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
+        return " AND ".join([f"{column} = ?" for column in chosen] or ["1"]), [*chosen.values()]
+
+
+def list_page(
+    db: apsw.Connection, only: Filter, cursor: str | None
+) -> tuple[Page[Any], str | None]:
+    """A page of rows and the next cursor. A list that fits in one is in order of activity."""
+    where, values = only.where()
+    # Left to itself the planner may pick a filter's index, and sort the whole list for each page.
+    index = "sessions_by_creation" if only.cwd is None else "sessions_by_cwd"
+    hint = f"INDEXED BY {index}" if only.parent is None else ""
+    with _keyed_rows(
+        db,
+        f"SELECT row, updated_at, created_at, digest FROM sessions {hint} WHERE {where}"
+        " AND (created_at, digest) < (?, ?) ORDER BY created_at DESC, digest DESC",
+        [*values, *Key.parse(cursor)],
+    ) as rows:
+        page = pages.cut(rows, _PAGE_ROW_BYTES)
+    if page.more:
+        return page, Key(*page.keys[-1][2:]).cursor()
+    if cursor is None:
+        page.keys.sort(key=itemgetter(1), reverse=True)
+        page.rows = [found[0] for found in page.keys]
+    return page, None
+
+
+def latest(db: apsw.Connection, only: Filter, limit: int) -> Page[Any]:
+    """The most recently active rows: `limit` of them, or as many as fit in a page."""
+    where, values = only.where()
+    query = f"SELECT row FROM sessions WHERE {where} ORDER BY updated_at DESC LIMIT ?"
+    with _keyed_rows(db, query, [*values, limit]) as rows:
+        return pages.cut(rows, _PAGE_ROW_BYTES)
+
+
+class Changed(msgspec.Struct):
+    """Rows changed and sessions removed, up to `revision`. Apply the removals first."""
+
+    revision: int
+    keys: list[int]
+    rows: list[bytes]
+    removed: list[str]
+    removed_keys: list[int]
+
+
+def changed_since(db: apsw.Connection, revision: int) -> Changed:
+    """One page of what changed after `revision`."""
+    with _keyed_rows(
+        db,
+        "SELECT row, revision, key, 0 FROM sessions WHERE revision > ?1 UNION ALL"
+        " SELECT CAST(json_quote(id) AS BLOB), revision, session, 1 FROM removals"
+        " WHERE revision > ?1 ORDER BY revision",
+        [revision],
+    ) as rows:
+        page = pages.cut(rows, _PAGE_ROW_BYTES)
+    changed = Changed(revision, [], [], [], [])
+    for row, row_revision, key, is_removal in page.keys:
+        changed.revision = row_revision
+        if is_removal:
+            changed.removed.append(msgspec.json.decode(row))
+            changed.removed_keys.append(key)
+        else:
+            changed.rows.append(row)
+            changed.keys.append(key)
+    return changed
+
+
+@contextmanager
+def _keyed_rows(
+    db: apsw.Connection, query: str, values: list[apsw.SQLiteValue]
+) -> Iterator[Iterator[tuple[Any, bytes]]]:
+    """A query whose first column is the encoded row, as the pager takes it."""
+    found = db.execute(query, values)
+    try:
+        yield ((columns, columns[0]) for columns in found)
+    finally:
+        found.close(force=True)

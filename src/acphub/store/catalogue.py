@@ -12,7 +12,7 @@ from acphub.protocol.limits import KIB, MAX_PAGE_BYTES
 from acphub.protocol.rows import Details, SessionInfo, Status, iso_time
 from acphub.protocol.standin import omitted
 from acphub.store import pages
-from acphub.store.database import value_of
+from acphub.store.database import SqlValue, value_of
 from acphub.store.pages import Key, Page
 from acphub.store.records import Record
 
@@ -45,7 +45,7 @@ class Saved(NamedTuple):
     """A record as the values to write, so that the writer thread shares nothing that changes."""
 
     revision: int
-    columns: tuple[apsw.SQLiteValue, ...]
+    columns: tuple[SqlValue, ...]
     record: tuple[int, bytes]
 
     @classmethod
@@ -95,7 +95,7 @@ class Filter(msgspec.Struct):
     parent: str | None = None
     peer: str | None = None
 
-    def where(self) -> tuple[str, list[apsw.SQLiteValue]]:
+    def where(self) -> tuple[str, list[SqlValue]]:
         chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
         return " AND ".join([f"{column} = ?" for column in chosen] or ["1"]), [*chosen.values()]
 
@@ -165,7 +165,7 @@ def changed_since(db: apsw.Connection, revision: int) -> Changed:
 
 @contextmanager
 def _keyed_rows(
-    db: apsw.Connection, query: str, values: list[apsw.SQLiteValue]
+    db: apsw.Connection, query: str, values: list[SqlValue]
 ) -> Iterator[Iterator[tuple[Any, bytes]]]:
     """A query whose first column is the encoded row, as the pager takes it."""
     found = db.execute(query, values)

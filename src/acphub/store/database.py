@@ -2,11 +2,13 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import apsw
 
 from acphub.protocol.limits import KIB, MIB
+
+SqlValue: TypeAlias = int | float | str | bytes | None
 
 #: `schema/N-*.sql` bring a store from format N-1 to N.
 FORMAT_VERSION = 1
@@ -65,7 +67,7 @@ def damaged(path: Path, cause: object) -> StoreError:
     )
 
 
-def value_of(db: apsw.Connection, query: str, *values: apsw.SQLiteValue) -> Any:
+def value_of(db: apsw.Connection, query: str, *values: SqlValue) -> Any:
     """The first column of a query's first row, or None."""
     rows = db.execute(query, values).fetchall()
     return rows[0][0] if rows else None

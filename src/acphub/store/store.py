@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import apsw
 
 from acphub.store import catalogue
-from acphub.store.database import StoreError, damaged, open_reader, open_writer, value_of
+from acphub.store.database import SqlValue, StoreError, damaged, open_reader, open_writer, value_of
 from acphub.store.journal import Changes, Journal, write_changes
 from acphub.store.recent import RecentBatches
 from acphub.store.records import Record
@@ -122,7 +122,7 @@ class Store:
         """A small stored value, or None."""
         return value_of(self.db, "SELECT value FROM memos WHERE key = ?", key)
 
-    def set_memo(self, key: str, value: apsw.SQLiteValue) -> None:
+    def set_memo(self, key: str, value: SqlValue) -> None:
         """Store a small value soon. To wait for it, `write` afterwards."""
         self._writer.post(
             lambda db: db.execute("REPLACE INTO memos VALUES (?, ?)", (key, value)).fetchall(),

@@ -1,0 +1,1 @@
+"""Finding, starting, adopting and ending agent processes."""

@@ -1,0 +1,116 @@
+"""The agent as its keeper sees it: a process and three pipes."""
+
+import fcntl
+import os
+import sys
+
+from .tree import Tree, inherit_orphans
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # Without the enums, which cost 1 MiB and a third of the start.
+
+#: The size that Linux gives a new pipe.
+PIPE_BYTES = 64 << 10
+_STDERR_HELD = 64 << 10
+_STDERR_REPORTED = 4 << 10
+
+
+class Child:
+    """A running agent. A pipe's descriptor is -1 once it is closed."""
+
+    def __init__(self, keeper_id: str, argv: list[bytes], env: dict[bytes, bytes]) -> None:
+        self._inherits_orphans = inherit_orphans()
+        its_stdin, self.stdin = os.pipe()
+        self.stdout, its_stdout = os.pipe()
+        self.stderr, its_stderr = os.pipe()
+        its_ends = (its_stdin, its_stdout, its_stderr)
+        self.pid = os.posix_spawn(
+            argv[0],
+            argv,
+            env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(its_ends)],
+            setsid=True,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP),
+        )
+        for fd in its_ends:
+            os.close(fd)
+        for fd in (self.stdin, self.stdout, self.stderr):
+            os.set_blocking(fd, False)
+        self.returncode: int | None = None
+        self.unwritten = bytearray()
+        self._tree = Tree(keeper_id, session=self.pid, root=os.getpid())
+        self._stderr_end = b""
+        self._secrets: dict[bytes, bytes] = {}
+
+    def write(self) -> None:
+        """Pass on as much unwritten input as the pipe takes."""
+        try:
+            del self.unwritten[: os.write(self.stdin, self.unwritten)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self.close_stdin()
+
+    def close_stdin(self) -> None:
+        self.unwritten.clear()
+        if self.stdin >= 0:
+            os.close(self.stdin)
+            self.stdin = -1
+
+    def resize_stdout(self, size: int) -> None:
+        if sys.platform == "linux" and self.stdout >= 0:
+            try:
+                fcntl.fcntl(self.stdout, fcntl.F_SETPIPE_SZ, size)
+            except OSError:
+                return  # Over the user's allowance, or too full to shrink. Any size works.
+
+    def read_stderr(self) -> None:
+        try:
+            data = os.read(self.stderr, PIPE_BYTES)
+        except BlockingIOError:
+            return
+        self._stderr_end = (self._stderr_end + data)[-_STDERR_HELD:]
+        if not data:
+            os.close(self.stderr)
+            self.stderr = -1
+
+    def conceal(self, label: bytes, secret: bytes) -> None:
+        self._secrets[secret] = b"[%s]" % label
+
+    def last_words(self) -> bytes:
+        """The end of stderr, without secrets. Masking comes first, so no cut leaves half of one."""
+        text = self._stderr_end
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, self._secrets[secret])
+        return text[-_STDERR_REPORTED:]
+
+    def reap(self) -> bool:
+        """Collect the agent and orphans that have exited. Returns whether any child remains."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self.pid and self.returncode is None:
+                self.returncode = os.waitstatus_to_exitcode(status)
+
+    def note_descendants(self) -> None:
+        """Call this before the agent exits, which elsewhere than on Linux hides whose they are."""
+        if not self._inherits_orphans:
+            self._tree.search()
+
+    def end_tree(self) -> None:
+        self.close_stdin()
+        if self.reap() or not self._inherits_orphans:
+            self._tree.end()
+            self.reap()
+        if self.returncode is None:  # Stuck in the kernel, with SIGKILL pending.
+            self.returncode = -signal.SIGKILL
+        if self.stderr >= 0:
+            self.read_stderr()

@@ -1,0 +1,111 @@
+"""Ending everything that an agent started.
+
+Agents run shell commands in groups and sessions of their own, so no one signal reaches them all. A
+process belongs to the tree if it has the keeper's marker in its environment, shares the agent's
+session, was seen in the tree earlier, or descends from one that belongs. On Linux the keeper also
+inherits orphans, which makes them its descendants. psutil is imported only for a search.
+"""
+
+import os
+import sys
+import time
+
+from .wire import MARKER, TITLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from psutil import Process
+
+_PR_SET_CHILD_SUBREAPER = 36
+_TERMINATE_SECONDS = 2.0
+_KILL_SECONDS = 5.0
+
+
+def inherit_orphans() -> bool:
+    """Become the parent of orphaned descendants, where the system can arrange that."""
+    if sys.platform != "linux":
+        return False
+    try:
+        import ctypes
+    except ImportError:  # Python can be built without it.
+        return False
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+class Tree:
+    """The processes of one keeper, never including the caller."""
+
+    def __init__(self, keeper_id: str, session: int | None = None, root: int | None = None) -> None:
+        """`session` and `root` must be current: a pid from long ago may be a stranger's by now."""
+        self._id = keeper_id
+        self._session = session
+        self._root = root
+        self._seen: set[Process] = set()
+
+    def search(self) -> "set[Process]":
+        """The living members. They stay members even if their parents exit."""
+        import psutil
+
+        children: dict[int, list[Process]] = {}
+        pending = []
+        for pid in psutil.pids():
+            try:
+                process = psutil.Process(pid)
+                with process.oneshot():
+                    parent = process.ppid()
+                    if process.status() == psutil.STATUS_ZOMBIE:
+                        continue
+                children.setdefault(parent, []).append(process)
+                if parent == self._root or self._is_marked(process):
+                    pending.append(process)
+            except (psutil.Error, OSError):
+                continue  # Gone, or another user's.
+        members = set()
+        while pending:
+            process = pending.pop()
+            if process not in members and not self._stands_alone(process):
+                members.add(process)
+                pending += children.get(process.pid, ())
+        self._seen = members
+        return members
+
+    def end(self) -> None:
+        """Terminate the members, kill those that stay, and return once they are gone."""
+        import psutil
+
+        kill_at = time.monotonic() + _TERMINATE_SECONDS
+        asked: set[Process] = set()
+        pause = 0.002
+        while (members := self.search()) and time.monotonic() < kill_at + _KILL_SECONDS:
+            for process in members:
+                try:
+                    if time.monotonic() >= kill_at:
+                        process.kill()
+                    elif process not in asked:
+                        process.terminate()
+                except psutil.Error:
+                    continue
+            asked |= members
+            time.sleep(pause)
+            pause = min(pause * 2, 0.1)
+
+    def _is_marked(self, process: "Process") -> bool:
+        return (
+            process in self._seen
+            or os.getsid(process.pid) == self._session
+            or process.environ().get(MARKER) == self._id
+        )
+
+    def _stands_alone(self, process: "Process") -> bool:
+        """An agent may run `acphub restart`; that hub and its keepers are not the agent's."""
+        import psutil
+
+        try:
+            command = process.cmdline()
+        except (psutil.Error, OSError):
+            return False
+        return (
+            process.pid == os.getpid()
+            or (TITLE in command and self._id not in command)
+            or command[-3:] == ["acphub", "serve", "--background"]
+        )

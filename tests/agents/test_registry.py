@@ -1,0 +1,113 @@
+import json
+
+import msgspec
+import pytest
+
+from acphub.agents.registry import AgentSettings, AgentUnavailable, Registry
+
+
+@pytest.fixture
+def having(tmp_path):
+    """An environment whose PATH has only these programs."""
+
+    def environment(*programs):
+        for program in programs:
+            (tmp_path / program).touch(0o755)
+        return {"PATH": str(tmp_path)}
+
+    return environment
+
+
+def registry(default=None, **tables):
+    return Registry(msgspec.convert(tables, dict[str, AgentSettings]), default)
+
+
+def test_an_installed_program_wins_over_npx(having, tmp_path):
+    launch = registry().launch("gemini", having("gemini", "npx"))
+    assert (launch.argv, launch.downloads) == ([f"{tmp_path}/gemini", "--acp"], False)
+
+
+def test_npx_fetches_only_what_is_missing(having):
+    launch = registry().launch("pi", having("npx"))
+    assert launch.downloads
+    assert launch.argv[3:] == [
+        "--package=pi-acp@0.0.34",
+        "--package=@earendil-works/pi-coding-agent@1.11.0",
+        "--",
+        "pi-acp",
+    ]
+    assert registry().launch("pi", having("pi")).argv[3:-2] == ["--package=pi-acp@0.0.34"]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("codex", "npm install -g @agentclientprotocol/codex-acp@"),
+        ("mine", "'nothing' is not on PATH.*agents.mine.command"),
+        ("typo", "no agent named 'typo'. Choose from claude, .*mine"),
+    ],
+)
+def test_an_unavailable_agent_says_what_to_do(having, name, advice):
+    with pytest.raises(AgentUnavailable, match=advice):
+        registry(mine={"command": ["nothing"]}).launch(name, having())
+
+
+def test_a_relative_path_entry_is_not_searched(having, tmp_path, monkeypatch):
+    having("codex-acp")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(AgentUnavailable):
+        registry().launch("codex", {"PATH": ".:"})
+
+
+def test_a_table_extends_or_replaces_a_built_in(having, tmp_path):
+    env = {**having("codex-acp", "other"), "A": "client", "B": "client"}
+    agents = registry(codex={"env": {"A": "set"}}, pi={"command": ["other"], "policy": "deny-all"})
+    codex = agents.launch("codex", env)
+    assert (codex.argv, codex.env) == ([f"{tmp_path}/codex-acp"], {**env, "A": "set"})
+    assert agents.launch("pi", env).argv == [f"{tmp_path}/other"]
+    assert (agents.policy("pi"), agents.policy("codex")) == ("deny-all", "ask")
+
+
+def test_the_default_agent(having):
+    assert registry().default_name(having("codex")) == "demo"
+    assert registry().default_name(having("npx")) == "codex"
+    assert registry(mine={"command": ["x"]}).default_name(having()) == "mine"
+    assert registry("pi", mine={"command": ["x"]}).default_name(having()) == "pi"
+
+
+def test_a_url_agent_gets_its_own_token_and_never_the_clients():
+    agents = registry(a={"url": "wss://a/acp", "token": "for-a"}, b={"url": "wss://b/acp"})
+    a, b = (agents.launch(name, {"ACPHUB_TOKEN": "for-this-hub"}) for name in "ab")
+    assert (a.argv[-3:], a.env) == (["acp", "--hub", "wss://a/acp"], {"ACPHUB_TOKEN": "for-a"})
+    assert b.env == {}
+
+
+def test_descriptions_hold_no_secrets(having):
+    agents = registry(
+        far={"url": "wss://me:SECRET@far/acp?key=SECRET", "token": "SECRET"},
+        near={"command": ["near", "--key=SECRET"], "env": {"KEY": "SECRET"}},
+    )
+    env = having("near")
+    rows = {row["name"]: row for row in agents.describe(env)}
+    assert "SECRET" not in json.dumps(rows) + repr(agents.launch("near", env))
+    assert [name for name, row in rows.items() if row["available"]] == ["demo", "far", "near"]
+    assert rows["far"]["detail"] == "wss://far/acp"
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"mine": {}}, "agents.mine"),
+        ({"default": "mine"}, "default_agent"),
+        ({"mine": {"command": []}}, "command"),
+        ({"mine": {"command": ["a"], "url": "ws://b"}}, "not both"),
+        ({"mine": {"url": "example.org"}}, "must start with"),
+        ({"codex": {"token": "t"}}, "needs `url`"),
+        ({"codex": {"env": {"A=B": ""}}}, "A=B"),
+        ({"codex": {"policy": "yes"}}, "policy"),
+        ({"codex": {"comand": ["a"]}}, "comand"),
+    ],
+)
+def test_a_mistake_names_its_key(settings, named):
+    with pytest.raises(ValueError, match=named):
+        registry(**settings)

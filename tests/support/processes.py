@@ -1,0 +1,41 @@
+"""Waiting for conditions, and finding the processes that belong to one test."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import psutil
+
+
+async def until(condition, seconds=30):
+    """Poll until `condition()` is true, and return it. The limit only keeps a failure short."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.01)
+    return result
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def processes_under(folder):
+    """Living processes whose home, working folder or arguments lie in `folder`."""
+    found = []
+    for process in map(_open, psutil.pids()):
+        with suppress(psutil.Error, OSError):
+            if process and process != psutil.Process():
+                places = [process.environ().get("HOME", ""), process.cwd(), *process.cmdline()]
+                if any(f"{place}/".startswith(f"{folder}/") for place in places):
+                    found.append(process)
+    return found
+
+
+def _open(pid):
+    with suppress(psutil.Error):
+        return psutil.Process(pid)
+    return None

@@ -1,0 +1,1 @@
+"""Many hubs in one list, over NATS JetStream."""

@@ -1,0 +1,148 @@
+"""What a secret looks like inside JSON text.
+
+The rules read encoded JSON, so that nothing is decoded on the way out. A line break is `\\n` there,
+and a quote is `\\"` behind one or more backslashes. No rule takes half of an escape, or a quote
+that ends a string, so masking leaves the JSON valid.
+"""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+
+
+class Rule(NamedTuple):
+    """Both patterns are tried where `trigger` starts, and their group 1 is what to mask."""
+
+    #: For Hyperscan, which has no lookaround and no possessive repeat.
+    trigger: bytes
+    #: Its last group takes part only if what follows the value confirms that it is a secret.
+    whole: re.Pattern[bytes]
+    #: If this reaches the end of a text, more text could make it a secret.
+    unfinished: re.Pattern[bytes]
+    #: Group 1 is a block of base64 lines, and only those are masked.
+    is_block: bool = False
+
+
+# An escape or a colour code ends in a letter, yet a word starts after it.
+_WORD_START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt])|(?<=[0-9\[]m)|(?<=\\n\+)|(?<=\"\+))"
+_TOKEN = r"[A-Za-z0-9_-]"
+_BASE64 = r"[A-Za-z0-9+/=]"
+_CREDENTIAL = r"[A-Za-z0-9_.~+/=-]"
+_DOUBLE_QUOTE = r"\\(?:\\\\){0,3}\""
+_QUOTE = rf"(?:{_DOUBLE_QUOTE}|')"
+_BARE = r"[^\s\"'`\\,;&<>(){}\[\]]"
+_PASSWORD = r"(?i:passw(?:or)?d|passphrase|[_-]pass|[_-]pwd)"
+_KEY = (
+    r"(?:(?i:secret|token|credentials?|cookie|secret_key_base"
+    r"|(?:api|access|account|auth|secret|private|signing|encryption|license|master)[_-]?key)"
+    r"|_KEY|_auth|-key-data)"
+)
+_IS = rf"(?:{_QUOTE}\]?)? {{0,8}}(?::=|=>|[:=]) {{0,8}}"
+_HAS_DIGIT = rf"(?={_BARE}{{0,64}}?\d)"
+_NOT_VARIABLE = r"(?!\$[{(A-Za-z_]|\{\{|<|\*\*\*|\[masked\]|[),])"
+_NOT_CODE = (
+    r"(?!(?i:none|null|nil|true|false|undefined|bool|int|str(?:ing)?|bytes|optional|await|new|lambda)\b"
+    r"|[a-z_]+\.[A-Za-z_]|[A-Za-z_]*(?i:passw(?:or)?d)(?![\w!@#$%^*]))"
+)
+
+
+def _rule(
+    lead: str, unit: str, least: int, *, start: str = "", check: str = "", end: str = ""
+) -> Rule:
+    """`lead` stays readable, and is followed by at least `least` of `unit`, which are the secret."""
+    return Rule(
+        f"{lead}(?:{unit})".encode(),
+        re.compile(f"{start}{lead}{check}((?:{unit}){{{least},}}+)({end})?".encode()),
+        re.compile(rf"{start}{lead}((?:{unit})++)".encode()),
+    )
+
+
+def _assignments(name: str, least: int) -> list[Rule]:
+    """The ways to give `name` a quoted value."""
+    in_json = r"[^\"\\\n]|\\."
+    return [
+        _rule(rf'{name}"\s?:\s?"', in_json, least, check=_NOT_VARIABLE),
+        _rule(rf'{name}",\s?"value":\s?"', in_json, least, check=_NOT_VARIABLE),
+        _rule(name + _IS + _DOUBLE_QUOTE, r"[^\"\\\n]|\\\\[^\"\\\n]", least, check=_NOT_VARIABLE),
+        _rule(rf"{name}{_IS}'", r"[^'\"\\\n]|\\\\", least, check=_NOT_VARIABLE),
+    ]
+
+
+def _private_key() -> Rule:
+    # Between its lines may stand line numbers, diff marks, or the commas of a JSON array.
+    lead = r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+    line = rf"{_BASE64}{{40,}}+"
+    gap = r"(?:(?!-----END)[^\n])"
+    lines = rf"{gap}{{0,160}}?{line}(?:{gap}{{1,40}}?{line})*+"
+    last_line = rf"(?:{gap}{{1,120}}+(?=-----END)|(?:\\+[rn])++{_BASE64}++)?"
+    return Rule(
+        lead.encode(),
+        re.compile(f"{lead}({lines}{last_line})()".encode()),
+        re.compile(rf"{lead}((?:{lines})?+{gap}{{0,200}}+)".encode()),
+        is_block=True,
+    )
+
+
+def exact(value: str) -> Rule:
+    """The rule for one known secret."""
+    encoded = msgspec.json.encode(value)[1:-1]
+    starts = (msgspec.json.encode(value[:size])[1:-1] for size in range(4, len(value)))
+    return Rule(
+        b"".join(b"\\x%02x" % byte for byte in encoded[:4]),
+        re.compile(b"(%s)()" % re.escape(encoded)),
+        re.compile(rb"(%s)\Z" % b"|".join(map(re.escape, starts))),
+    )
+
+
+RULES = [
+    _private_key(),
+    # Keys that their issuers mark with a prefix.
+    _rule(r"(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|GOCSPX-|whsec_)", _TOKEN, 12),
+    _rule(r"(?:[sr]k_(?:live|test)_|shp(?:at|ss)_|do[opr]_v1_|AGE-SECRET-KEY-)", _TOKEN, 12),
+    _rule(r"sk-", _TOKEN, 16, start=_WORD_START),
+    _rule(r"(?:npm_|hf_|gsk_|xai-|pplx-)", "[A-Za-z0-9]", 30, start=_WORD_START),
+    _rule(r"pypi-Ag", _TOKEN, 30),
+    _rule(r"AIza", _TOKEN, 30, start=_WORD_START),
+    _rule(r"(?:ya29|SG|hvs)\.", r"[A-Za-z0-9_.-]", 24, start=_WORD_START, check=_HAS_DIGIT),
+    _rule(r"(?:AKIA|ASIA)", "[A-Z0-9]", 16, start=_WORD_START),
+    _rule(r"S[UAO]A", "[A-Z2-7]", 55, start=_WORD_START),  # a NATS seed
+    _rule(r"eyJ", r"[A-Za-z0-9_.-]", 20, start=_WORD_START, check=rf"(?={_TOKEN}{{8,256}}+\.)"),
+    _rule(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/", r"[A-Za-z0-9/_-]", 16),
+    # URLs and headers.
+    Rule(
+        rb"://[^\s/:\"\\]{0,128}:[^\s/\"\\]",
+        re.compile(rb"://[^\s/:\"\\]{0,128}:([^\s/\"\\]{1,512})(@)"),
+        re.compile(rb"://[^\s/:\"\\]{0,128}:([^\s/\"\\]{1,512})\Z"),
+    ),
+    _rule(r"(?:nats|tls)://", r"[^\s/:@\"\\]", 1, end="@"),
+    _rule(r"[?&](?i:key|sig|signature|x-amz-signature|code)=", r"[A-Za-z0-9_.~+/=%-]", 16),
+    _rule(
+        r"(?i:bearer) ", _CREDENTIAL, 12, check=rf"(?={_CREDENTIAL}{{0,64}}?[\d_-]|.[a-z]*[A-Z])"
+    ),
+    _rule(r"(?i:authorization)[\\\"':= ]{1,12}(?i:basic|bearer|token) ", _CREDENTIAL, 4),
+    _rule(r"curl (?:-[a-zA-Z]{1,8} ){0,4}(?:-u|--user) [^\s:\"\\]{1,64}:", _BARE, 1),
+    # Values with telling names.
+    *_assignments(_PASSWORD, 1),
+    *_assignments(_KEY, 8),
+    _rule(
+        r"(?:PASSW(?:OR)?D|PASSPHRASE|_PASS|_PWD|SECRET|TOKEN|_KEY|APIKEY)=",
+        r"[^\s\"'`\\]",
+        4,
+        check=_NOT_VARIABLE,
+    ),
+    _rule(
+        rf"(?:{_PASSWORD}{_IS}|--password )",
+        _BARE,
+        4,
+        check=_NOT_VARIABLE + _NOT_CODE,
+        end=r"(?![(\[])",
+    ),
+    _rule(
+        rf"(?:{_KEY}{_IS}|--(?:token|api-key) )",
+        _BARE,
+        8,
+        check=rf"{_NOT_VARIABLE}{_NOT_CODE}(?:{_HAS_DIGIT}|(?=[A-Za-z+/]{{24}}))",
+        end=r"(?![(\[])",
+    ),
+]

@@ -1,0 +1,169 @@
+"""Finding and masking secrets in encoded JSON.
+
+Hyperscan finds the few places where a rule may apply, at gigabytes a second, and `re` then looks at
+each of them.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import hyperscan
+import msgspec
+
+from acphub.fleet.secret_rules import RULES, Rule, exact
+
+T = TypeVar("T")
+Span: TypeAlias = tuple[int, int]
+
+MASK = b"[masked]"
+
+# The next secret's lead may be the end of this one, as in `token=abc12345/token = abc12345`.
+_LONGEST_LEAD = 64
+
+# Some encoders write `/`, `=`, `+` or `&` as escapes, behind which a secret would go unseen.
+_NEEDLESS_ESCAPE = rb"\\(?:/|u00[2-7][0-9a-fA-F])"
+_ESCAPES = re.compile(rb"\\\\|" + _NEEDLESS_ESCAPE)
+_OPEN_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*+(\\(?:u[0-9a-fA-F]{0,3})?)\Z")
+_BLOCK_LINE = re.compile(
+    rb"\\u....|\\.|((?=[a-z0-9+/]*+[A-Z=])[A-Za-z0-9+/=]{4,}+(?!\":)|[A-Za-z0-9+/]{40,}+)"
+    rb"|[A-Za-z0-9+/=]++"
+)
+# A known value like "postgres" or "20260101" would be masked wherever that word or number stands.
+_DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})", re.DOTALL)
+
+
+class Found(NamedTuple):
+    secrets: list[Span]
+    #: What more text could turn into a secret, and where the text stops being settled.
+    unfinished: list[Span]
+    unsettled: int | None
+
+
+class Secrets:
+    """The rules, plus the exact values in `known`. Safe to use from several threads."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        values = sorted({value for value in known if value.isprintable()})
+        self._rules = [*RULES, *(exact(value) for value in values if _DISTINCTIVE.fullmatch(value))]
+        self._triggers = hyperscan.Database()
+        self._triggers.compile(
+            expressions=[*(rule.trigger for rule in self._rules), _NEEDLESS_ESCAPE],
+            ids=list(range(len(self._rules) + 1)),
+            flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
+        )
+        self._local = threading.local()
+
+    def mask(self, data: bytes) -> bytes:
+        """`data`, which is JSON, without its secrets. With none, it is the same object."""
+        hits = self._scan(data)
+        plain = self._unescape(data, hits)
+        if plain is not data:
+            hits = self._scan(plain)
+        spans = self._whole(plain, hits)
+        return replace(plain, spans) if spans else data
+
+    def mask_value(self, value: T) -> T:
+        """A JSON value, or a struct, without its secrets."""
+        encoded = msgspec.json.encode(value)
+        masked = self.mask(encoded)
+        return value if masked is encoded else msgspec.json.decode(masked, type=type(value))
+
+    def find(self, text: bytes) -> Found:
+        """The secrets in a text that may go on."""
+        hits = self._scan(text)
+        at_end = [
+            (rule, match)
+            for rule, match in self._matches(text, hits, lambda rule: rule.unfinished)
+            if match.start(1) < match.end() == len(text)
+        ]
+        return Found(
+            self._whole(text, hits),
+            [span for rule, match in at_end for span in _spans(rule, match)],
+            min((match.start(1) for _, match in at_end), default=None),
+        )
+
+    def _scan(self, data: bytes) -> list[tuple[int, int]]:
+        """Where each trigger starts, and its number."""
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = hyperscan.Scratch(self._triggers)
+        hits: set[tuple[int, int]] = set()
+        self._triggers.scan(
+            data,
+            match_event_handler=lambda number, start, *_: hits.add((start, number)),
+            scratch=self._local.scratch,
+        )
+        return sorted(hits)
+
+    def _unescape(self, data: bytes, hits: list[tuple[int, int]]) -> bytes:
+        escape = len(self._rules)
+        if any(number == escape and _open_escape(data, start) is None for start, number in hits):
+            return unescape(data)
+        return data
+
+    def _whole(self, data: bytes, hits: list[tuple[int, int]]) -> list[Span]:
+        return merge(
+            span
+            for rule, match in self._matches(data, hits, lambda rule: rule.whole)
+            if match[2] is not None
+            for span in _spans(rule, match)
+        )
+
+    def _matches(
+        self, data: bytes, hits: list[tuple[int, int]], pattern: Callable[[Rule], re.Pattern[bytes]]
+    ) -> Iterator[tuple[Rule, re.Match[bytes]]]:
+        # Without this, a long value full of triggers would be read once for each of them.
+        read_up_to = [0] * len(self._rules)
+        for start, number in hits:
+            if number == len(self._rules) or start < read_up_to[number]:
+                continue
+            rule = self._rules[number]
+            if match := pattern(rule).match(data, start):
+                read_up_to[number] = match.end() - _LONGEST_LEAD
+                yield rule, match
+
+
+def unescape(data: bytes) -> bytes:
+    """The same JSON, with printable ASCII written as itself."""
+    return _ESCAPES.sub(_plain, data)
+
+
+def merge(spans: Iterable[Span]) -> list[Span]:
+    """The same bytes as `spans` cover, in order and with no overlap."""
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def replace(data: bytes, spans: list[Span]) -> bytes:
+    """`data` with the mask in place of each of the ordered `spans`."""
+    edges = [0, *(edge for span in spans for edge in span), len(data)]
+    view = memoryview(data)
+    return MASK.join([view[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)])
+
+
+def _plain(escape: re.Match[bytes]) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(b'"%s"' % escape[0]))[1:-1]
+
+
+def _open_escape(data: bytes, offset: int) -> int | None:
+    """Where the escape starts that `offset` is inside of, if there is one."""
+    start = max(0, offset - 6)
+    while start and data[start] == ord("\\"):
+        start -= 1
+    match = _OPEN_ESCAPE.search(data, start, offset)
+    return match.start(1) if match else None
+
+
+def _spans(rule: Rule, match: re.Match[bytes]) -> Iterator[Span]:
+    start, end = match.span(1)
+    if rule.is_block:
+        yield from (run.span() for run in _BLOCK_LINE.finditer(match.string, start, end) if run[1])
+    else:
+        escape = _open_escape(match.string, start)
+        yield (start if escape is None else escape, end)

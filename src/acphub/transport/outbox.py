@@ -13,6 +13,7 @@ from typing import Protocol, TypeAlias
 
 import msgspec
 
+from acphub.protocol import jsonrpc
 from acphub.protocol.limits import MIB
 
 _MAX_QUEUED_BYTES = 4 * MIB
@@ -37,6 +38,11 @@ class Closed(Exception):
         super().__init__(reason)
         self.code = code
         self.reason = reason
+
+    @property
+    def notice(self) -> bytes:
+        """The last message on a transport that has no close frame."""
+        return jsonrpc.notification("_acphub/closed", {"code": self.code, "reason": self.reason})
 
 
 class Delivery(msgspec.Struct):
@@ -75,16 +81,17 @@ class Outbox:
     """Replies first, then each session's feed in turn."""
 
     def __init__(self) -> None:
-        self._queued: deque[tuple[Lane, bytes]] = deque()
+        self._queued: deque[bytes] = deque()
         self._queued_bytes = 0
         self._feeds: deque[Feed] = deque()
         self._waiters: list[asyncio.Future[None]] = []
+        self._closing = asyncio.Event()
         self.closed: Closed | None = None
 
     def send(self, line: bytes, lane: Lane = None) -> None:
         """Queue a message that need not wait for any session's updates."""
         if self.closed is None:
-            self._queued.append((lane, line))
+            self._queued.append(line)
             self._queued_bytes += len(line)
             self.wake()
 
@@ -98,7 +105,13 @@ class Outbox:
     def close(self, code: CloseCode, reason: str) -> None:
         """Have the transport send what is queued, then close."""
         self.closed = self.closed or Closed(code, reason)
+        self._closing.set()
         self.wake()
+
+    async def wait_closed(self) -> Closed:
+        await self._closing.wait()
+        assert self.closed is not None
+        return self.closed
 
     def wake(self) -> None:
         waiters, self._waiters = self._waiters, []
@@ -110,16 +123,20 @@ class Outbox:
     def full(self) -> bool:
         return self._queued_bytes > _MAX_QUEUED_BYTES and self.closed is None
 
+    @property
+    def has_ready_feed(self) -> bool:
+        return any(feed.ready for feed in self._feeds)
+
     async def room(self) -> None:
         """Wait until the client has taken enough of its replies."""
         while self.full:
             await self._changed()
 
     async def take(self) -> Delivery:
-        """The next delivery of any lane. Raises `Closed`."""
+        """The next delivery. Raises `Closed`. Cancelling the call loses nothing."""
         while True:
             if self._queued:
-                _, line = self._queued.popleft()
+                line = self._queued.popleft()
                 was_full = self.full
                 self._queued_bytes -= len(line)
                 if was_full:
@@ -132,6 +149,13 @@ class Outbox:
                 await self._changed()
             elif delivery := await feed.take():
                 return delivery
+
+    def take_queued(self) -> bytes:
+        """All the queued lines, for the last write after `close`."""
+        lines = b"".join(self._queued)
+        self._queued.clear()
+        self._queued_bytes = 0
+        return lines
 
     def _next_ready(self) -> Feed | None:
         for _ in range(len(self._feeds)):

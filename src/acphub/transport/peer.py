@@ -31,6 +31,9 @@ class Handler(Protocol):
     def receive(self, message: bytes | Oversized) -> None:
         """Take one JSON-RPC message, however bad. Await `Outbox.room` before reading more."""
 
+    def knows(self, session_id: str) -> bool:
+        """Whether the hub has a session with exactly this id."""
+
     def closed(self) -> None:
         """The connection is over. Called once."""
 

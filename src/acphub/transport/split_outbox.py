@@ -1,0 +1,188 @@
+"""The outbox of a Streamable HTTP connection: one stream for itself, and one for each session.
+
+The transport proposal puts a replay on the session's stream and the response to `session/load` on
+the connection's. Nothing orders two streams, and yet the response must not overtake the replay:
+
+- With no session stream open (the Python SDK), both go down the connection's stream.
+- Otherwise the response is held until the replay has reached the client's machine.
+- An SDK reads both streams at once, so for it that is too early. It is sent a request behind the
+  replay, and any answer, even "method not found", shows that it has read the replay.
+"""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from time import monotonic
+
+from msgspec import UNSET, UnsetType
+
+from acphub.protocol import jsonrpc
+from acphub.protocol.framer import split_lines
+from acphub.protocol.jsonrpc import Envelope, RequestId
+from acphub.transport.event_stream import EventStream
+from acphub.transport.exchange import HttpError
+from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Lane, Outbox
+from acphub.transport.tasks import Tasks
+
+MAX_SESSION_STREAMS = 1024
+RECEIPT = "_acphub/receipt"
+
+# A client that ignores the request for a receipt gets its response this much later.
+_RECEIPT_SECONDS = 3.0
+
+
+class SessionStream(EventStream):
+    #: The client has used the session on this connection, so the stream was not opened for a load.
+    used = False
+    #: The next response to `session/load` waits for a receipt.
+    needs_receipt = False
+    #: The current replay goes down the connection's stream.
+    lends_replay = False
+
+
+class _Share:
+    """The part of a feed that goes down one of the two streams."""
+
+    def __init__(self, feed: Feed, stream: SessionStream, *, lent: bool) -> None:
+        self.session_id = feed.session_id
+        self._feed = feed
+        self._stream = stream
+        self._lent = lent
+
+    @property
+    def loading(self) -> bool:
+        return self._feed.loading
+
+    @property
+    def ready(self) -> bool:
+        return self._feed.ready and self._lent == (self._stream.lends_replay and self.loading)
+
+    async def take(self) -> Delivery | None:
+        return await self._feed.take()
+
+
+class SplitOutbox(Outbox):
+    def __init__(self) -> None:
+        super().__init__()
+        self.connection = EventStream(self._pass)
+        self.sessions: dict[str, SessionStream] = {}
+        self.tasks = Tasks()
+        self._shares: dict[Feed, tuple[_Share, _Share]] = {}
+        self._answer_lanes: dict[RequestId, Lane] = {}
+        self._receipts: dict[RequestId, asyncio.Event] = {}
+
+    # What the hub calls.
+
+    def send(self, line: bytes, lane: Lane = None) -> None:
+        if (answered := _answered_id(line)) is not UNSET:
+            lane = self._answer_lanes.get(answered)
+        self.stream(lane).outbox.send(line)
+
+    def add(self, feed: Feed) -> None:
+        stream = self._session(feed.session_id)
+        own, lent = _Share(feed, stream, lent=False), _Share(feed, stream, lent=True)
+        self._shares[feed] = own, lent
+        stream.used = True
+        stream.outbox.add(own)
+        self.connection.outbox.add(lent)
+
+    def remove(self, feed: Feed) -> None:
+        own, lent = self._shares.pop(feed)
+        self.sessions[feed.session_id].outbox.remove(own)
+        self.connection.outbox.remove(lent)
+
+    def wake(self) -> None:
+        for stream in self._streams():
+            if stream.outbox.has_ready_feed:
+                stream.outbox.wake()
+
+    def close(self, code: CloseCode, reason: str) -> None:
+        super().close(code, reason)
+        for stream in self._streams():
+            stream.close(Closed(code, reason))
+
+    # What the requests call.
+
+    def stream(self, lane: Lane) -> EventStream:
+        return self.connection if lane is None else self._session(lane)
+
+    def requested_stream(self, lane: Lane) -> EventStream:
+        """As `stream`, but within the limit on what a client may ask for."""
+        if lane and lane not in self.sessions and len(self.sessions) >= MAX_SESSION_STREAMS:
+            raise HttpError(
+                HTTPStatus.TOO_MANY_REQUESTS,
+                f"A connection has at most {MAX_SESSION_STREAMS} session streams. Open another.",
+            )
+        return self.stream(lane)
+
+    def expect_answer(self, request_id: RequestId, lane: Lane) -> None:
+        if lane is not None:
+            self._answer_lanes[request_id] = lane
+            self._session(lane).used = True
+
+    def expect_load(self, session_id: str, *, uses_fetch: bool) -> None:
+        stream = self._session(session_id)
+        stream.lends_replay = stream.exchange is None
+        stream.needs_receipt = uses_fetch or stream.used
+
+    def take_receipt(self, request_id: RequestId) -> bool:
+        """Whether a response from the client is a receipt, and so no business of the hub's."""
+        if receipt := self._receipts.get(request_id):
+            receipt.set()
+        return isinstance(request_id, str) and request_id.startswith(RECEIPT)
+
+    @property
+    def last_received(self) -> float:
+        return max(stream.last_received for stream in self._streams())
+
+    def forget_idle_streams(self, seconds: float) -> None:
+        busy = {*self._answer_lanes.values(), *(feed.session_id for feed in self._shares)}
+        for lane, stream in list(self.sessions.items()):
+            if lane not in busy and monotonic() - stream.last_received > seconds:
+                del self.sessions[lane]
+
+    def _streams(self) -> list[EventStream]:
+        return [self.connection, *self.sessions.values()]
+
+    def _session(self, session_id: str) -> SessionStream:
+        if session_id not in self.sessions:
+            self.sessions[session_id] = SessionStream(partial(self._hold_load, session_id))
+            if self.closed:
+                self.sessions[session_id].close(self.closed)
+        return self.sessions[session_id]
+
+    def _pass(self, delivery: Delivery) -> Delivery:
+        if delivery.ends_load:
+            self.wake()  # A lent feed goes back to its own stream.
+        if delivery.again is None and self._answer_lanes:
+            for answered in map(_answered_id, split_lines(delivery.data)):
+                if answered is not UNSET:
+                    self._answer_lanes.pop(answered, None)
+        return delivery
+
+    def _hold_load(self, session_id: str, delivery: Delivery) -> Delivery | None:
+        if not delivery.ends_load:
+            return self._pass(delivery)
+        stream = self.sessions[session_id]
+        receipt_id = f"{RECEIPT}/{secrets.token_hex(8)}" if stream.needs_receipt else None
+        self.tasks.start(self._release(delivery.data, stream, receipt_id))
+        if receipt_id is None:
+            return None
+        self._receipts[receipt_id] = asyncio.Event()
+        return Delivery(jsonrpc.request(receipt_id, RECEIPT, {"sessionId": session_id}))
+
+    async def _release(self, response: bytes, stream: EventStream, receipt_id: str | None) -> None:
+        if stream.exchange:
+            await stream.exchange.link.flushed()
+        if receipt_id:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._receipts[receipt_id].wait(), _RECEIPT_SECONDS)
+            del self._receipts[receipt_id]
+        self.connection.outbox.send(response)
+
+
+def _answered_id(line: bytes) -> RequestId | UnsetType:
+    message = jsonrpc.decode_envelope(line)
+    return message.id if isinstance(message, Envelope) and message.is_response else UNSET

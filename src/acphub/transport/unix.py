@@ -1,0 +1,77 @@
+"""Newline-delimited JSON-RPC on the private Unix socket, which `acphub acp` joins to stdio."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from acphub.home import short_socket_path
+from acphub.protocol.framer import Framer, Oversized
+from acphub.protocol.limits import MIB
+from acphub.transport.connections import GOODBYE_SECONDS, Connections
+from acphub.transport.duplex import converse
+from acphub.transport.link import BACKLOG, Link, Links
+from acphub.transport.outbox import CloseCode, Closed, Outbox
+from acphub.transport.peer import Accept, Grant, Peer, Refused
+from acphub.transport.settings import STALL_SECONDS
+from acphub.transport.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_OWNER = Peer(Grant("owner"), local=True)
+
+
+@asynccontextmanager
+async def serve_unix(
+    path: Path, accept: Accept, stall_seconds: float = STALL_SECONDS
+) -> AsyncIterator[None]:
+    """Listen at `path`. Its folder must be closed to other users: no token is asked for."""
+    connections, links, tasks = Connections(accept), Links(), Tasks()
+
+    def connected(link: Link, _first_bytes: bytes) -> asyncio.Protocol:
+        reader = asyncio.StreamReader(limit=MIB)
+        links.add(link)
+        tasks.start(_serve(link, reader, connections))
+        return asyncio.StreamReaderProtocol(reader)
+
+    path.unlink(missing_ok=True)
+    with short_socket_path(path) as name:
+        server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Link(connected, stall_seconds), name, backlog=BACKLOG
+        )
+    try:
+        path.chmod(0o600)
+        yield
+    finally:
+        server.close()
+        path.unlink(missing_ok=True)
+        connections.stop()
+        await tasks.finish(GOODBYE_SECONDS)
+        await links.close()
+
+
+async def _serve(link: Link, reader: asyncio.StreamReader, connections: Connections) -> None:
+    outbox = Outbox()
+    try:
+        with connections.opened(_OWNER, outbox) as handler:
+            closed = await converse(
+                link, outbox, handler, _lines(reader), lambda sent: sent.header + sent.data
+            )
+        if closed.code is not CloseCode.NORMAL:
+            link.write(closed.notice)
+    except Refused as refusal:
+        log.warning("Refused a local connection: %s", refusal)
+        link.write(Closed(CloseCode.TRY_LATER, str(refusal)).notice)
+    finally:
+        link.close()
+
+
+async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes | Oversized]:
+    framer = Framer()
+    while data := await reader.read(MIB):
+        lines = framer.feed(data)[::-1]
+        while lines:
+            yield lines.pop()  # Keep no line while waiting for the next.
+    for line in framer.finish():
+        yield line

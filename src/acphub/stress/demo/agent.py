@@ -269,7 +269,8 @@ def serve_stdio() -> None:
     """Serve one client, until it closes stdin or stops reading."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    output = sys.stdout.buffer
+    # sys.stdout.buffer may write only a part, if PYTHONUNBUFFERED is set.
+    output = os.fdopen(sys.stdout.fileno(), "wb", closefd=False)
 
     def write(lines: bytes) -> None:
         output.write(lines)

@@ -1,0 +1,1 @@
+"""Benchmarks of acphub beside its peers. Run `python -m bench --help`."""

@@ -1,10 +1,11 @@
 """What commands share: options, errors, exit codes and the way to the hub."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast, overload
 
 import click
 import msgspec
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
     from acphub.client.client import Client
+    from acphub.client.info import Info
 
 T = TypeVar("T")
 
@@ -107,6 +109,12 @@ hub_option = click.option(
     help="Another hub: ws://, wss://, http://, https:// or ssh://. Its token is $ACPHUB_TOKEN.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="Exit with 3 after this long. Turns go on.",
+)
 complete_sessions = completer("sessions")
 complete_agents = completer("agents")
 session_argument = click.argument("session", shell_complete=complete_sessions)
@@ -131,12 +139,14 @@ def connect(hub: str | None, **options: Any) -> "Client":
 
 
 def _client_options() -> Json:
-    import os
-
     return {"token": os.environ.get("ACPHUB_TOKEN"), "label": "acphub", "asks": False}
 
 
-def call(hub: str | None, method: str, params: Json, kind: type[T] = Json) -> T:  # type: ignore[assignment]
+@overload
+def call(hub: str | None, method: str, params: Json) -> Json: ...
+@overload
+def call(hub: str | None, method: str, params: Json, kind: type[T]) -> T: ...
+def call(hub: str | None, method: str, params: Json, kind: Any = Json) -> Any:
     """Make one blocking request. For the local hub this imports next to nothing."""
     if not hub:
         return local.exchange(local.connect_or_start(Home.find()), method, params, kind)
@@ -144,9 +154,9 @@ def call(hub: str | None, method: str, params: Json, kind: type[T] = Json) -> T:
 
     ctx = click.get_current_context()
     if hub not in ctx.meta:
-        ctx.meta[hub] = ctx.with_resource(blocking.connect(hub, **_client_options()))
+        ctx.meta[hub] = ctx.with_resource(blocking.connect(hub, reconnect=0, **_client_options()))
     client: blocking.Client = ctx.meta[hub]
-    return cast("T", client.request(method, params, kind))
+    return client.request(method, params, kind)
 
 
 def pages(hub: str | None, method: str, params: Json, key: str, kind: type[T]) -> Iterator[list[T]]:
@@ -156,3 +166,10 @@ def pages(hub: str | None, method: str, params: Json, key: str, kind: type[T]) -
         reply = call(hub, method, following, dict[str, msgspec.Raw])
         items, following = split_page(reply, params, key, kind)
         yield items
+
+
+def session_info(hub: str | None, session: str) -> "Info":
+    """What the hub knows of the session that `session` names."""
+    from acphub.client.info import InfoReply
+
+    return call(hub, "_acphub/info", {"session": session}, InfoReply).info()

@@ -1,0 +1,74 @@
+"""Columns of untrusted text that fit the terminal."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+import click
+
+from acphub.protocol.text import one_line, printable
+
+_GAP = "  "
+_MAX_CELL = 300
+_NARROWEST = 12
+
+
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], *, shrink: Sequence[int] = (-1,)
+) -> None:
+    """Print aligned columns. Whole numbers go to the right, and None is blank.
+
+    On a terminal too narrow for all, the columns numbered in `shrink` are cut, the widest first.
+    """
+    columns = list(zip(*rows, strict=True)) or [() for _ in headers]
+    cells = [[header, *map(_cell, column)] for header, column in zip(headers, columns, strict=True)]
+    widths = [max(map(_width, column)) for column in cells]
+    if sys.stdout.isatty() and (room := os.get_terminal_size().columns):
+        for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - room if shrink else 0):
+            widest = max(shrink, key=widths.__getitem__)
+            widths[widest] -= widths[widest] > _NARROWEST
+    aligned = [
+        [_fit(text, width, is_number) for text in column]
+        for column, width, values in zip(cells, widths, columns, strict=True)
+        for is_number in [any(type(value) is int for value in values)]
+    ]
+    heading, *lines = (_GAP.join(line).rstrip() for line in zip(*aligned, strict=True))
+    click.secho(heading, dim=True)
+    sys.stdout.write("".join([line + "\n" for line in lines]))
+    sys.stdout.flush()
+
+
+def print_fields(fields: Iterable[tuple[str, object]]) -> None:
+    """Print labelled values, one a line, leaving out the empty ones."""
+    shown = [(_cell(label), value) for label, value in fields if value not in (None, "")]
+    width = max((_width(label) for label, _ in shown), default=0)
+    for label, value in shown:
+        text = printable(str(value)).replace("\n", "\n" + " " * width + _GAP)
+        click.echo(click.style(_fit(label, width, False), dim=True) + _GAP + text)
+
+
+def _cell(value: object) -> str:
+    if type(value) is int:
+        return f"{value:,}"
+    text = "" if value is None else str(value)
+    if len(text) <= _MAX_CELL and text.isprintable():
+        return text
+    return printable(one_line(text, _MAX_CELL))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return max(wcswidth(text), 0)
+
+
+def _fit(text: str, width: int, to_right: bool) -> str:
+    if (used := _width(text)) > width:
+        text = text[: width - 1]
+        while (used := _width(text) + 1) > width:
+            text = text[:-1]
+        text += "…"
+    padding = " " * (width - used)
+    return padding + text if to_right else text + padding

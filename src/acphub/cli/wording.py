@@ -1,0 +1,61 @@
+"""Times, sizes, ids and paths as a person wants to read them."""
+
+import os
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import pairwise
+
+from acphub.protocol.rows import Row, Tokens
+
+_SHORT_ID = 8
+_SPANS = (("d", 86400), ("h", 3600), ("m", 60))
+
+
+def span(seconds: float) -> str:
+    """Such as `40s` or `3h`."""
+    unit, length = next((it for it in _SPANS if seconds >= it[1]), ("s", 1))
+    return f"{max(seconds, 0) // length:.0f}{unit}"
+
+
+def ago(moment: str | int | None) -> str | None:
+    """For a time in ISO 8601 or in Unix milliseconds."""
+    if moment is None:
+        return None
+    try:
+        is_text = isinstance(moment, str)
+        then = datetime.fromisoformat(str(moment)).timestamp() if is_text else int(moment) / 1000
+    except ValueError:
+        return str(moment)
+    return f"{span(time.time() - then)} ago"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def token_counts(tokens: Tokens | None) -> str:
+    counts = tokens or Tokens()
+    labelled = (
+        (counts.input, "in"),
+        (counts.cache_read, "cache read"),
+        (counts.cache_write, "cache write"),
+        (counts.output, "out"),
+    )
+    return ", ".join(f"{count:,} {label}" for count, label in labelled if count)
+
+
+def status(row: Row) -> str:
+    return f"{row.status} (offline)" if row.offline is True else row.status
+
+
+def folder(path: str) -> str:
+    home = os.environ.get("HOME", "").rstrip("/")
+    return "~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path
+
+
+def short_ids(ids: Sequence[str]) -> list[str]:
+    """Prefixes of one length that tell these ids apart. A peer's id stays whole."""
+    neighbours = pairwise(sorted(set(ids)))
+    length = max((len(os.path.commonprefix(pair)) + 1 for pair in neighbours), default=0)  # noqa: RUF071
+    return [it if "@" in it else it[: max(length, _SHORT_ID)] for it in ids]

@@ -1,0 +1,289 @@
+"""The async client: a hub, any ACP server, or an agent's command."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from msgspec import Raw
+
+from acphub import __version__
+from acphub.client import asks
+from acphub.client.asks import Ask, PendingAsk
+from acphub.client.channel import Began, Channel
+from acphub.client.errors import Refused
+from acphub.client.info import Info, InfoReply
+from acphub.client.ledger import unique_id
+from acphub.client.link import Target, command_target, local_target, url_target
+from acphub.client.paging import split_page
+from acphub.client.session import Session, Setup, meta
+from acphub.client.streams import Detail, Replay, Sorter
+from acphub.home import Home
+from acphub.protocol import permissions
+from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
+from acphub.protocol.rows import Policy, Row, SessionInfo, Status
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+T = TypeVar("T")
+
+PathLike = str | os.PathLike[str]
+
+
+def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    command: Sequence[str] | None = None,
+    env: dict[str, str] | None = None,
+    home: PathLike | None = None,
+    ssl: "SSLContext | None" = None,
+    label: str = "python",
+    asks: bool = True,
+    reconnect: float = 60,
+) -> "Client":
+    """A client to use with `async with`.
+
+    It reaches `url` with `token`, or runs the agent `command` with `env` added, or reaches the hub
+    whose folder is `home`. With none of these it is `$ACPHUB_URL` with `$ACPHUB_TOKEN`, else this
+    user's hub. A local hub is started if need be.
+
+    `label` names the client in a hub's journal. With `asks=False` a hub puts no questions to it.
+    After a lost link to a hub it tries for `reconnect` seconds before calls raise `Unreachable`.
+    """
+    if sum(choice is not None for choice in (url, command, home)) > 1:
+        raise ValueError("Give only one of url, command and home.")
+    if isinstance(command, str) or (command is not None and not command):
+        raise ValueError('command is a list of arguments, such as ["gemini", "--acp"].')
+    if command is not None:
+        target = command_target(command, env)
+    elif home is not None:
+        target = local_target(Home(Path(home).expanduser().absolute()))
+    elif url:
+        target = url_target(url, token, ssl)
+    elif chosen := os.environ.get("ACPHUB_URL"):
+        target = url_target(chosen, token or os.environ.get("ACPHUB_TOKEN"), ssl)
+    else:
+        target = local_target(Home.find())
+    return Client(target, label=label, asks=asks, reconnect=reconnect)
+
+
+class Client:
+    """Made by `connect`. Methods raise `RpcError` for an error response, and `Unreachable`."""
+
+    def __init__(self, target: Target, *, label: str, asks: bool, reconnect: float) -> None:
+        #: The result of `initialize`: the server's capabilities, name and ways to log in.
+        self.server: Json = {}
+        self._twin = partial(Client, target, label=label, asks=False, reconnect=reconnect)
+        self._label = label
+        self._channel = Channel(target, {"events": True, "probe": False, "asks": asks}, reconnect)
+        self._replayer: Client | None = None
+
+    async def __aenter__(self) -> Self:
+        self._channel.open()
+        params = {
+            "protocolVersion": PROTOCOL_VERSION,
+            "clientInfo": {"name": self._label, "version": __version__},
+            "clientCapabilities": {
+                "elicitation": {"form": {}, "url": {}},
+                "session": {"configOptions": {"boolean": {}}},
+            },
+        }
+        try:
+            self.server = await self.request("initialize", params)
+            if (version := self.server.get("protocolVersion")) != PROTOCOL_VERSION:
+                raise Refused(f"The server speaks ACP version {version}, and this client only 1.")
+        except BaseException:
+            await self._channel.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Disconnect. On a hub, turns go on."""
+        try:
+            if self._replayer is not None:
+                await self._replayer.__aexit__()
+        finally:
+            await self._channel.close()
+
+    @property
+    def is_hub(self) -> bool:
+        return self._channel.is_hub
+
+    async def new_session(
+        self,
+        cwd: PathLike = ".",
+        *,
+        agent: str | None = None,
+        name: str | None = None,
+        policy: Policy | None = None,
+        peer: str | None = None,
+        mcp_servers: Sequence[Json] = (),
+    ) -> Session:
+        """Start a session. `agent`, `name` and `peer`, the machine to run on, need a hub."""
+        if not self.is_hub and (agent or name or peer):
+            raise RpcError(Code.INVALID_PARAMS, "Only a hub takes an agent, a name or a peer.")
+        folder = os.path.abspath(cwd)
+        params = {"cwd": folder, "mcpServers": mcp_servers}
+        if self.is_hub:
+            params |= meta(agent=agent, name=name, policy=policy, peer=peer)
+        setup = await self.request("session/new", params, Setup)
+        session = Session(self._channel, setup.session_id or "", folder, setup)
+        if policy and not self.is_hub:
+            await session.set_policy(policy)
+        return session
+
+    async def load_session(
+        self,
+        session: str,
+        *,
+        position: int | None = None,
+        cwd: PathLike = ".",
+        mcp_servers: Sequence[Json] = (),
+    ) -> Session:
+        """Take up a session by id, or on a hub also by name or prefix. Only others need `cwd`.
+
+        `Session.updates` starts now, or at `position`: 0 for all the past.
+        """
+        method = "session/load"
+        params: Json = {"sessionId": session, "cwd": os.path.abspath(cwd)}
+        if self.is_hub:
+            info = await self.info(session)
+            params = {"sessionId": info.row.session_id, "cwd": info.row.cwd}
+            params |= meta(position=info.position if position is None else position)
+        elif position is None and self._capabilities().get("resume") is not None:
+            method = "session/resume"
+        backlog = self._channel.backlogs[params["sessionId"]]
+        backlog.clear()
+        setup = await self.request(method, {**params, "mcpServers": mcp_servers}, Setup)
+        if position is None and not self.is_hub and method == "session/load":
+            backlog.clear()
+        return Session(self._channel, params["sessionId"], params["cwd"], setup)
+
+    async def history(
+        self,
+        session: str,
+        *,
+        last_bytes: int | None = None,
+        events: bool = False,
+        untyped: bool = False,
+        cwd: PathLike = ".",
+    ) -> Replay:
+        """A session's past, as a stream that ends. A hub can replay only about `last_bytes`."""
+        channel = self._channel
+        params: Json = {"sessionId": session, "cwd": os.path.abspath(cwd), "mcpServers": []}
+        if self.is_hub:
+            row = (await self.info(session)).row
+            params |= {"sessionId": row.session_id, "cwd": row.cwd}
+            params |= meta(follow=False, lastBytes=last_bytes)
+            if row.session_id in channel.backlogs:
+                # A connection has one cursor in a session, and that one is taken.
+                self._replayer = self._replayer or await self._twin().__aenter__()
+                return await self._replayer.history(
+                    session, last_bytes=last_bytes, events=events, untyped=untyped
+                )
+        sorter, key = Sorter(channel, params["sessionId"]), unique_id()
+        replay = sorter.streams[key] = Replay(sorter, Detail(events, untyped))
+
+        def finish(outcome: Raw | Exception) -> None:
+            sorter.finisher(key)(outcome)
+            if self.is_hub:
+                channel.backlogs.pop(params["sessionId"], None)
+
+        sorter.backlog.mark(Began(key))
+        channel.start("session/load", params, finish)
+        return replay
+
+    async def sessions(
+        self,
+        *,
+        limit: int | None = None,
+        cwd: PathLike | None = None,
+        agent: str | None = None,
+        status: Status | None = None,
+    ) -> AsyncIterator[Row]:
+        """The server's sessions, latest first. Pages are fetched as they are needed."""
+        params = meta(limit=limit, agent=agent, status=status)
+        if cwd is not None:
+            params["cwd"] = os.path.abspath(cwd)
+        count = 0
+        async for page in self.pages("session/list", params, "sessions", SessionInfo):
+            for info in page:
+                yield Row.of(info)
+                count += 1
+                if count == limit:
+                    return
+
+    async def info(self, session: str) -> Info:
+        """What a hub knows of a session."""
+        return (await self.request("_acphub/info", {"session": session}, InfoReply)).info()
+
+    async def wait(self, *sessions: str, first: bool = False) -> list[Row]:
+        """Wait until a hub's sessions, or the `first` of them, no longer run. Default: the busy."""
+        params: Json = {"any": first}
+        if sessions:
+            params["sessionIds"] = [(await self.info(it)).row.session_id for it in sessions]
+        pages = self.pages("_acphub/wait", params, "sessions", SessionInfo)
+        return [Row.of(info) async for page in pages for info in page]
+
+    async def pending(self, session: str | None = None) -> list[Ask]:
+        """The questions that wait on a hub, in one session or in all."""
+        params = {"sessionId": (await self.info(session)).row.session_id} if session else {}
+        pages = self.pages("_acphub/pending", params, "asks", PendingAsk)
+        return [ask.typed() async for page in pages for ask in page]
+
+    async def allow(self, ask: Ask, *, always: bool = False, content: Json | None = None) -> bool:
+        """Allow a tool call, or accept an elicitation with its form's `content`."""
+        return await self.answer(ask, asks.approval(ask, always=always, content=content))
+
+    async def deny(self, ask: Ask, *, always: bool = False) -> bool:
+        """Reject a tool call, or decline an elicitation."""
+        return await self.answer(ask, asks.denial(ask, always=always))
+
+    async def answer(self, ask: Ask, result: Json) -> bool:
+        """Answer with an ACP response. Returns False if the question is known to be settled."""
+        if fault := permissions.fault_in(result, ask.method, ask.params):
+            raise ValueError(f"Cannot answer so: {fault}.")
+        if ask.id in self._channel.asks:
+            self._channel.respond(ask.id, result)
+            return True
+        if not self.is_hub:
+            return False
+        try:
+            await self.request("_acphub/answer", {"ask": ask.id, "result": result})
+        except RpcError as error:
+            if error.code == Code.NOT_FOUND:
+                return False
+            raise
+        return True
+
+    async def settled(self, ask: Ask) -> None:
+        """Wait until a question from a stream is answered, by anyone, or withdrawn."""
+        await self._channel.settled(ask.id)
+
+    @overload
+    async def request(self, method: str, params: object = ...) -> Json: ...
+    @overload
+    async def request(self, method: str, params: object, kind: type[T]) -> T: ...
+    async def request(self, method: str, params: object = None, kind: Any = Json) -> Any:
+        """Call any method, and decode its result as `kind`: a msgspec type."""
+        return await self._channel.request(method, {} if params is None else params, kind)
+
+    async def notify(self, method: str, params: object) -> None:
+        """Send any notification."""
+        self._channel.notify(method, params)
+
+    async def pages(
+        self, method: str, params: Json, key: str, kind: type[T]
+    ) -> AsyncIterator[list[T]]:
+        """The list under `key` in each page of a reply, following `nextCursor`."""
+        following: Json | None = params
+        while following is not None:
+            reply = await self.request(method, following, dict[str, Raw])
+            items, following = split_page(reply, params, key, kind)
+            yield items
+
+    def _capabilities(self) -> Json:
+        return (self.server.get("agentCapabilities") or {}).get("sessionCapabilities") or {}

@@ -1,0 +1,265 @@
+"""What a client must remember so that a lost link loses nothing. No I/O.
+
+On a new link, `greeting` goes first, then `reloads`, and when those are answered, `resends`.
+Prompts and new sessions are keyed on their way out, so the hub runs a repeated one once.
+"""
+
+import os
+from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec import UNSET, Raw, Struct
+
+from acphub.client.asks import ASK_METHODS
+from acphub.protocol import jsonrpc
+from acphub.protocol.jsonrpc import CANCEL_REQUEST, Envelope, Json, RequestId, RpcError
+
+_PROMPT = "session/prompt"
+_LOAD = "session/load"
+_KEYS = {_PROMPT: "turn", "_acphub/submit": "turn", "session/new": "key", "session/fork": "key"}
+_OPENING = frozenset({"session/new", "session/fork", _LOAD, "session/resume"})
+_ENDING = frozenset({"session/close", "session/delete"})
+_KEPT_ANSWERS = 1000
+
+
+def unique_id() -> str:
+    return os.urandom(12).hex()
+
+
+class Params:
+    """A message's parameters, decoded only as deep as `sessionId` and `_meta.acphub`."""
+
+    def __init__(self, raw: Raw) -> None:
+        """Raises `RpcError` if they are of another shape."""
+        self._fields = jsonrpc.decode_params(raw, dict[str, Raw])
+        self._meta = jsonrpc.decode_params(self._fields.get("_meta", b""), dict[str, Raw])
+        self.ours: Json = jsonrpc.decode_params(self._meta.get("acphub", b""), Json)
+        self.session_id = jsonrpc.decode_params(raw, _Scope).session_id
+
+    def having(self, **ours: object) -> Json:
+        """The parameters with more in `_meta.acphub`."""
+        return {**self._fields, "_meta": {**self._meta, "acphub": self.ours | ours}}
+
+    def only(self, *names: str) -> Json:
+        return {name: self._fields[name] for name in names if name in self._fields}
+
+
+class _Scope(Struct, rename="camel"):
+    session_id: str | None = None
+
+
+class _Cancel(Struct, rename="camel"):
+    request_id: RequestId = None
+
+
+def cancelled_id(message: Envelope) -> RequestId:
+    """The request that a `$/cancel_request` names."""
+    try:
+        return jsonrpc.decode_params(message.params, _Cancel).request_id
+    except RpcError:
+        return None
+
+
+def params_of(raw: Raw) -> Params | None:
+    """None if the parameters are malformed. The server is left to say so."""
+    try:
+        return Params(raw)
+    except RpcError:
+        return None
+
+
+@dataclass(slots=True)
+class _Request:
+    method: str
+    line: bytes
+    params: Params | None
+    cancelled: bool = False
+    #: For a load: how far its replay has come.
+    position: int | None = None
+
+    @property
+    def session_id(self) -> str | None:
+        return self.params.session_id if self.params else None
+
+
+@dataclass(slots=True)
+class _Session:
+    setup: Json
+    position: int
+
+
+@dataclass(slots=True)
+class Ledger:
+    #: Added to `_meta.acphub` of `initialize`.
+    options: Json
+    is_hub: bool
+    #: The client's `initialize` is unanswered, so it is not yet known what the server is.
+    is_initializing: bool = False
+    requests: dict[RequestId, _Request] = field(default_factory=dict)
+    #: A hub's asks that the client has seen and not answered, with their sessions.
+    open_asks: dict[RequestId, str | None] = field(default_factory=dict)
+    #: The server's other open requests, which end with their link.
+    open_requests: set[RequestId] = field(default_factory=set)
+    _initialize: Params | None = None
+    _sessions: dict[str, _Session] = field(default_factory=dict)
+    _loads: dict[str, _Request] = field(default_factory=dict)
+    _answers: dict[RequestId, bytes] = field(default_factory=dict)
+    #: Sessions with a cancel for another client's turn that the hub may not have read.
+    unconfirmed_cancels: set[str] = field(default_factory=set)
+    _numbers: "count[int]" = field(default_factory=count)
+    _prefix: str = field(default_factory=unique_id)
+
+    def own_id(self) -> str:
+        """A request id that cannot be one of the client's."""
+        return f"{self._prefix}-{next(self._numbers)}"
+
+    def sending(self, message: Envelope, line: bytes) -> bytes | None:
+        """Record a message of the client's. Returns what to send for it, if anything."""
+        if message.id is UNSET:
+            self._notifying(message)
+            return line
+        if message.method is None:
+            return self._answering(message.id, line)
+        params = params_of(message.params)
+        if params and message.method == "initialize":
+            self.is_initializing = True
+            params.ours.pop("env", None)
+            params.ours |= self.options
+            line = jsonrpc.request(message.id, message.method, params.having())
+        elif params and self.is_hub and message.method in _KEYS:
+            params.ours.setdefault(_KEYS[message.method], unique_id())
+            line = jsonrpc.request(message.id, message.method, params.having())
+        request = self.requests[message.id] = _Request(message.method, line, params)
+        if message.method == _LOAD and request.session_id:
+            self._loads[request.session_id] = request
+        return line
+
+    def _notifying(self, message: Envelope) -> None:
+        if message.method == CANCEL_REQUEST:
+            if request := self.requests.get(cancelled_id(message)):
+                request.cancelled = True
+        elif message.method == "session/cancel" and self.is_hub:
+            params = params_of(message.params)
+            if params and params.session_id:
+                # Naming the prompt later cannot hit a turn that has started in the meantime.
+                if prompts := self._prompts(params.session_id):
+                    next((p for p in prompts if not p.cancelled), prompts[0]).cancelled = True
+                else:
+                    self.unconfirmed_cancels.add(params.session_id)
+
+    def _answering(self, request_id: RequestId, line: bytes) -> bytes | None:
+        if request_id in self.open_asks:
+            self._answers[request_id] = line
+            if len(self._answers) > _KEPT_ANSWERS:
+                del self._answers[next(iter(self._answers))]
+        return line if self.withdrawn(request_id) or not self.is_hub else None
+
+    def advanced(self, session_id: str, position: int) -> None:
+        """The client has all of a session before `position`."""
+        if load := self._loads.get(session_id):
+            load.position = position
+        if session := self._sessions.get(session_id):
+            session.position = position
+
+    def answered(self, request_id: RequestId, result: Raw | None) -> None:
+        """The client has the response to a request. An error has no `result`."""
+        request = self.requests.pop(request_id, None)
+        if request is None or request.params is None:
+            return
+        if request.session_id and self._loads.get(request.session_id) is request:
+            del self._loads[request.session_id]
+        if request.method == "initialize":
+            self.is_initializing = False
+        if result is None:
+            return
+        if request.method in _ENDING:
+            self.forget(request.session_id)
+        elif request.method == "initialize":
+            reply = params_of(result)
+            self._initialize = request.params
+            self.is_hub = reply is not None and "version" in reply.ours
+        elif request.method in _OPENING and (reply := params_of(result)):
+            self._opened(request.params, reply)
+
+    def _opened(self, params: Params, reply: Params) -> None:
+        session_id = reply.session_id or params.session_id
+        position = reply.ours.get("position")
+        if params.ours.get("follow") is False:
+            self.forget(session_id)
+        elif self.is_hub and session_id and isinstance(position, int):
+            setup = params.only("cwd", "mcpServers", "additionalDirectories")
+            self._sessions[session_id] = _Session({"mcpServers": [], **setup}, position)
+
+    def forget(self, session_id: str | None) -> None:
+        self._sessions.pop(session_id or "", None)
+
+    def asked(self, request_id: RequestId, request: Envelope) -> tuple[bool, bytes | None]:
+        """For a request of the server's: whether it is new, and any answer that it missed."""
+        if not (self.is_hub and request.method in ASK_METHODS):
+            self.open_requests.add(request_id)
+        elif request_id in self.open_asks or request_id in self._answers:
+            return False, self._answers.get(request_id)
+        else:
+            params = params_of(request.params)
+            self.open_asks[request_id] = params.session_id if params else None
+        return True, None
+
+    def withdrawn(self, request_id: RequestId) -> bool:
+        """A request of the server's is over. Returns whether it was still open."""
+        was_open = request_id in self.open_asks or request_id in self.open_requests
+        self.open_asks.pop(request_id, None)
+        self.open_requests.discard(request_id)
+        return was_open
+
+    def greeting(self) -> Json | None:
+        """The parameters for `initialize` on a new link, once the client has made its own."""
+        return self._initialize.having(probe=False) if self._initialize else None
+
+    def reloads(self) -> dict[str, Json]:
+        """For each followed session, the parameters of the load that continues it."""
+        return {
+            session_id: {
+                **session.setup,
+                "sessionId": session_id,
+                "_meta": {"acphub": self._continuation(session_id, session.position)},
+            }
+            for session_id, session in self._sessions.items()
+            if session_id not in self._loads
+        }
+
+    def resends(self) -> list[bytes]:
+        """The unanswered requests and their cancels, in order."""
+        lines = [
+            jsonrpc.notification("session/cancel", {"sessionId": session_id})
+            for session_id in self.unconfirmed_cancels
+        ]
+        for request_id, request in self.requests.items():
+            if request.params and request.session_id and request.position is not None:
+                request.params.ours.pop("lastBytes", None)
+                rest = self._continuation(request.session_id, request.position)
+                lines.append(jsonrpc.request(request_id, _LOAD, request.params.having(**rest)))
+            else:
+                lines.append(request.line)
+            if request.cancelled:
+                lines.append(jsonrpc.notification(CANCEL_REQUEST, {"requestId": request_id}))
+        return lines
+
+    def abandon(self) -> list[RequestId]:
+        """Give up on the unanswered requests, and return their ids. Sessions stay followed."""
+        abandoned = list(self.requests)
+        self.is_initializing = False
+        self.requests.clear()
+        self._loads.clear()
+        self.unconfirmed_cancels.clear()
+        return abandoned
+
+    def _continuation(self, session_id: str, position: int) -> Json:
+        turns = [p.params.ours.get("turn") for p in self._prompts(session_id) if p.params]
+        return {"position": position, "ownTurns": turns}
+
+    def _prompts(self, session_id: str) -> list[_Request]:
+        return [
+            request
+            for request in self.requests.values()
+            if request.method == _PROMPT and request.session_id == session_id
+        ]

@@ -1,0 +1,148 @@
+"""One session, as the Python client holds it."""
+
+from typing import Any
+
+import msgspec
+
+from acphub.client.asks import Ask
+from acphub.client.channel import Began, Channel
+from acphub.client.content import Content, to_block
+from acphub.client.ledger import unique_id
+from acphub.client.streams import Detail, Sorter, Stream, Turn
+from acphub.protocol import permissions
+from acphub.protocol.jsonrpc import Json
+from acphub.protocol.rows import Policy
+
+
+class Setup(msgspec.Struct, rename="camel"):
+    """The result of making, loading or forking a session."""
+
+    session_id: str | None = None
+    modes: Json | None = None
+    config_options: list[Json] | None = None
+
+
+class Session:
+    """Made by `Client.new_session` and `Client.load_session`.
+
+    Read one of its streams at a time. To send prompts while reading `updates`, use `submit`.
+    """
+
+    def __init__(self, channel: Channel, session_id: str, cwd: str, setup: Setup) -> None:
+        self.id = session_id
+        self.cwd = cwd
+        #: ACP's `modes` and `configOptions`, as of the last response that had them.
+        self.modes = setup.modes
+        self.config_options = setup.config_options or []
+        self._channel = channel
+        self._sorter = Sorter(channel, session_id)
+        self._updates = Stream(self._sorter, Detail())
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    def prompt(
+        self,
+        *content: Content,
+        from_summary: bool = False,
+        events: bool = False,
+        untyped: bool = False,
+    ) -> Turn:
+        """Send a prompt now, and return its turn to iterate over.
+
+        On a hub it waits in the queue while another turn runs. `from_summary` lets an agent that
+        has lost its context go on from a summary.
+        """
+        turn = Turn(self._sorter, Detail(events, untyped), unique_id())
+        params = self._prompt_params(content, turn.id, from_summary)
+        request_id = self._channel.start("session/prompt", params, self._sorter.finisher(turn.id))
+        self._sorter.streams[turn.id] = turn
+        if self._channel.is_hub:
+            turn._cancel = lambda: self._channel.cancel(request_id)
+        else:
+            turn._cancel = self._cancel
+            self._sorter.backlog.mark(Began(turn.id))
+        return turn
+
+    async def submit(self, *content: Content, from_summary: bool = False) -> str:
+        """Put a prompt in a hub's queue, and return the turn's id without waiting for it."""
+        turn_id = unique_id()
+        await self._request("_acphub/submit", **self._prompt_params(content, turn_id, from_summary))
+        return turn_id
+
+    def updates(self, *, events: bool = False, untyped: bool = False) -> Stream:
+        """All that happens in the session, whoever prompts it, apart from turns that you hold."""
+        self._updates._detail = Detail(events, untyped)
+        self._channel.connection.wake()
+        return self._updates
+
+    async def cancel(self) -> None:
+        """Cancel the running turn."""
+        self._cancel()
+
+    async def set_mode(self, mode_id: str) -> None:
+        await self._request("session/set_mode", modeId=mode_id)
+        if self.modes:
+            self.modes["currentModeId"] = mode_id
+
+    async def set_option(self, option_id: str, value: str | bool) -> None:
+        """Set one of `config_options`, such as the model."""
+        kind = {"type": "boolean"} if isinstance(value, bool) else {}
+        method = "session/set_config_option"
+        result = await self._request(method, configId=option_id, value=value, **kind)
+        self.config_options = result.get("configOptions") or self.config_options
+
+    async def set_policy(self, policy: Policy) -> None:
+        """Have permission requests answered by rule."""
+        if self._channel.is_hub:
+            await self._request("_acphub/configure", policy=policy)
+        else:
+            self._sorter.decide = lambda ask: self._apply(policy, ask)
+
+    async def set_title(self, title: str) -> None:
+        await self._request("session/set_title", title=title)
+
+    async def rename(self, name: str) -> None:
+        """Give a hub's session a name to use in place of its id. An empty one removes it."""
+        await self._request("_acphub/configure", name=name)
+
+    async def fork(self, *, name: str | None = None) -> "Session":
+        """A new session that starts with this one's context, where the agent can do that."""
+        params = {"sessionId": self.id, "cwd": self.cwd, "mcpServers": [], **meta(name=name)}
+        setup = await self._channel.request("session/fork", params, Setup)
+        return Session(self._channel, setup.session_id or "", self.cwd, setup)
+
+    async def close(self) -> None:
+        """Stop the session's agent. A hub keeps the history."""
+        await self._request("session/close")
+
+    async def delete(self) -> None:
+        await self._request("session/delete")
+
+    async def _request(self, method: str, /, **params: object) -> Json:
+        return await self._channel.request(method, {"sessionId": self.id, **params}, dict[str, Any])
+
+    def _prompt_params(self, content: tuple[Content, ...], turn: str, from_summary: bool) -> Json:
+        params = {"sessionId": self.id, "prompt": list(map(to_block, content))}
+        if not self._channel.is_hub:
+            return params
+        return params | meta(turn=turn, fromSummary=from_summary or None)
+
+    def _cancel(self) -> None:
+        self._channel.notify("session/cancel", {"sessionId": self.id})
+        # ACP has the client answer its open requests. A hub does that itself.
+        for ask, _ in [] if self._channel.is_hub else list(self._channel.asks.values()):
+            if ask.session_id == self.id:
+                self._channel.respond(ask.id, permissions.cancelled(ask.method))
+
+    def _apply(self, policy: Policy, ask: Ask) -> bool:
+        result = permissions.decide(policy, ask.method, ask.params)
+        if result is not None:
+            self._channel.respond(ask.id, result)
+        return result is not None
+
+
+def meta(**fields: object) -> Json:
+    """`_meta.acphub` with those of `fields` that are set."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    return {"_meta": {"acphub": given}} if given else {}

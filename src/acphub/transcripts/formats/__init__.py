@@ -1,0 +1,27 @@
+"""The transcript formats, each recognised by its content."""
+
+from acphub.transcripts.formats.base import Format
+from acphub.transcripts.formats.claude import Claude
+from acphub.transcripts.formats.claude_stream import ClaudeStream
+from acphub.transcripts.formats.codex import Codex
+from acphub.transcripts.formats.codex_exec import CodexExec
+from acphub.transcripts.formats.export import Export
+from acphub.transcripts.formats.gemini import Gemini
+from acphub.transcripts.formats.kimi import KimiCli, KimiCode
+from acphub.transcripts.formats.opencode import OpenCode, OpenCodeRun
+from acphub.transcripts.formats.pi import Pi
+
+_ALL: tuple[type[Format], ...] = (
+    Codex,
+    Claude,
+    CodexExec,
+    ClaudeStream,
+    Gemini,
+    OpenCode,
+    OpenCodeRun,
+    Pi,
+    KimiCli,
+    KimiCode,
+    Export,
+)
+FORMATS = {format.name: format for format in _ALL}

@@ -1,0 +1,76 @@
+"""Telling a Codex fork's own history from what it copied. Copied lines get fresh timestamps."""
+
+import glob
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec import field
+
+from acphub.protocol.jsonrpc import Json
+from acphub.transcripts.jsonl import stream
+
+FOLDERS = ("sessions", "archived_sessions")
+
+_TIME_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
+
+
+class _Payload(msgspec.Struct):
+    turn_id: str | None = None
+    info: Json | None = None
+
+
+class _Record(msgspec.Struct):
+    payload: _Payload
+
+
+def codex_home(rollout: Path) -> Path | None:
+    return next((folder.parent for folder in rollout.parents if folder.name in FOLDERS), None)
+
+
+def rollouts(thread: str, folders: list[Path]) -> Iterator[Path]:
+    for folder in folders:
+        yield from folder.rglob(f"*{glob.escape(thread)}*.jsonl*")
+
+
+def began_before_fork(turn: str, fork: str, parent: str, path: Path) -> bool:
+    marks = _parent_marks(parent, path)
+    if marks:
+        return turn in marks
+    # The parent is gone. One clock made these version 7 ids, so their order still tells.
+    return bool(_TIME_ORDERED_ID.match(turn) and _TIME_ORDERED_ID.match(fork)) and turn < fork
+
+
+def was_counted(info: Json, parent: str, path: Path) -> bool:
+    return _total(info) in _parent_marks(parent, path)
+
+
+def _total(info: Json) -> str:
+    return str(info.get("total_token_usage"))
+
+
+@lru_cache(maxsize=1)
+def _parent_marks(parent: str, fork: Path) -> set[str]:
+    """The parent's turn ids and running totals."""
+    home = codex_home(fork)
+    if home is None:
+        files = list(fork.parent.glob(f"*{glob.escape(parent)}*"))
+    else:
+        files = list(rollouts(parent, [home / name for name in FOLDERS]))
+    marks: set[str] = field(default_factory=set)
+    for file in files:
+        if file.is_file() and file != fork:
+            marks |= _marks(file, file.stat().st_size)
+    return marks
+
+
+@lru_cache(maxsize=8)
+def _marks(file: Path, size: int) -> set[str]:
+    payloads = (line.entry.payload for line in stream(file, _Record) if line.entry)
+    return {
+        payload.turn_id or _total(payload.info)
+        for payload in payloads
+        if payload.turn_id or payload.info
+    }

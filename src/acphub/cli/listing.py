@@ -23,6 +23,7 @@ from acphub.cli.common import (
 )
 from acphub.cli.table import print_fields, print_table
 from acphub.client.local import agent_environment
+from acphub.client.paging import one_page_limit
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Row, SessionInfo, Status
 
@@ -49,11 +50,11 @@ def ls(
     as_json: bool,
 ) -> None:
     """List the latest sessions, newest first."""
-    filters: Json = {"agent": agent, "status": status, "limit": None if everything else limit}
+    left = sys.maxsize if everything else limit
+    filters: Json = {"agent": agent, "status": status, "limit": one_page_limit(left)}
     if parent:
         filters["parent"] = session_info(hub, parent).row.session_id
     params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}
-    left = sys.maxsize if everything else limit
     rows: list[Row] = []
     for page in pages(hub, "session/list", params, "sessions", SessionInfo):
         found = list(map(Row.of, page[:left]))
@@ -64,7 +65,7 @@ def ls(
         if not (left := left - len(found)):
             break
     if rows:
-        print_rows(rows)
+        print_rows(sorted(rows, key=lambda row: row.updated_at or "", reverse=True))
         if not left and sys.stdout.isatty():
             note(f"The latest {limit}. `acphub ls --all` lists every session.")
     elif not as_json and (agent or status or cwd or parent):

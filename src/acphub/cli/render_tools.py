@@ -33,7 +33,7 @@ class ToolPrinter:
         self._page = page
         self._is_whole = is_whole
         self._calls: dict[ToolCall, _Progress] = {}
-        self._last_diff: tuple[str, ToolContent] | None = None
+        self._asked_diffs: list[ToolContent] = []
 
     def show(self, call: ToolCall, change: Change) -> None:
         progress = self._calls.get(call) or self._calls.setdefault(call, _Progress())
@@ -61,11 +61,11 @@ class ToolPrinter:
     def show_request(self, call: ToolCall) -> None:
         """All that a person must see to allow a call, uncut."""
         command = describe.tool_command(call)
-        diffs = [part for part in call.content if part.type == "diff"]
+        diffs = self._asked_diffs = [part for part in call.content if part.type == "diff"]
         if command and command not in describe.tool_title(call):
             self._page.line(f"$ {command}", lead="  ")
         for diff in diffs:
-            self._diff(call, diff, None)
+            self._diff(diff, None)
         for text in describe.tool_texts(call):
             self._page.line(text.rstrip(), DIM, lead="  ")
         if call.raw_input and not (command or call.content):
@@ -95,16 +95,14 @@ class ToolPrinter:
 
     def _result(self, call: ToolCall, progress: _Progress) -> None:
         progress.has_result = True
-        diffs = [part for part in call.content if part.type == "diff"]
+        # A diff that was shown with its permission request is not shown again.
+        diffs = [it for it in call.content if it.type == "diff" and it not in self._asked_diffs]
         texts = [progress.output] if progress.output else list(describe.tool_texts(call))
         if not (diffs or any(texts)) and call.status in ("completed", "pending", "in_progress"):
             return
         self._heading(call)
         for diff in diffs:
-            if self._last_diff == (call.tool_call_id, diff):
-                self._page.line(f"{diff.path}, as above", DIM, lead="  ")
-            else:
-                self._diff(call, diff, None if self._is_whole else _DIFF_LINES)
+            self._diff(diff, None if self._is_whole else _DIFF_LINES)
         for text in texts:
             self._output(call, describe.unfenced(text)[0].rstrip(), progress.lines_dropped)
         if call.status in ("failed", "interrupted"):
@@ -127,10 +125,9 @@ class ToolPrinter:
             shown.insert(0, f"… {wording.counted(count - len(shown), 'line')} before")
         self._page.line("\n".join(map(_clipped, shown)), DIM, lead="  ")
 
-    def _diff(self, call: ToolCall, diff: ToolContent, limit: int | None) -> None:
+    def _diff(self, diff: ToolContent, limit: int | None) -> None:
         from acphub.conversation.diff import diff_lines  # It imports difflib.
 
-        self._last_diff = call.tool_call_id, diff
         self._page.line(diff.path or "", lead="  ")
         lines = diff_lines(diff.old_text, diff.new_text or "")
         for line in islice(lines, limit):

@@ -13,9 +13,10 @@ from acphub.client.backlog import Backlog, Demand
 from acphub.client.connection import REMOVED, Connection
 from acphub.client.errors import Unreachable
 from acphub.client.frames import Packet
-from acphub.client.ledger import cancelled_id, params_of
+from acphub.client.ledger import cancelled_id
 from acphub.client.link import Target
 from acphub.protocol import jsonrpc
+from acphub.protocol.addressing import session_of
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Envelope, Json, RequestId, RpcError
 
 T = TypeVar("T")
@@ -156,8 +157,8 @@ class Channel:
             if not self.is_hub and self.connection.is_linked:
                 withdrawn = RpcError(Code.CANCELLED, "Request cancelled")
                 self._send(jsonrpc.error_response(request_id, withdrawn))
-        elif (params := params_of(message.params)) and params.session_id:
-            backlog = self.backlogs[params.session_id]
+        elif session_id := session_of(message.params):
+            backlog = self.backlogs[session_id]
             if message.method == REMOVED:
                 backlog.mark(RpcError(Code.NOT_FOUND, "The session was deleted."))
             else:

@@ -18,12 +18,13 @@ from msgspec import UNSET, Raw
 from acphub.client.asks import PendingAsk
 from acphub.client.errors import NotRunning, Refused, Unreachable
 from acphub.client.frames import Frame, Packet, bundled
-from acphub.client.ledger import Ledger, cancelled_id, params_of
+from acphub.client.ledger import Ledger, cancelled_id
 from acphub.client.link import Link, Target
 from acphub.client.local import agent_environment
 from acphub.client.paging import split_page
 from acphub.client.pulse import Pulse
 from acphub.protocol import jsonrpc
+from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
@@ -188,7 +189,7 @@ class Connection:
         }
         for session_id, reply in reloads.items():
             error = (await reply).error
-            if error and error.code != Code.NOT_FOUND:
+            if error and error.code not in (Code.NOT_FOUND, Code.INVALID_PARAMS):
                 raise Unreachable(error.message)
             if error:
                 await self._announce(REMOVED, {"sessionId": session_id})
@@ -308,8 +309,8 @@ class Connection:
             if message.method == _CLOSED:
                 reason = jsonrpc.decode_params(message.params, Json).get("reason")
                 raise Unreachable(f"The hub closed the connection: {reason}")
-            if message.method == REMOVED and (params := params_of(message.params)):
-                self.ledger.forget(params.session_id)
+            if message.method == REMOVED:
+                self.ledger.forget(session_of(message.params))
             return True
         if message.method == _RECEIPT:
             self._send_own(jsonrpc.response(message.id, {}))

@@ -8,17 +8,17 @@ import os
 from dataclasses import dataclass, field
 from itertools import count
 
-from msgspec import UNSET, Raw, Struct
+from msgspec import UNSET, Raw
 
 from acphub.client.asks import ASK_METHODS
 from acphub.protocol import jsonrpc
+from acphub.protocol.addressing import session_of
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Envelope, Json, RequestId, RpcError
 
 _PROMPT = "session/prompt"
 _LOAD = "session/load"
 _KEYS = {_PROMPT: "turn", "_acphub/submit": "turn", "session/new": "key", "session/fork": "key"}
 _OPENING = frozenset({"session/new", "session/fork", _LOAD, "session/resume"})
-_ENDING = frozenset({"session/close", "session/delete"})
 _KEPT_ANSWERS = 1000
 
 
@@ -34,7 +34,7 @@ class Params:
         self._fields = jsonrpc.decode_params(raw, dict[str, Raw])
         self._meta = jsonrpc.decode_params(self._fields.get("_meta", b""), dict[str, Raw])
         self.ours: Json = jsonrpc.decode_params(self._meta.get("acphub", b""), Json)
-        self.session_id = jsonrpc.decode_params(raw, _Scope).session_id
+        self.session_id = session_of(raw)
 
     def having(self, **ours: object) -> Json:
         """The parameters with more in `_meta.acphub`."""
@@ -44,18 +44,10 @@ class Params:
         return {name: self._fields[name] for name in names if name in self._fields}
 
 
-class _Scope(Struct, rename="camel"):
-    session_id: str | None = None
-
-
-class _Cancel(Struct, rename="camel"):
-    request_id: RequestId = None
-
-
 def cancelled_id(message: Envelope) -> RequestId:
     """The request that a `$/cancel_request` names."""
     try:
-        return jsonrpc.decode_params(message.params, _Cancel).request_id
+        return jsonrpc.decode_params(message.params, jsonrpc.CancelParams).request_id
     except RpcError:
         return None
 
@@ -86,6 +78,8 @@ class _Request:
 class _Session:
     setup: Json
     position: int
+    #: False from a close until the next prompt.
+    is_followed: bool = True
 
 
 @dataclass(slots=True)
@@ -132,20 +126,21 @@ class Ledger:
         request = self.requests[message.id] = _Request(message.method, line, params)
         if message.method == _LOAD and request.session_id:
             self._loads[request.session_id] = request
+        elif message.method == _PROMPT and request.session_id in self._sessions:
+            self._sessions[request.session_id].is_followed = True
         return line
 
     def _notifying(self, message: Envelope) -> None:
         if message.method == CANCEL_REQUEST:
             if request := self.requests.get(cancelled_id(message)):
                 request.cancelled = True
-        elif message.method == "session/cancel" and self.is_hub:
-            params = params_of(message.params)
-            if params and params.session_id:
-                # Naming the prompt later cannot hit a turn that has started in the meantime.
-                if prompts := self._prompts(params.session_id):
-                    next((p for p in prompts if not p.cancelled), prompts[0]).cancelled = True
-                else:
-                    self.unconfirmed_cancels.add(params.session_id)
+        elif message.method == "session/cancel" and (session_id := session_of(message.params)):
+            # Naming the prompts later cannot hit a turn that has started in the meantime.
+            prompts = self._prompts(session_id)
+            for prompt in prompts:
+                prompt.cancelled = True
+            if self.is_hub and not prompts:
+                self.unconfirmed_cancels.add(session_id)
 
     def _answering(self, request_id: RequestId, line: bytes) -> bytes | None:
         if request_id in self.open_asks:
@@ -160,6 +155,8 @@ class Ledger:
             load.position = position
         if session := self._sessions.get(session_id):
             session.position = position
+        elif not load:  # A prompt follows its session, loaded or not.
+            self._sessions[session_id] = _Session({}, position)
 
     def answered(self, request_id: RequestId, result: Raw | None) -> None:
         """The client has the response to a request. An error has no `result`."""
@@ -172,8 +169,10 @@ class Ledger:
             self.is_initializing = False
         if result is None:
             return
-        if request.method in _ENDING:
+        if request.method == "session/delete":
             self.forget(request.session_id)
+        elif request.method == "session/close" and request.session_id in self._sessions:
+            self._sessions[request.session_id].is_followed = False
         elif request.method == "initialize":
             reply = params_of(result)
             self._initialize = request.params
@@ -184,9 +183,8 @@ class Ledger:
     def _opened(self, params: Params, reply: Params) -> None:
         session_id = reply.session_id or params.session_id
         position = reply.ours.get("position")
-        if params.ours.get("follow") is False:
-            self.forget(session_id)
-        elif self.is_hub and session_id and isinstance(position, int):
+        is_followed = params.ours.get("follow") is not False
+        if self.is_hub and is_followed and session_id and isinstance(position, int):
             setup = params.only("cwd", "mcpServers", "additionalDirectories")
             self._sessions[session_id] = _Session({"mcpServers": [], **setup}, position)
 
@@ -200,8 +198,7 @@ class Ledger:
         elif request_id in self.open_asks or request_id in self._answers:
             return False, self._answers.get(request_id)
         else:
-            params = params_of(request.params)
-            self.open_asks[request_id] = params.session_id if params else None
+            self.open_asks[request_id] = session_of(request.params)
         return True, None
 
     def withdrawn(self, request_id: RequestId) -> bool:
@@ -224,7 +221,7 @@ class Ledger:
                 "_meta": {"acphub": self._continuation(session_id, session.position)},
             }
             for session_id, session in self._sessions.items()
-            if session_id not in self._loads
+            if session.is_followed and session_id not in self._loads
         }
 
     def resends(self) -> list[bytes]:

@@ -15,7 +15,7 @@ from acphub.client.ledger import params_of
 from acphub.client.link import Target
 from acphub.client.racing import first_of
 from acphub.protocol import jsonrpc
-from acphub.protocol.framer import Framer, Malformed, Oversized
+from acphub.protocol.framer import Framer, Malformed, Oversized, as_utf8
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.packets import PacketHeader, header_line
@@ -68,9 +68,9 @@ class Relay:
         await self._finish()
 
     async def _forward(self, line: bytes | Oversized) -> None:
-        if isinstance(line, bytes) and not line.isascii():
+        if isinstance(line, bytes):
             # A WebSocket must close on invalid UTF-8, and every resend would do it again.
-            line = line.decode(errors="replace").encode()
+            line = as_utf8(line)
         message = jsonrpc.decode_envelope(line)
         if isinstance(message, Malformed):
             await self._write([jsonrpc.refusal(message)])

@@ -1,0 +1,103 @@
+"""Plugs the page into a hub: its files, its login and its methods."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import get_args
+
+import msgspec
+
+from acphub.hub.admin_methods import OWNER
+from acphub.hub.hub import Hub
+from acphub.hub.methods import Call, Method, Params
+from acphub.protocol.jsonrpc import Code, Json, RpcError
+from acphub.store.journal import Journal
+from acphub.transport.pages import PageHandler, PageRequest, Response
+from acphub.web.files import Files
+from acphub.web.folders import folders_starting
+from acphub.web.logins import LINK_SECONDS, Logins, plain
+from acphub.web.view import requests
+from acphub.web.view.renderer import Renderer
+
+
+class _LinkParams(Params):
+    read_only: bool = False
+
+
+class _ChangeParams(Params):
+    revision: int | None = None
+
+
+class _FolderParams(Params):
+    start: str = ""
+
+
+@contextlib.asynccontextmanager
+async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
+    renderer, logins, files = Renderer(hub.store.path), Logins(hub), Files()
+    _add_view_methods(hub, renderer)
+
+    @hub.methods.add("_acphub/view/link")
+    def link(call: Call, params: _LinkParams) -> Json:
+        # Otherwise a token could make itself a successor before it is revoked.
+        if call.connection.peer.grant.name != OWNER:
+            raise RpcError(Code.INVALID_REQUEST, "Only the owner's token may make login links.")
+        renderer.warm()
+        code = logins.new_code(read_only=params.read_only)
+        return {"code": code, "seconds": LINK_SECONDS, "url": hub.url, "publicUrl": hub.public_url}
+
+    async def handle(request: PageRequest) -> Response:
+        if request.method == "POST" and request.path in ("/login", "/logout"):
+            return await logins.post(request)
+        if request.method == "GET" and (response := files.get(request)):
+            if request.path == "/":
+                renderer.warm()
+            return response
+        return plain(404, "There is no such page. The hub's page is at / and ACP is at /acp.")
+
+    rendering = asyncio.create_task(renderer.run())
+    try:
+        yield handle
+    finally:
+        rendering.cancel()
+        await asyncio.wait([rendering])
+
+
+def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
+    async def render(call: Call, params: requests.AboutSession) -> msgspec.Raw:
+        journal = hub.session(params.session_id).journal
+        if isinstance(params, requests.Next):
+            await _grown(journal, params.position)
+        return await renderer.render(requests.Job(params, journal.key))
+
+    for kind in get_args(requests.AboutSession):
+        method = Method(render, kind, reads=True, local=False, on_owner=False)
+        hub.methods[f"_acphub/view/{kind.__name__.lower()}"] = method
+
+    @hub.methods.add("_acphub/view/sessions", reads=True)
+    async def sessions(call: Call, params: requests.Sessions) -> msgspec.Raw:
+        return await renderer.render(requests.Job(params))
+
+    @hub.methods.add("_acphub/view/changed", reads=True)
+    async def changed(call: Call, params: _ChangeParams) -> Json:
+        """Unlike `_acphub/watch` this sends no rows, of which an import changes thousands."""
+        if params.revision == hub.store.revision:
+            await hub.store.revised_after(hub.store.revision)
+        return {"revision": hub.store.revision}
+
+    @hub.methods.add("_acphub/view/folders")
+    async def folders(call: Call, params: _FolderParams) -> Json:
+        found = await asyncio.to_thread(folders_starting, params.start)
+        return {"home": os.path.expanduser("~"), "folders": found}
+
+
+async def _grown(journal: Journal, position: int) -> None:
+    grew = asyncio.Event()
+    journal.listeners.add(grew.set)
+    try:
+        while journal.committed <= position and not journal.removed:
+            await grew.wait()
+            grew.clear()
+    finally:
+        journal.listeners.discard(grew.set)

@@ -1,0 +1,129 @@
+"""A tool call's row, its preview and its full body."""
+
+from collections.abc import Iterator
+from html import escape
+from urllib.parse import quote
+
+from acphub.conversation import describe
+from acphub.conversation.diff import DiffLine, diff_lines
+from acphub.conversation.items import ToolCall
+from acphub.protocol.text import one_line
+from acphub.protocol.updates import ToolContent
+from acphub.web.render import pieces
+from acphub.web.render.code import text_html
+from acphub.web.render.pieces import Piece
+
+PREVIEW_OUTPUT_LINES = 5
+PREVIEW_OUTPUT_CHARACTERS = 800
+PREVIEW_DIFF_LINES = 14
+TITLE_CHARACTERS = 300
+
+_STATUS = {
+    "pending": "Pending",
+    "in_progress": "Running",
+    "completed": "Completed",
+    "failed": "Failed",
+    "interrupted": "Interrupted",
+}
+# Kinds whose results are prose. The others give logs and files, which Markdown would garble.
+_PROSE_KINDS = ("think", "fetch", "switch_mode")
+
+
+def session_link(session_id: str, html: str) -> str:
+    return f'<a href="#/s/{quote(session_id[:512], safe="")}" class="session-link">{html}</a>'
+
+
+class ToolView:
+    """One state of a call. Make a new one when the call changes."""
+
+    def __init__(self, call: ToolCall) -> None:
+        self._call = call
+        self._diffs = [
+            (part.path or "", _diff(part)) for part in call.content if part.type == "diff"
+        ]
+
+    def summary(self) -> str:
+        call, facts = self._call, []
+        if self._diffs:
+            marks = [line.mark for _, lines in self._diffs for line in lines]
+            facts.append(f'<span class="added">+{marks.count("+")}</span>')
+            facts.append(f'<span class="removed">−{marks.count("-")}</span>')
+        if call.exit_code or call.signal:
+            ending = one_line(call.signal or f"exit {call.exit_code}", 40)
+            facts.append(f'<span class="removed">{text_html(ending)}</span>')
+        status = escape(_STATUS.get(call.status, call.status[:40]))
+        title = text_html(one_line(describe.tool_title(call), TITLE_CHARACTERS))
+        return (
+            f'<span class="title">{title}</span><span class="facts">{" ".join(facts)}</span>'
+            f'<span class="state">{status}</span>'
+        )
+
+    def preview(self, output_end: str) -> str:
+        """What shows while the call is folded, given the end of its terminal output."""
+        call = self._call
+        links = "".join(list(self._session_links())[:20])
+        if self._diffs:
+            path, lines = self._diffs[0]
+            shown = lines[1 : PREVIEW_DIFF_LINES + 1]
+            hidden = sum(len(lines) for _, lines in self._diffs) - len(shown) - 1
+            more = f'<p class="more" data-action="unfold">{hidden:,} more lines</p>' * (hidden > 0)
+            return (pieces.diff_html(shown, _language(path)) if shown else "") + more + links
+        if not output_end and (call.kind == "execute" or call.status == "failed"):
+            texts = list(describe.tool_texts(call))
+            output_end = describe.unfenced(texts[-1])[0] if texts else ""
+        end = output_end[-PREVIEW_OUTPUT_CHARACTERS:].rstrip().split("\n")[-PREVIEW_OUTPUT_LINES:]
+        return (pieces.output_html("\n".join(end)) if any(end) else "") + links
+
+    def body(self, output: str) -> Iterator[Piece]:
+        call = self._call
+        title, command = describe.tool_title(call), describe.tool_command(call)
+        if command is None and (call.kind == "execute" or len(title) > TITLE_CHARACTERS):
+            command = title
+        if command is not None:
+            yield pieces.label("Command")
+            yield from pieces.output_pieces(command, "bash")
+        elif call.raw_input and not self._diffs:
+            yield pieces.label("Input")
+            yield from pieces.output_pieces(describe.pretty_json(call.raw_input), "json")
+        elif not self._diffs:
+            yield from (pieces.label(location.path) for location in call.locations)
+        for path, lines in self._diffs:
+            yield pieces.label(path)
+            yield from pieces.diff_pieces(lines, _language(path))
+        if results := list(self._results(output)):
+            yield pieces.label("Output" if call.status != "pending" else "Details")
+            yield from results
+        yield from map(pieces.fixed, self._session_links())
+
+    def _results(self, output: str) -> Iterator[Piece]:
+        call = self._call
+        yield from pieces.output_pieces(output)
+        blocks = [part.content for part in call.content if part.content is not None]
+        for block in blocks:
+            yield from pieces.block_pieces(block) if block.text is None else self._text(block.text)
+        if not (output or blocks or self._diffs):
+            yield from self._text(describe.raw_output_text(call))
+
+    def _text(self, text: str) -> Iterator[Piece]:
+        inner, language = describe.unfenced(text)
+        if language is None and text and self._call.kind in _PROSE_KINDS:
+            return iter(pieces.markdown_pieces(text))
+        if not language and self._call.kind == "read" and self._call.locations:
+            language = _language(self._call.locations[0].path)
+        return pieces.output_pieces(inner, "" if language == "console" else language or "")
+
+    def _session_links(self) -> Iterator[str]:
+        for part in self._call.content:
+            if part.session_id:
+                yield f'<p class="label">{session_link(part.session_id, "Open the subagent")}</p>'
+
+
+def _diff(part: ToolContent) -> list[DiffLine]:
+    # Agents often send a fragment of a file, of which "no newline at end of file" would be untrue.
+    lines = list(diff_lines(part.old_text, part.new_text or ""))
+    same_ending = (part.old_text or "").endswith("\n") == (part.new_text or "").endswith("\n")
+    return [line for line in lines if line.mark != "\\"] if same_ending else lines
+
+
+def _language(path: str) -> str:
+    return path.rpartition("/")[2].rpartition(".")[2]

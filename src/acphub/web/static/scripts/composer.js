@@ -1,0 +1,217 @@
+/** Where a prompt is written: text, pasted images and slash commands. */
+
+import { fill, hasKeyboard, iconButton, make, toast } from "./dom.js";
+import { recall, remember } from "./stored.js";
+
+const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const MAX_IMAGE_BYTES = 8 * 1024 * 1024;
+const MAX_IMAGES = 5;
+
+/** Images are too large for storage, so a draft keeps its own only while the tab lives. */
+const draftImages = /** @type {Map<string, string[]>} */ (new Map());
+
+export class Composer {
+  /** @type {Command[]} */
+  commands = [];
+  /** For the mode, the model and the like. */
+  options = make("div", { class: "options" });
+  context = make("span", { class: "context" });
+  stop = iconButton("stop", "Stop the turn", { class: "secondary round", hidden: true });
+  /** @type {Command[]} */
+  #matches = [];
+  #chosen = 0;
+  #isSending = false;
+  #key;
+  #onSend;
+  /** Data URLs. @type {string[]} */
+  #images;
+  #thumbnails = make("div", { class: "images" });
+  #menu = make("div", {
+    class: "commands menu",
+    id: "commands",
+    role: "listbox",
+    "aria-label": "Commands",
+    hidden: true,
+  });
+  #send = iconButton("up", "Send", { class: "primary round", type: "submit" });
+
+  /**
+   * @param {string} draft Names the draft.
+   * @param {(prompt: Block[]) => Promise<unknown>} onSend The draft stays if this fails.
+   */
+  constructor(draft, onSend) {
+    this.#key = `draft:${draft}`;
+    this.#onSend = onSend;
+    this.#images = draftImages.get(this.#key) ?? [];
+    this.text = make("textarea", {
+      rows: 1,
+      "aria-label": "Prompt",
+      "aria-controls": "commands",
+      "aria-autocomplete": "list",
+      oninput: () => this.#edited(),
+      onkeydown: (event) => this.#press(event),
+      onblur: () => this.#offer([]),
+      onpaste: (event) => this.#receive(event, event.clipboardData),
+    });
+    const picker = make("input", { type: "file", accept: IMAGE_TYPES.join(), multiple: true });
+    picker.addEventListener("change", async () => {
+      await this.#attach([...(picker.files ?? [])]);
+      picker.value = "";
+    });
+    const attach = iconButton("image", "Attach an image", { onclick: () => picker.click() });
+    this.element = make(
+      "form",
+      {
+        class: "composer",
+        onsubmit: (event) => this.#submit(event),
+        ondragover: (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+        ondrop: (event) => this.#receive(event, event.dataTransfer),
+      },
+      this.#menu,
+      this.#thumbnails,
+      this.text,
+      make("div", { class: "tools" }, attach, this.options, this.context, this.stop, this.#send),
+    );
+    this.text.value = recall(this.#key);
+    this.#showImages();
+    requestAnimationFrame(() => this.#fit());
+  }
+
+  #edited() {
+    remember(this.#key, this.text.value);
+    this.#fit();
+    const typed = /^\/(\S*)$/.exec(this.text.value)?.[1].toLowerCase();
+    /** @param {Command} command */
+    const place = (command) => command.name.toLowerCase().indexOf(typed ?? "");
+    const matches = typed === undefined ? [] : this.commands.filter((each) => place(each) >= 0);
+    this.#offer(matches.sort((a, b) => place(a) - place(b)));
+  }
+
+  #fit() {
+    const { text } = this;
+    this.#send.disabled = this.#isSending || !(text.value.trim() || this.#images.length);
+    // Measuring needs a shrunken box, and the transcript above must not feel that.
+    this.element.style.minHeight = `${this.element.offsetHeight}px`;
+    text.style.height = "auto";
+    if (text.value) text.style.height = `${text.scrollHeight}px`;
+    this.element.style.minHeight = "";
+  }
+
+  /** @param {Command[]} matches */
+  #offer(matches, chosen = 0) {
+    this.#matches = matches;
+    this.#chosen = chosen;
+    this.#menu.hidden = !matches.length;
+    const rows = matches.map((command, index) =>
+      make(
+        "div",
+        {
+          id: `command-${index}`,
+          role: "option",
+          "aria-selected": String(index === chosen),
+          onmousedown: (event) => event.preventDefault(),
+          onclick: () => this.#complete(command),
+        },
+        `/${command.name}`,
+        make("span", {}, [command.input?.hint, command.description].filter(Boolean).join(" · ")),
+      ),
+    );
+    fill(this.#menu, ...rows);
+    rows[chosen]?.scrollIntoView({ block: "nearest" });
+    this.text.setAttribute("aria-activedescendant", rows[chosen]?.id ?? "");
+  }
+
+  /** @param {Command} command */
+  #complete(command) {
+    this.text.value = `/${command.name} `;
+    this.#edited();
+  }
+
+  /** @param {KeyboardEvent} event */
+  #press(event) {
+    // Safari ends a composition before its Enter arrives, but gives that key the code 229.
+    if (event.isComposing || event.keyCode === 229) return;
+    const { key, shiftKey, ctrlKey, metaKey } = event;
+    const count = this.#matches.length;
+    const command = this.#matches[this.#chosen];
+    const isPartial = command && this.text.value !== `/${command.name}`;
+    if (command && (key === "ArrowDown" || key === "ArrowUp")) {
+      this.#offer(this.#matches, (this.#chosen + (key === "ArrowUp" ? count - 1 : 1)) % count);
+    } else if (command && key === "Escape") this.#offer([]);
+    else if (isPartial && !shiftKey && (key === "Tab" || key === "Enter")) this.#complete(command);
+    else if (key === "Enter" && (ctrlKey || metaKey || (hasKeyboard && !shiftKey))) {
+      this.element.requestSubmit();
+    } else return;
+    event.preventDefault();
+  }
+
+  /** @param {Event} event @param {DataTransfer} transfer */
+  #receive(event, { files, types }) {
+    // Word processors put a picture of the copied text beside the text itself.
+    if (!files.length || types.includes("text/rtf")) return;
+    event.preventDefault();
+    return this.#attach([...files]);
+  }
+
+  /** @param {File[]} files */
+  async #attach(files) {
+    for (const file of files) {
+      if (!IMAGE_TYPES.includes(file.type)) toast(`${file.name} is not a PNG, JPEG, GIF or WebP.`);
+      else if (file.size > MAX_IMAGE_BYTES) toast(`${file.name} is over 8 MiB.`);
+      else if (this.#images.length >= MAX_IMAGES) toast(`A prompt takes ${MAX_IMAGES} images.`);
+      else this.#images.push(await dataUrlOf(file));
+    }
+    this.#showImages();
+    this.#fit();
+  }
+
+  #showImages() {
+    if (this.#images.length) draftImages.set(this.#key, this.#images);
+    else draftImages.delete(this.#key);
+    const buttons = this.#images.map((src, index) => {
+      const onclick = () => {
+        this.#images.splice(index, 1);
+        this.#attach([]);
+      };
+      const named = { type: "button", "aria-label": `Remove image ${index + 1}`, onclick };
+      return make("button", named, make("img", { src, alt: "" }));
+    });
+    fill(this.#thumbnails, ...buttons);
+  }
+
+  /** @param {Event} event */
+  async #submit(event) {
+    event.preventDefault();
+    const text = this.text.value;
+    const images = [...this.#images];
+    if (this.#isSending || !(text.trim() || images.length)) return;
+    /** @type {Block[]} */
+    const prompt = text.trim() ? [{ type: "text", text: text.trimEnd() }] : [];
+    for (const url of images) {
+      const [head, data] = url.split(";base64,");
+      prompt.push({ type: "image", mimeType: head.slice("data:".length), data });
+    }
+    this.#isSending = true;
+    this.#fit();
+    try {
+      await this.#onSend(prompt);
+      // What was typed meanwhile is the start of the next prompt.
+      if (this.text.value.startsWith(text)) this.text.value = this.text.value.slice(text.length);
+      this.#images = this.#images.filter((url) => !images.includes(url));
+    } finally {
+      this.#isSending = false;
+      this.#showImages();
+      this.#edited();
+    }
+  }
+}
+
+/** @param {File} file @returns {Promise<string>} */
+function dataUrlOf(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result));
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}

@@ -1,0 +1,57 @@
+/** Numbers, times and rows in words. */
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const day = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
+const month = new Intl.DateTimeFormat(undefined, { month: "short", year: "numeric" });
+const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** @type {Record<Status, string>} */
+export const STATUS = {
+  waiting: "Needs you",
+  running: "Running",
+  idle: "Idle",
+  failed: "Failed",
+  closed: "Closed",
+};
+
+/** @param {number} count */
+export const short = (count) => compact.format(count);
+
+/** @param {Date} date */
+export const dayOf = (date) => day.format(date);
+
+/** @param {string | number} time */
+export const momentOf = (time) => moment.format(new Date(time));
+
+/** @param {string | number} time */
+export function ago(time) {
+  const date = new Date(time);
+  const minutes = Math.floor((Date.now() - date.getTime()) / 60_000);
+  if (Number.isNaN(minutes)) return "";
+  if (minutes < 1) return "now";
+  if (minutes < 60) return `${minutes} min`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h`;
+  return (minutes < 300 * 24 * 60 ? day : month).format(date);
+}
+
+/** @param {Tokens | null | undefined} tokens */
+export function totalOf(tokens) {
+  return Object.values(tokens ?? {})
+    .map(Number)
+    .reduce((sum, count) => sum + count, 0);
+}
+
+/** @param {Row} row */
+export const titleOf = (row) => row._meta.acphub.name || row.title || "New session";
+
+/** Its agent, and its machine if that is not this one. @param {Row} row */
+export function ownerOf(row) {
+  const { agent, peer, offline } = row._meta.acphub;
+  return [agent, peer && `on ${peer}`, offline && "(offline)"].filter(Boolean).join(" ");
+}
+
+/** @param {string} id @param {number} [position] @param {string} [find] */
+export function addressOf(id, position, find) {
+  const place = position === undefined ? "" : `/${position}`;
+  return `#/s/${encodeURIComponent(id)}${place}${find ? `?${new URLSearchParams({ find })}` : ""}`;
+}

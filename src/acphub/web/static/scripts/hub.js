@@ -1,0 +1,145 @@
+/** The WebSocket to the hub. It reconnects by itself, and requests outlive a lost link. */
+
+import { recall } from "./stored.js";
+
+const MAX_RETRY_MILLISECONDS = 4000;
+const PING_MILLISECONDS = 20_000;
+const PONG_MILLISECONDS = 5000;
+
+export class HubError extends Error {
+  /** @param {{code: number, message: string, data?: any}} error */
+  constructor({ code, message, data }) {
+    const details = typeof data?.details === "string" ? `: ${data.details}` : "";
+    super(message + details);
+    this.code = code;
+  }
+}
+
+/**
+ * @typedef {object} Request
+ * @property {string} message
+ * @property {boolean} once It is not safe to repeat.
+ * @property {(result: any) => void} resolve
+ * @property {(error: unknown) => void} reject
+ */
+
+/** Events: `up`, `down`, `refused` (the credential is no good) and `changed` (a session did). */
+class Hub extends EventTarget {
+  readOnly = false;
+  /** @type {WebSocket | undefined} */
+  #socket;
+  #isUp = false;
+  #lastId = 0;
+  #failures = 0;
+  #retry = 0;
+  #heard = 0;
+  /** @type {Map<number, Request>} */
+  #requests = new Map();
+
+  start() {
+    this.#connect();
+    // After sleep a socket can look open for minutes, though nothing is at its other end.
+    setInterval(() => this.#check(), PING_MILLISECONDS);
+    addEventListener("online", () => this.#check());
+    document.addEventListener("visibilitychange", () => document.hidden || this.#check());
+  }
+
+  /**
+   * The request is sent again after a reconnect, unless it is marked `once`.
+   * @param {string} method
+   * @param {object} params
+   * @param {{signal?: AbortSignal, once?: boolean}} options
+   * @returns {Promise<any>}
+   */
+  request(method, params = {}, { signal, once = false } = {}) {
+    const id = ++this.#lastId;
+    const cancel = () => {
+      this.#requests.get(id)?.reject(signal?.reason);
+      if (this.#isUp) this.notify("$/cancel_request", { requestId: id });
+    };
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      if (once) this.#requireLink();
+      const message = JSON.stringify({ jsonrpc: "2.0", id, method, params });
+      this.#requests.set(id, { message, once, resolve, reject });
+      signal?.addEventListener("abort", cancel);
+      if (this.#isUp) this.#socket?.send(message);
+    }).finally(() => {
+      this.#requests.delete(id);
+      signal?.removeEventListener("abort", cancel);
+    });
+  }
+
+  /** @param {string} method @param {object} params */
+  notify(method, params) {
+    this.#requireLink();
+    this.#socket?.send(JSON.stringify({ jsonrpc: "2.0", method, params }));
+  }
+
+  #requireLink() {
+    if (!this.#isUp) throw new Error("The hub cannot be reached just now.");
+  }
+
+  #connect() {
+    clearTimeout(this.#retry);
+    const url = new URL("acp", location.href);
+    url.protocol = url.protocol.replace("http", "ws");
+    const socket = new WebSocket(url, ["acp", `bearer.${recall("token")}`]);
+    this.#socket = socket;
+    const acphub = { probe: false, asks: false, label: "web" };
+    const params = { protocolVersion: 1, _meta: { acphub } };
+    socket.onopen = () =>
+      socket.send(JSON.stringify({ jsonrpc: "2.0", id: 0, method: "initialize", params }));
+    socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
+    socket.onclose = () => this.#lost();
+  }
+
+  /** @param {{id?: number, method?: string, result?: any, error?: any}} message */
+  #receive({ id, method, result, error }) {
+    this.#heard = Date.now();
+    if (method !== undefined || id === undefined) return;
+    if (id === 0) {
+      this.readOnly = Boolean(result?._meta?.acphub?.readOnly);
+      this.#isUp = true;
+      this.#failures = 0;
+      for (const { message } of this.#requests.values()) this.#socket?.send(message);
+      this.dispatchEvent(new Event("up"));
+    } else if (error) {
+      this.#requests.get(id)?.reject(new HubError(error));
+    } else {
+      this.#requests.get(id)?.resolve(result);
+    }
+  }
+
+  async #lost() {
+    if (!this.#socket) return;
+    this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket.close();
+    this.#socket = undefined;
+    this.#isUp = false;
+    for (const { once, reject } of this.#requests.values()) {
+      if (once) reject(new Error("The link to the hub broke. Check whether that took effect."));
+    }
+    this.dispatchEvent(new Event("down"));
+    const delay = Math.min(100 * 2 ** this.#failures++, MAX_RETRY_MILLISECONDS);
+    this.#retry = setTimeout(() => this.#connect(), delay);
+    // A browser does not say why a WebSocket was refused.
+    const headers = { Authorization: `Bearer ${recall("token")}` };
+    const answer = await fetch("acp", { headers }).catch(() => undefined);
+    if (answer?.status === 401) this.dispatchEvent(new Event("refused"));
+  }
+
+  #check() {
+    const socket = this.#socket;
+    const asked = Date.now();
+    if (!socket) return this.#connect();
+    if (this.#isUp) this.request("_acphub/ping", {}, { once: true }).catch(() => {});
+    setTimeout(() => {
+      // A ping waits behind an upload, which on a slow link is no sign of a dead one.
+      const isSilent = this.#heard < asked && socket.bufferedAmount < 1024;
+      if (this.#socket === socket && isSilent) this.#lost();
+    }, PONG_MILLISECONDS);
+  }
+}
+
+export const hub = new Hub();

@@ -1,0 +1,135 @@
+/** Signs in, connects, and shows the page that the address names. */
+
+import { bar, fill, find, make, toast } from "./dom.js";
+import { addressOf } from "./format.js";
+import { HubError, hub } from "./hub.js";
+import { showSignedOut, useLink } from "./login.js";
+import { setTitle } from "./notices.js";
+import { showSearch } from "./search.js";
+import { SessionPage } from "./session.js";
+import { installSettings, setTheme } from "./settings.js";
+import { Sidebar } from "./sidebar.js";
+import { showStart } from "./start.js";
+import { recall, remember } from "./stored.js";
+import { sleep } from "./tasks.js";
+import { showUsage } from "./usage.js";
+
+const LIST_MILLISECONDS = 200;
+const NOT_FOUND = -32002;
+
+const main = find("main");
+let page = new AbortController();
+
+/** @param {Sidebar} sidebar */
+async function route(sidebar) {
+  page.abort();
+  page = new AbortController();
+  const { signal } = page;
+  try {
+    await showPage(sidebar, signal);
+  } catch (error) {
+    if (!signal.aborted && !isAbort(error)) showProblem(/** @type {Error} */ (error));
+  }
+}
+
+/** @param {Sidebar} sidebar @param {AbortSignal} signal */
+async function showPage(sidebar, signal) {
+  const [path, search] = location.hash.slice(1).split("?");
+  const [, name = "", session, position] = path.split("/").map(decodeURIComponent);
+  const query = new URLSearchParams(search);
+  document.body.toggleAttribute("data-list", name === "");
+  sidebar.select(name === "s" ? session : "");
+  setTitle({ search: "Search", usage: "Usage" }[name] ?? "");
+  if (name === "search") return showSearch(main, signal, query);
+  if (name === "usage") return showUsage(main, signal, query);
+  if (name !== "s") return showStart(main, signal);
+  /** @type {Info} */
+  const info = await hub.request("_acphub/info", { session }, { signal });
+  const { sessionId } = info.session;
+  const around = /^\d+$/.test(position) ? Number(position) : undefined;
+  const text = query.get("find") ?? "";
+  if (sessionId !== session) history.replaceState(null, "", addressOf(sessionId, around, text));
+  sidebar.select(sessionId);
+  return new SessionPage(main, info, signal).open({ around, find: text });
+}
+
+/** @param {Error} error */
+function showProblem(error) {
+  page.abort();
+  const isMissing = error instanceof HubError && error.code === NOT_FOUND;
+  const content = make(
+    "div",
+    { role: "alert" },
+    make("h2", {}, isMissing ? "This session is not here" : "This page cannot be shown"),
+    make("p", {}, error.message),
+    make("p", {}, make("a", { href: "#/" }, "Back to the sessions")),
+  );
+  fill(main, bar("acphub"), make("div", { class: "page centred" }, content));
+}
+
+/** Leaving a page aborts its requests, which is no fault. @param {unknown} error */
+function isAbort(error) {
+  return error instanceof DOMException && error.name === "AbortError";
+}
+
+/** Every failed action ends here, so none fails in silence. @param {unknown} error */
+function report(error) {
+  if (!isAbort(error)) toast(error instanceof Error ? error.message : String(error), 10);
+}
+
+async function watchSessions() {
+  for (let revision; ; await sleep(LIST_MILLISECONDS)) {
+    ({ revision } = await hub.request("_acphub/view/changed", { revision }));
+    hub.dispatchEvent(new Event("changed"));
+  }
+}
+
+function watchLink() {
+  let timer = 0;
+  /** @type {HTMLElement | undefined} */
+  let notice;
+  hub.addEventListener("down", () => {
+    timer ||= setTimeout(() => {
+      notice = toast("The hub cannot be reached. Reconnecting…", Number.POSITIVE_INFINITY);
+    }, 1000);
+  });
+  hub.addEventListener("up", () => {
+    clearTimeout(timer);
+    timer = 0;
+    notice?.remove();
+  });
+  hub.addEventListener("refused", () => {
+    remember("token", "");
+    location.reload();
+  });
+}
+
+async function start() {
+  setTheme();
+  // A new link may open in a tab that already has this page.
+  addEventListener("hashchange", (event) => {
+    if (!location.hash.startsWith("#login=")) return;
+    event.stopImmediatePropagation();
+    location.reload();
+  });
+  const failure = await useLink();
+  if (!recall("token")) return showSignedOut(failure);
+  watchLink();
+  hub.start();
+  await new Promise((resolve) => hub.addEventListener("up", resolve, { once: true }));
+  find("#sidebar").hidden = false;
+  find("#new").hidden = hub.readOnly;
+  const sidebar = new Sidebar();
+  installSettings(sidebar);
+  addEventListener("hashchange", () => route(sidebar));
+  return Promise.all([route(sidebar), watchSessions()]);
+}
+
+addEventListener("error", ({ error }) => error && report(error));
+addEventListener("unhandledrejection", (event) => {
+  if (isAbort(event.reason) || event.reason instanceof HubError) event.preventDefault();
+  const isGone = event.reason instanceof HubError && event.reason.code === NOT_FOUND;
+  if (isGone && page.signal.aborted) return;
+  report(event.reason);
+});
+start();

@@ -1,0 +1,86 @@
+/** The page that searches inside every session. */
+
+import { bar, fill, make, select } from "./dom.js";
+import { addressOf, ago } from "./format.js";
+import { hub } from "./hub.js";
+import { coalesced } from "./tasks.js";
+
+const KINDS = {
+  "": "Everything",
+  prompt: "Prompts",
+  answer: "Answers",
+  thought: "Thoughts",
+  command: "Commands",
+  output: "Tool output",
+};
+const PERIODS = { "": "Any time", 1: "Last day", 7: "Last week", 30: "Last month" };
+
+/** @param {HTMLElement} main @param {AbortSignal} signal @param {URLSearchParams} query */
+export function showSearch(main, signal, query) {
+  const hits = make("ol", { class: "hits" });
+  const status = make("p", { class: "nothing", role: "status" });
+  const more = make("button", { class: "secondary", hidden: true }, "More results");
+  const input = make("input", {
+    type: "search",
+    value: query.get("q") ?? "",
+    placeholder: "Words, a file name, an error message",
+    "aria-label": "Search inside sessions",
+  });
+
+  /** @param {string} [cursor] */
+  async function load(cursor) {
+    const asked = String(query);
+    const [text, kind, days] = ["q", "kind", "days"].map((name) => query.get(name)?.trim());
+    const since = days ? Date.now() - Number(days) * 86_400_000 : undefined;
+    const params = { query: text, kinds: kind ? [kind] : undefined, since, cursor, limit: 30 };
+    more.hidden = true;
+    const page = text ? await hub.request("_acphub/search", params, { signal }) : { hits: [] };
+    if (asked !== String(query)) return;
+    if (!cursor) fill(hits);
+    hits.append(...page.hits.map(hitRow));
+    more.hidden = !page.nextCursor;
+    more.onclick = () => load(page.nextCursor);
+    const none = text && !hits.children.length ? "Nothing matches. " : "";
+    const behind = page.behind ? `The index is ${page.behind.percent}% built.` : "";
+    status.textContent = none + behind;
+  }
+
+  const search = coalesced(load);
+  /** @param {string} name @returns {(value: string) => unknown} */
+  const setter = (name) => (value) => {
+    query.set(name, value);
+    history.replaceState(null, "", `#/search?${query}`);
+    return search();
+  };
+  input.addEventListener("input", () => setter("q")(input.value));
+  const filters = make(
+    "div",
+    { class: "filters" },
+    select("Kind of text", KINDS, query.get("kind") ?? "", setter("kind")),
+    select("Period", PERIODS, query.get("days") ?? "", setter("days")),
+  );
+  const box = make("div", { class: "search-box", "data-icon": "search" }, input);
+  const content = make("div", {}, box, filters, hits, status, more);
+  fill(main, bar("Search"), make("div", { class: "page" }, content));
+  input.focus();
+  input.setSelectionRange(input.value.length, input.value.length);
+  return search();
+}
+
+/** @param {Hit} hit */
+function hitRow({ sessionId, position, name, title, agent, kind, at, snippet, marks }) {
+  // Marks count code points, which a string's own indexes do not.
+  const points = [...snippet];
+  const text = make("p");
+  let done = 0;
+  for (const [start, end] of marks) {
+    const marked = make("mark", {}, points.slice(start, end).join(""));
+    text.append(points.slice(done, start).join(""), marked);
+    done = end;
+  }
+  text.append(points.slice(done).join(""));
+  const facts = ["", agent, kind, at && ago(at)].filter((fact) => fact != null).join(" · ");
+  const heading = make("small", {}, make("b", {}, name || title || sessionId), facts);
+  const href = addressOf(sessionId, position, text.querySelector("mark")?.textContent ?? "");
+  return make("li", {}, make("a", { href }, heading, text));
+}

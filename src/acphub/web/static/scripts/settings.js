@@ -1,0 +1,79 @@
+/** The settings menu, and the keyboard shortcuts. */
+
+import { dialog, fill, find, make, select, toast } from "./dom.js";
+import { signOut } from "./login.js";
+import { askToNotify, canNotify } from "./notices.js";
+import { recall, remember } from "./stored.js";
+
+const THEMES = { "": "System", light: "Light", dark: "Dark" };
+const SHORTCUTS = {
+  "Ctrl or ⌘ K": "Search",
+  "Alt ↑ ↓": "Previous or next session",
+  "Shift Enter": "New line in a prompt",
+  "Ctrl or ⌘ .": "Stop the turn",
+  Esc: "Leave a field, for the keys below",
+  "/": "Search",
+  n: "New session",
+  i: "Write a prompt",
+  a: "Go to the agent's question",
+  "?": "This list",
+};
+
+/** @param {string} theme */
+export function setTheme(theme = recall("theme")) {
+  document.documentElement.dataset.theme = theme;
+  remember("theme", theme);
+}
+
+function showShortcuts() {
+  const rows = Object.entries(SHORTCUTS).flatMap(([keys, action]) => [
+    make("dt", {}, make("kbd", {}, keys)),
+    make("dd", {}, action),
+  ]);
+  return dialog("Keyboard shortcuts", make("dl", { class: "shortcuts" }, ...rows));
+}
+
+async function turnOnNotifications() {
+  const isOn = (await askToNotify()) === "granted";
+  toast(isOn ? "Notifications are on." : "Allow notifications in the browser's site settings.");
+}
+
+/** @param {import("./sidebar.js").Sidebar} sidebar */
+export function installSettings(sidebar) {
+  fill(
+    find("#settings"),
+    make("label", {}, "Theme", select("Theme", THEMES, recall("theme"), setTheme)),
+    canNotify && make("button", { onclick: turnOnNotifications }, "Notify me when needed"),
+    make("button", { onclick: showShortcuts }, "Keyboard shortcuts"),
+    make("button", { onclick: signOut }, "Sign out"),
+  );
+  /** @param {string} selector */
+  const present = (selector) =>
+    /** @type {HTMLElement | null} */ (document.querySelector(selector));
+  /** @type {Record<string, () => unknown>} */
+  const anywhere = {
+    "Control+k": () => sidebar.text.select(),
+    "Control+.": () => present(".composer [data-icon=stop]:not([hidden])")?.click(),
+    "Alt+ArrowUp": () => sidebar.step(-1),
+    "Alt+ArrowDown": () => sidebar.step(1),
+  };
+  /** @type {Record<string, () => unknown>} */
+  const outsideFields = {
+    "/": () => sidebar.text.select(),
+    n: () => find("#new").click(),
+    i: () => present(".composer textarea")?.focus(),
+    a: () => present(".ask-form :is(input, button)")?.focus(),
+    "?": showShortcuts,
+  };
+  addEventListener("keydown", (event) => {
+    if (event.defaultPrevented || event.isComposing || present("dialog[open]")) return;
+    const isTyping = /** @type {Element} */ (event.target).matches("input, textarea, select");
+    const modifier = event.ctrlKey || event.metaKey ? "Control+" : event.altKey ? "Alt+" : "";
+    const keys = modifier + event.key;
+    if (isTyping && keys === "Escape") (present(".transcript") ?? find("main")).focus();
+    const action = anywhere[keys] ?? (isTyping ? undefined : outsideFields[keys]);
+    if (!action) return;
+    event.preventDefault();
+    action();
+  });
+}

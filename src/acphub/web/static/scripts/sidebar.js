@@ -1,0 +1,169 @@
+/** The session list. It holds only the rows near the visible ones, however many there are. */
+
+import { fill, find, make } from "./dom.js";
+import { addressOf, ago, ownerOf, STATUS, titleOf } from "./format.js";
+import { hub } from "./hub.js";
+import { noteWaiting } from "./notices.js";
+import { coalesced } from "./tasks.js";
+
+const ROW_REMS = 3.375;
+const SPARE_ROWS = 15;
+
+export class Sidebar {
+  /** @type {Row[]} */
+  #rows = [];
+  #offset = 0;
+  #total = 0;
+  #current = "";
+  /** Rows keep their elements, and so the focus. @type {Map<string, HTMLElement>} */
+  #items = new Map();
+  #scroller = find("#sessions");
+  #list = find("#sessions ul");
+  #status = /** @type {HTMLSelectElement} */ (find("#status-filter"));
+  #agent = /** @type {HTMLSelectElement} */ (find("#agent-filter"));
+  text = /** @type {HTMLInputElement} */ (find("#find input"));
+
+  constructor() {
+    const deepSearch = /** @type {HTMLAnchorElement} */ (find("#deep-search"));
+    for (const filter of [this.text, this.#status, this.#agent]) {
+      filter.addEventListener("input", () => {
+        deepSearch.hidden = !this.text.value.trim();
+        deepSearch.hash = `#/search?${new URLSearchParams({ q: this.text.value })}`;
+        this.#scroller.scrollTop = 0;
+        this.refresh();
+      });
+    }
+    find("#find").addEventListener("submit", (event) => {
+      event.preventDefault();
+      deepSearch.click();
+    });
+    deepSearch.addEventListener("click", () => {
+      setTimeout(() => {
+        this.text.value = "";
+        this.text.dispatchEvent(new Event("input"));
+      });
+    });
+    this.#scroller.addEventListener("scroll", () => this.#cover(), { passive: true });
+    new ResizeObserver(() => this.#cover()).observe(this.#scroller);
+    find("#sidebar").addEventListener("keydown", (event) => this.#moveFocus(event));
+    hub.addEventListener("changed", this.refresh);
+    setInterval(() => this.#show(), 30_000);
+  }
+
+  /** @param {string} sessionId */
+  select(sessionId) {
+    this.#current = sessionId;
+    this.#show();
+  }
+
+  /** Open the session above or below the present one. @param {1 | -1} direction */
+  step(direction) {
+    const index = this.#rows.findIndex((row) => row.sessionId === this.#current);
+    const row = this.#rows[index < 0 ? 0 : index + direction];
+    if (!row) return;
+    location.hash = addressOf(row.sessionId);
+    this.#items.get(row.sessionId)?.scrollIntoView({ block: "nearest" });
+  }
+
+  refresh = coalesced(async () => {
+    const [first, end] = this.#visible();
+    const offset = Math.max(first - SPARE_ROWS, 0);
+    const filter = { text: this.text.value, status: this.#status.value, agent: this.#agent.value };
+    const limit = Math.min(end + SPARE_ROWS - offset, 200);
+    /** @type {Listing} */
+    const listing = await hub.request("_acphub/view/sessions", { ...filter, offset, limit });
+    this.#rows = listing.rows;
+    this.#offset = offset;
+    this.#total = listing.total;
+    noteWaiting(listing.waiting);
+    this.#showAgents(listing.agents);
+    const nothing = find(".nothing", this.#scroller);
+    nothing.hidden = listing.total > 0;
+    nothing.textContent = Object.values(filter).some(Boolean)
+      ? "No title, name or folder matches."
+      : "No sessions yet.";
+    find("#count").textContent = listing.total ? listing.total.toLocaleString() : "";
+    this.#show();
+  });
+
+  #visible() {
+    const pixels =
+      ROW_REMS * Number.parseFloat(getComputedStyle(document.documentElement).fontSize);
+    const { scrollTop, clientHeight } = this.#scroller;
+    return [Math.floor(scrollTop / pixels), Math.ceil((scrollTop + clientHeight) / pixels)];
+  }
+
+  #cover() {
+    const [first, end] = this.#visible();
+    const margin = SPARE_ROWS / 3;
+    const lacksAbove = Math.max(first - margin, 0) < this.#offset;
+    const lacksBelow = Math.min(end + margin, this.#total) > this.#offset + this.#rows.length;
+    if (lacksAbove || lacksBelow) this.refresh();
+  }
+
+  /** @param {string[]} agents */
+  #showAgents(agents) {
+    const { value, dataset } = this.#agent;
+    if (dataset.agents === agents.join()) return;
+    dataset.agents = agents.join();
+    const names = [...new Set([...agents, value])].filter(Boolean);
+    const options = names.map((name) => new Option(name, name, false, name === value));
+    fill(this.#agent, new Option("Any agent", ""), ...options);
+  }
+
+  #show() {
+    const focused = this.#list.querySelector("a:focus");
+    const old = this.#items;
+    this.#items = new Map();
+    this.#list.style.height = `${this.#total * ROW_REMS}rem`;
+    for (const [id, item] of old) {
+      if (!this.#rows.some((row) => row.sessionId === id)) item.remove();
+    }
+    this.#rows.forEach((row, index) => {
+      const link = () => make("a", { href: addressOf(row.sessionId) });
+      const item = old.get(row.sessionId) ?? make("li", {}, link());
+      this.#items.set(row.sessionId, item);
+      this.#describe(find("a", item), row);
+      item.style.top = `${(this.#offset + index) * ROW_REMS}rem`;
+      item.ariaPosInSet = String(this.#offset + index + 1);
+      item.ariaSetSize = String(this.#total);
+      const present = this.#list.children[index] ?? null;
+      if (present !== item) this.#list.insertBefore(item, present);
+    });
+    // The list is one stop for Tab; the arrow keys move within it.
+    const stop = this.#list.querySelector("[aria-current]") ?? this.#list.querySelector("a");
+    stop?.setAttribute("tabindex", "0");
+    if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  }
+
+  /** @param {HTMLElement} link @param {Row} row */
+  #describe(link, row) {
+    const { status, offline } = row._meta.acphub;
+    const isQuiet = offline || status === "idle" || status === "closed";
+    const when = isQuiet ? ago(row.updatedAt ?? "") : STATUS[status];
+    const folder = row.cwd.split("/").findLast(Boolean) ?? row.cwd;
+    const where = [ownerOf(row), folder].filter(Boolean).join(" · ");
+    link.tabIndex = -1;
+    link.ariaCurrent = row.sessionId === this.#current ? "page" : null;
+    const shown = [status, titleOf(row), when, where].join();
+    if (link.dataset.shown === shown) return;
+    link.dataset.shown = shown;
+    link.title = `${titleOf(row)}\n${row.cwd}`;
+    fill(
+      link,
+      make("span", { class: "dot", "data-status": offline ? "closed" : status }),
+      make("span", { class: "name" }, titleOf(row)),
+      make("span", { class: "when" }, when),
+      make("span", { class: "where" }, where),
+    );
+  }
+
+  /** @param {KeyboardEvent} event */
+  #moveFocus(event) {
+    const stops = [this.text, ...this.#list.querySelectorAll("a")];
+    const index = stops.indexOf(/** @type {HTMLAnchorElement} */ (event.target));
+    if (index < 0 || event.altKey || !["ArrowDown", "ArrowUp"].includes(event.key)) return;
+    event.preventDefault();
+    stops[index + (event.key === "ArrowUp" ? -1 : 1)]?.focus();
+  }
+}

@@ -1,0 +1,272 @@
+/**
+ * A session's conversation: a window of cards that moves as the reader scrolls.
+ *
+ * While the window reaches the end, it asks the hub what changed, at most once a frame. So a fast
+ * agent costs the page no more than a slow one, and the page never holds the agent back.
+ */
+
+import { Card } from "./card.js";
+import { announce, iconButton, make } from "./dom.js";
+import { markText } from "./found.js";
+import { hub } from "./hub.js";
+import { coalesced, nextFrame, sleep } from "./tasks.js";
+import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
+
+const UPDATE_MILLISECONDS = 30;
+
+/**
+ * @typedef {object} Listener
+ * @property {() => unknown} sessionChanged Its queue, questions or settings may have.
+ * @property {(usage: ContextUse) => void} contextUsed
+ */
+
+export class Transcript {
+  /** In order of position. @type {Card[]} */
+  #cards = [];
+  /** The window has the cards that begin from `start` to before `end`. */
+  #start = 0;
+  #end = 0;
+  /** Stops the following of the end. Unset if the window does not reach it. */
+  #live = /** @type {AbortController | undefined} */ (undefined);
+  /** Cards before this position get no live updates. */
+  #liveFrom = 0;
+  #isOpening = true;
+  #listener;
+  #signal;
+  #window = new AbortController();
+  #list = make("div", { class: "cards" });
+  #empty = make("p", { class: "nothing", hidden: true }, "Nothing has been said yet.");
+  #latest = iconButton("down", "Go to the latest", {
+    class: "secondary round latest",
+    hidden: true,
+    onclick: () => this.toLatest(),
+  });
+
+  /** @param {string} sessionId @param {Listener} listener @param {AbortSignal} signal */
+  constructor(sessionId, listener, signal) {
+    this.sessionId = sessionId;
+    this.#listener = listener;
+    this.#signal = signal;
+    const named = { role: "log", "aria-label": "Conversation", "aria-live": "off", tabindex: 0 };
+    const scroller = make("div", { class: "transcript", ...named }, this.#list);
+    this.viewport = new Viewport(scroller, () => this.#hasEnd);
+    this.element = make("div", { class: "stage" }, scroller, this.#empty, this.#latest);
+    scroller.addEventListener("scroll", () => this.settle(), { passive: true });
+    const resizes = new ResizeObserver(() => {
+      if (this.viewport.following) this.viewport.keep(() => {});
+      this.settle();
+    });
+    resizes.observe(scroller);
+    resizes.observe(this.#list);
+    signal.addEventListener("abort", () => {
+      resizes.disconnect();
+      this.#window.abort();
+      this.#live?.abort();
+    });
+  }
+
+  get #hasEnd() {
+    return this.#live !== undefined && (this.#cards.at(-1)?.body?.hasEnd ?? true);
+  }
+
+  /** @param {string} method @param {object} params */
+  view(method, params, signal = this.#signal) {
+    const { sessionId } = this;
+    return hub.request(`_acphub/view/${method}`, { sessionId, ...params }, { signal });
+  }
+
+  /** Show a new window: by default, the end. @param {{start?: number, around?: number, find?: string}} where */
+  async open(where = {}) {
+    this.#window.abort();
+    this.#window = new AbortController();
+    this.#detach();
+    this.#isOpening = true;
+    /** @type {CardWindow} */
+    const window = await this.view("window", where, this.#window.signal).finally(() => {
+      this.#isOpening = false;
+    });
+    for (const card of this.#cards.splice(0)) card.element.remove();
+    this.#start = window.start;
+    this.#takeLater(window);
+    this.viewport.following = where.start === undefined && window.target === null;
+    this.viewport.scrollTo(this.viewport.following ? this.#list.offsetHeight : 0);
+    const target = this.#cards.find((card) => card.data.position === window.target);
+    if (target) await this.#point(target, where.find ?? "");
+    this.settle();
+  }
+
+  async toLatest() {
+    if (!this.#hasEnd) return this.open();
+    this.viewport.look();
+    this.viewport.following = true;
+    this.viewport.keep(() => {});
+    this.settle();
+  }
+
+  /** Drop what is far from the reader, and fetch what is near. */
+  settle = coalesced(async () => {
+    do await nextFrame();
+    while (!this.#isOpening && !this.#signal.aborted && (await this.#settleOnce()));
+  });
+
+  async #settleOnce() {
+    const { viewport } = this;
+    viewport.look();
+    this.#trim();
+    const { scrollTop, scrollHeight, clientHeight } = viewport.element;
+    const below = scrollHeight - scrollTop - clientHeight;
+    if (this.#hasEnd && below < 2) viewport.following = true;
+    this.#latest.hidden = viewport.following;
+    this.#empty.hidden = this.#cards.length > 0 || this.#start > 0;
+    for (const { body } of this.#cards) {
+      body?.viewport.look();
+      body?.trim();
+    }
+    for (const { body } of this.#cards.toReversed()) if (await body?.fillGap()) return true;
+    const { signal } = this.#window;
+    if (!this.#live && below < NEAR_PIXELS) {
+      const start = this.#end;
+      const window = await this.view("window", { start }, signal);
+      if (start === this.#end) viewport.keep(() => this.#takeLater(window));
+    } else if (this.#start > 0 && scrollTop < NEAR_PIXELS) {
+      const before = this.#start;
+      /** @type {CardWindow} */
+      const window = await this.view("window", { before }, signal);
+      if (before !== this.#start) return true;
+      this.#start = window.start;
+      viewport.keep(() => this.#put(window.cards), this.#cards[0]?.element);
+    } else return false;
+    return true;
+  }
+
+  #trim() {
+    const distances = this.#cards.map((card) => this.viewport.distance(card.element));
+    const above = distances.slice(0, -1).filter((each) => each < -FAR_PIXELS).length;
+    const below = distances.slice(1).filter((each) => each > FAR_PIXELS).length;
+    if (!above && !below) return;
+    this.viewport.keep(() => {
+      const later = this.#cards.splice(this.#cards.length - below);
+      for (const card of [...later, ...this.#cards.splice(0, above)]) card.element.remove();
+      if (above) this.#start = this.#cards[0].data.position;
+      if (below) {
+        this.#detach();
+        this.#end = later[0].data.position;
+      }
+    });
+  }
+
+  /** @param {CardWindow} window */
+  #takeLater(window) {
+    this.#put(window.cards);
+    this.#end = window.end;
+    if (window.usage) this.#listener.contextUsed(window.usage);
+    if (window.live) {
+      this.#live = new AbortController();
+      this.#liveFrom = window.start;
+      this.#follow(window.live, this.#live.signal);
+      this.#refreshEarlier();
+    }
+  }
+
+  /** @param {CardData[]} cards */
+  #put(cards) {
+    for (const data of cards) {
+      const index = this.#cards.findLastIndex((card) => card.data.position <= data.position);
+      const previous = this.#cards[index];
+      if (previous?.data.position === data.position) {
+        previous.update(data);
+      } else if (data.position >= this.#start) {
+        const card = new Card(data, this);
+        this.#cards.splice(index + 1, 0, card);
+        if (previous) previous.element.after(card.element);
+        else this.#list.prepend(card.element);
+      }
+    }
+    this.#dropRepeats();
+  }
+
+  /** An update whose call was in another window comes as a card of its own, until both are here. */
+  #dropRepeats() {
+    /** @type {Map<string, CardData>} */
+    const calls = new Map();
+    this.#cards = this.#cards.filter(({ data, element }) => {
+      if (!data.tool) return true;
+      const call = data.tool.partial ? calls.get(data.tool.id) : undefined;
+      if (call && call.last >= data.position) {
+        element.remove();
+        return false;
+      }
+      calls.set(data.tool.id, data);
+      return true;
+    });
+  }
+
+  /** Calls and questions that began before the live part can still change. */
+  #refreshEarlier = coalesced(async () => {
+    for (const { position, ended } of this.#cards.map((card) => card.data)) {
+      if (ended || position >= this.#liveFrom) continue;
+      const data = await this.view("card", { position }, this.#window.signal);
+      if (position < this.#end) this.viewport.keep(() => this.#put([data]));
+    }
+  });
+
+  /** @param {string} live @param {AbortSignal} signal */
+  async #follow(live, signal) {
+    while (!signal.aborted) {
+      const rest = sleep(UPDATE_MILLISECONDS);
+      const unfolded = this.#cards
+        .filter((card) => card.details?.open)
+        .map((card) => card.data.position);
+      /** @type {Changes} */
+      const changes = await this.view("next", { live, position: this.#end, unfolded }, signal);
+      await nextFrame();
+      signal.throwIfAborted();
+      if ("lost" in changes) {
+        this.#listener.sessionChanged();
+        if (this.viewport.following) return this.open();
+        this.#detach();
+        return this.settle();
+      }
+      this.#end = changes.end;
+      this.viewport.keep(() => this.#put(changes.cards));
+      this.#announce(changes.cards);
+      if (changes.usage) this.#listener.contextUsed(changes.usage);
+      if (changes.sessionChanged) this.#listener.sessionChanged();
+      if (changes.sessionChanged || changes.cards.some((card) => card.tool?.partial)) {
+        this.#refreshEarlier();
+      }
+      this.settle();
+      await rest;
+    }
+  }
+
+  #detach() {
+    if (!this.#live) return;
+    this.#live.abort();
+    this.#live = undefined;
+    // The newest card may still grow, so the next window starts with it.
+    this.#end = this.#cards.at(-1)?.data.position ?? this.#end;
+  }
+
+  /** @param {CardData[]} cards */
+  #announce(cards) {
+    const ended = new Set(cards.filter((data) => data.ended).map((data) => data.position));
+    const texts = this.#cards
+      .filter((card) => ended.has(card.data.position))
+      .filter(({ element }) => element.matches(".message.agent, .turn-end, .note"))
+      .map(({ element }) => element.querySelector(".piece, [data-slot]")?.textContent ?? "");
+    if (texts.length) announce(texts.map((text) => text.slice(0, 600)).join(" "));
+  }
+
+  /** @param {Card} card @param {string} find */
+  async #point(card, find) {
+    card.element.toggleAttribute("data-target", true);
+    this.viewport.reveal(card.element);
+    if (!find) return;
+    await card.unfold(find);
+    const match =
+      markText(card.body?.element ?? card.element, find) ?? markText(card.element, find);
+    if (match) card.body?.viewport.reveal(match);
+    if (card.details) this.viewport.reveal(card.element);
+  }
+}

@@ -1,0 +1,138 @@
+// What the hub sends. The Python side is `web/view/` and `docs/extensions.md`.
+
+type Status = "running" | "waiting" | "idle" | "failed" | "closed";
+type Tokens = Record<"input" | "cacheRead" | "cacheWrite" | "output", number | null>;
+
+interface Details {
+  name: string | null;
+  agent: string | null;
+  peer: string | null;
+  status: Status;
+  tokens: Tokens | null;
+  parent: string | null;
+  offline?: boolean;
+  share?: "list" | "read" | "control";
+}
+
+interface Row {
+  sessionId: string;
+  cwd: string;
+  title?: string;
+  updatedAt?: string;
+  _meta: { acphub: Details };
+}
+
+interface Listing {
+  rows: Row[];
+  total: number;
+  waiting: Row[];
+  agents: string[];
+}
+
+interface Pieces {
+  first: number;
+  pieces: string[];
+  total: number;
+  /** In a live update: the piece before `first` has changed too. */
+  skipped?: boolean;
+}
+
+interface CardData {
+  position: number;
+  last: number;
+  ended: boolean;
+  html: string;
+  body?: Pieces;
+  /** `partial` means that the call itself is before the window, or missing. */
+  tool?: { id: string; partial: boolean };
+  revision?: number;
+}
+
+interface ContextUse {
+  used: number;
+  size: number;
+  cost?: { amount: number; currency: string };
+}
+
+interface CardWindow {
+  cards: CardData[];
+  start: number;
+  end: number;
+  target: number | null;
+  /** Set if the window reaches the end of the journal, and can be followed. */
+  live?: string;
+  usage?: ContextUse | null;
+}
+
+type Changes =
+  | { lost: true }
+  | { cards: CardData[]; end: number; usage: ContextUse | null; sessionChanged: boolean };
+
+interface Command {
+  name: string;
+  description: string;
+  input?: { hint: string } | null;
+}
+
+interface Choice {
+  value: string;
+  name: string;
+}
+
+interface ConfigOption {
+  id: string;
+  name: string;
+  type: string;
+  category?: string;
+  currentValue: string | boolean;
+  options?: (Choice | { name: string; options: Choice[] })[];
+}
+
+interface Info {
+  session: Row;
+  policy: string;
+  modes?: { currentModeId: string; availableModes: { id: string; name: string }[] };
+  models?: { currentModelId: string; availableModels: { modelId: string; name: string }[] };
+  configOptions?: ConfigOption[];
+  availableCommands?: Command[];
+}
+
+interface PendingAsk {
+  ask: string;
+  method: string;
+  params: object;
+}
+
+interface Hit {
+  sessionId: string;
+  title?: string;
+  name?: string;
+  agent?: string;
+  kind: string;
+  position: number;
+  at?: number;
+  snippet: string;
+  marks: [number, number][];
+}
+
+interface UsageRow {
+  day?: string;
+  model?: string;
+  agent?: string;
+  project?: string;
+  sessionId?: string;
+  title?: string;
+  tokens: Tokens;
+}
+
+type Block = { type: "text"; text: string } | { type: "image"; mimeType: string; data: string };
+
+// Not yet in TypeScript's own library.
+interface Window {
+  trustedTypes?: {
+    createPolicy(
+      name: string,
+      rules: { createHTML(html: string): string },
+    ): { createHTML(html: string): string };
+  };
+}

@@ -1,0 +1,76 @@
+"""A window of the session list, by offset, so that the page's scroll bar spans all of it."""
+
+from typing import Any
+
+import apsw
+import msgspec
+
+from acphub.protocol.jsonrpc import Json
+from acphub.protocol.rows import SessionInfo
+from acphub.protocol.text import one_line
+from acphub.store.database import value_of
+from acphub.web.view.requests import Sessions
+
+MAX_WAITING_ROWS = 100
+
+# Conditions on `key` alone let SQLite count and skip rows in an index, without reading them.
+_BUSY = "SELECT key FROM sessions WHERE status IN ('waiting', 'running')"
+_QUIET_SUBAGENTS = (
+    "SELECT key FROM sessions WHERE parent IS NOT NULL"
+    " EXCEPT SELECT key FROM sessions WHERE status = 'waiting'"
+)
+_SEARCHED = (
+    "concat_ws(' ', CAST(row AS TEXT) ->> 'title', name, cwd, peer, id) LIKE :pattern ESCAPE '\\'"
+)
+# Hops through the index from one agent to the next.
+_AGENTS = (
+    "WITH RECURSIVE agents (agent) AS (SELECT min(agent) FROM sessions UNION ALL"
+    " SELECT (SELECT min(agent) FROM sessions WHERE agent > agents.agent) FROM agents"
+    " WHERE agent IS NOT NULL) SELECT agent FROM agents WHERE agent IS NOT NULL LIMIT 200"
+)
+
+_decode_row = msgspec.json.Decoder(SessionInfo).decode
+
+
+def list_sessions(db: apsw.Connection, request: Sessions) -> Json:
+    text = request.text.strip()
+    literal = text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+    values = {"pattern": f"%{literal}%", "status": request.status, "agent": request.agent}
+    conditions = [_SEARCHED if text else f"key NOT IN ({_QUIET_SUBAGENTS})"]
+    conditions += [f"{name} = :{name}" for name in ("status", "agent") if values[name]]
+    where = " AND ".join(conditions)
+
+    def column(query: str) -> list[Any]:
+        return [value for (value,) in db.execute(query, values)]
+
+    def rows(keys: list[int]) -> list[SessionInfo]:
+        query = "SELECT row FROM sessions WHERE key = ?"
+        return [_brief(value_of(db, query, key)) for key in keys]
+
+    with db:  # One snapshot, so that no row is in two groups or in none.
+        busy = column(
+            f"SELECT key FROM sessions WHERE key IN ({_BUSY}) AND {where}"
+            " ORDER BY status DESC, created_at DESC"
+        )
+        keys = busy[request.offset : request.offset + request.limit]
+        rest = f"FROM sessions WHERE key NOT IN ({_BUSY}) AND {where}"
+        keys += column(
+            f"SELECT key {rest} ORDER BY updated_at DESC, key DESC"
+            f" LIMIT {request.limit - len(keys)} OFFSET {max(request.offset - len(busy), 0)}"
+        )
+        waiting = f"SELECT key FROM sessions WHERE status = 'waiting' LIMIT {MAX_WAITING_ROWS}"
+        listing = {
+            "rows": rows(keys),
+            "total": len(busy) + column(f"SELECT count(*) {rest}")[0],
+            "waiting": rows(column(waiting)),
+            "agents": column(_AGENTS),
+        }
+    return listing
+
+
+def _brief(row: bytes) -> SessionInfo:
+    info = _decode_row(row)
+    info.title, info.cwd = info.title and one_line(info.title, 200), info.cwd[:4096]
+    if info.meta:
+        info.meta.acphub.recent_tool_calls = []
+    return info

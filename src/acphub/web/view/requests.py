@@ -1,0 +1,88 @@
+"""What the page asks of the renderer. `web/static/types.d.ts` describes the replies."""
+
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+from acphub.protocol.jsonrpc import Json
+
+Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+
+
+class Request(msgspec.Struct, rename="camel", tag_field="view", tag=True, kw_only=True):
+    session_id: str
+
+
+class Window(Request):
+    """Some cards: those `before` a position, from `start` on, `around` one, or else the last."""
+
+    before: Position | None = None
+    start: Position | None = None
+    around: Position | None = None
+    #: With `around`: show the part of the card that has this text.
+    find: str = ""
+
+
+class Next(Request):
+    """What changed in a live window whose reader has got to `position`."""
+
+    live: str
+    position: Position
+    #: The thoughts whose text is showing.
+    unfolded: list[Position] = []
+
+
+class CardRequest(Request):
+    """About the card at `position`. A message or thought that has ended gives its `last` entry."""
+
+    position: Position
+    last: Position | None = None
+
+
+class Card(CardRequest):
+    """The card as it is now."""
+
+
+class Body(CardRequest):
+    """Pieces from `first` on, or the ones `before` an index, or those with `find`, or the last."""
+
+    first: Position | None = None
+    before: Position | None = None
+    find: str = ""
+
+
+class Text(CardRequest):
+    """The source of the pieces from `first` on, to copy."""
+
+    first: Position = 0
+    #: Only that of the code fence which is open at the start of piece `first`.
+    code: bool = False
+
+
+class Question(Request):
+    """The form for one of `_acphub/pending`."""
+
+    ask: str
+    method: str
+    params: Json
+
+
+class Sessions(msgspec.Struct, tag_field="view", tag=True):
+    """Rows of the list, which has waiting sessions first, then running ones, then the latest."""
+
+    #: In the title, name, folder or id.
+    text: Annotated[str, msgspec.Meta(max_length=1000)] = ""
+    status: str = ""
+    agent: str = ""
+    offset: Position = 0
+    limit: Annotated[int, msgspec.Meta(ge=0, le=200)] = 50
+
+
+AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question
+
+
+class Job(msgspec.Struct):
+    """One line to the renderer, for the session with this key."""
+
+    request: AboutSession | Sessions
+    key: int = 0

@@ -1,0 +1,175 @@
+import random
+import re
+
+import pytest
+
+from acphub.protocol import events
+from acphub.protocol.jsonrpc import RpcError
+from acphub.protocol.updates import update_line
+from acphub.store.records import Record
+from acphub.store.store import open_store
+from acphub.web.render import pieces
+from acphub.web.view import deck, requests, views, windows
+from tests.conversation.test_fold import call, chunk, update
+
+
+class Session:
+    def __init__(self, store):
+        self.journal = store.create(Record(id="s", cwd="/"))
+        self.views = views.Views(store.db)
+
+    async def add(self, *parts):
+        self.journal.append(
+            [
+                update_line("s", p) if isinstance(p, dict) else events.event_line("s", p)
+                for p in parts
+            ]
+        )
+        await self.journal.flush()
+
+    def ask(self, kind, **fields):
+        request = kind(session_id="s", **fields)
+        return self.views.answer(requests.Job(request, self.journal.key))
+
+    def text(self, card):
+        return self.ask(requests.Text, position=card["position"], last=card["last"])["text"]
+
+
+@pytest.fixture
+async def store(tmp_path):
+    async with open_store(tmp_path / "db") as store:
+        yield store
+
+
+@pytest.fixture
+async def session(store):
+    return Session(store)
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_windows_in_either_direction_have_every_item_once(session, seed, monkeypatch):
+    monkeypatch.setattr(windows, "_FIRST_STEP_BYTES", 600)
+    monkeypatch.setattr(windows, "WINDOW_BYTES", 6000)
+    rng, texts, running = random.Random(seed), [], []
+    for step in range(120):
+        parts = [call(f"t{step}")]
+        running.append(f"t{step}")
+        for n in range(rng.choice([0, 1, 3, 40])):
+            texts.append(f"<{step}.{n}>")
+            parts.append(chunk(texts[-1]))
+            if running and rng.random() < 0.3:
+                parts.append(update(running.pop(rng.randrange(len(running))), status="completed"))
+        await session.add(*parts)
+    await session.add(*(update(id, status="completed") for id in running), events.TurnEnded("1"))
+
+    backward = [session.ask(requests.Window)]
+    while backward[0]["start"]:
+        backward.insert(0, session.ask(requests.Window, before=backward[0]["start"]))
+    forward = [session.ask(requests.Window, start=0)]
+    while "live" not in forward[-1]:
+        forward.append(session.ask(requests.Window, start=forward[-1]["end"]))
+
+    for pages in (backward, forward):
+        assert len(pages) > 5
+        cards = [card for page in pages for card in page["cards"]]
+        calls = [card for card in cards if "tool" in card and not card["tool"]["partial"]]
+        assert [card["tool"]["id"] for card in calls] == [f"t{step}" for step in range(120)]
+        assert all('data-status="completed"' in card["html"] for card in calls)
+        assert "".join(session.text(card) for card in cards if "body" in card) == "".join(texts)
+
+
+async def test_a_delta_renders_only_the_end_of_an_open_fence(session, monkeypatch):
+    await session.add(chunk("```python\n"), *[chunk("x = 1\n")] * 50_000)
+    window = session.ask(requests.Window)
+    (card,) = window["cards"]
+    assert card["position"] == 0 and card["body"]["first"] > 50
+    rendered = []
+    monkeypatch.setattr(pieces, "section_html", lambda section: rendered.append(section) or "")
+    await session.add(chunk("y = 2\n"))
+    changes = session.ask(requests.Next, live=window["live"], position=window["end"])
+    (section,) = rendered
+    assert section.fence.language == "python" and section.text.endswith("x = 1\ny = 2\n")
+    assert changes["cards"][0]["body"]["first"] == card["body"]["total"] - 1
+
+
+async def test_a_folded_thought_sends_only_its_row(session):
+    await session.add(chunk("First.\n\n", "agent_thought_chunk"))
+    window = session.ask(requests.Window)
+    await session.add(chunk("Newest words", "agent_thought_chunk"))
+    folded = session.ask(requests.Next, live=window["live"], position=1)["cards"][0]
+    assert "body" not in folded and "Newest words" in folded["html"]
+    await session.add(chunk(".", "agent_thought_chunk"))
+    unfolded = session.ask(requests.Next, live=window["live"], position=2, unfolded=[0])
+    assert "<p>Newest words.</p>" in unfolded["cards"][0]["body"]["pieces"][0]
+
+
+async def test_a_reader_that_is_far_behind_or_out_of_step_starts_again(session):
+    live = session.ask(requests.Window)["live"]
+    await session.add(*(call(str(n)) for n in range(500)))
+    assert session.ask(requests.Next, live=live, position=0) == {"lost": True}
+    live = session.ask(requests.Window)["live"]
+    assert session.ask(requests.Next, live=live, position=3) == {"lost": True}
+
+
+async def test_an_endless_message_is_several_cards(session, monkeypatch):
+    monkeypatch.setattr(deck, "MAX_CHARACTERS", 300_000)
+    monkeypatch.setattr(windows, "MAX_CHARACTERS", 300_000)
+    texts = [f"{n} " + "word " * 2000 for n in range(300)]
+    await session.add(*map(chunk, texts))
+    pages = [session.ask(requests.Window)]
+    while pages[0]["start"]:
+        pages.insert(0, session.ask(requests.Window, before=pages[0]["start"]))
+    assert len(pages) > 3
+    assert "".join(session.text(card) for page in pages for card in page["cards"]) == "".join(texts)
+
+
+async def test_a_large_result_comes_in_parts_and_a_hit_is_found_in_it(session):
+    output = "".join(f"line {n}\n" for n in range(200_000))
+    await session.add(
+        call("t", kind="execute"),
+        *(call(str(n), status="completed") for n in range(5)),
+        update("t", status="completed", rawOutput=output),
+    )
+    window = session.ask(requests.Window, around=6)
+    assert window["target"] == 0
+    assert len(str(window)) < 10_000 and "line 199999" in window["cards"][0]["html"]
+    body = session.ask(requests.Body, position=0, find="LINE 123456")
+    assert "line 123456" in body["pieces"][0] and len(str(body)) < 20_000
+    earlier = session.ask(requests.Body, position=0, before=body["first"])
+    assert earlier["first"] + len(earlier["pieces"]) == body["first"]
+
+
+async def test_positions_past_the_end(session):
+    await session.add(chunk("only"))
+    assert session.ask(requests.Window, around=999)["target"] == 0
+    assert session.ask(requests.Window, start=999)["cards"] == []
+    with pytest.raises(RpcError, match="No item begins at position 999"):
+        session.ask(requests.Body, position=999)
+
+
+async def test_the_list_puts_waiting_first_and_filters(store):
+    for n, (status, more) in enumerate(
+        [
+            ("idle", {"title": "100% sure"}),
+            ("waiting", {}),
+            ("running", {"agent": "pi"}),
+            ("closed", {"title": "1000 sure", "agent": "codex"}),
+            ("idle", {"parent": "s0", "title": "child"}),
+            ("waiting", {"parent": "s0"}),
+        ]
+    ):
+        record = Record(id=f"s{n}", cwd="/", status=status, created_at=n, updated_at=n, **more)
+        await store.create(record).flush()
+
+    def listed(**fields):
+        reply = views.Views(store.db).answer(requests.Job(requests.Sessions(**fields)))
+        assert reply["agents"] == ["codex", "pi"] and len(reply["waiting"]) == 2
+        return re.sub(r"\D", "", str([row.session_id for row in reply["rows"]])), reply["total"]
+
+    assert listed() == ("51230", 5)
+    assert listed(offset=2, limit=2) == ("23", 5)
+    assert listed(offset=4) == ("0", 5)
+    assert listed(text="100%") == ("0", 1)
+    assert listed(text="CHILD") == ("4", 1)
+    assert listed(status="idle") == ("0", 1)
+    assert listed(agent="pi") == ("2", 1)

@@ -121,8 +121,12 @@ def repair(line: bytes) -> bytes:
 
     JavaScript agents write both when they cut a string in the middle of a character.
     """
-    valid = line.decode(errors="replace").encode()
-    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], valid)
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], as_utf8(line))
+
+
+def as_utf8(line: bytes) -> bytes:
+    """Put U+FFFD in place of invalid UTF-8."""
+    return line if line.isascii() else line.decode(errors="replace").encode()
 
 
 class LineDecoder(Generic[T]):

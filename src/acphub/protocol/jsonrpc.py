@@ -39,6 +39,10 @@ class ErrorObject(msgspec.Struct, omit_defaults=True):
     data: Any = None
 
 
+class CancelParams(msgspec.Struct, rename="camel"):
+    request_id: RequestId
+
+
 class RpcError(Exception):
     """An error response, raised. `reason` is the hub's `data.acphub.reason`."""
 

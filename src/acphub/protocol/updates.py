@@ -32,6 +32,21 @@ class ContentBlock(Model):
     name: str | None = None
     resource: Json | None = None
 
+    def missing_field(self) -> str | None:
+        """The first field that this type of block needs and lacks."""
+        needed = _NEEDED_FIELDS.get(self.type, {})
+        return next((key for name, key in needed.items() if getattr(self, name) is None), None)
+
+
+_MEDIA_FIELDS = {"data": "data", "mime_type": "mimeType"}
+_NEEDED_FIELDS = {
+    "text": {"text": "text"},
+    "image": _MEDIA_FIELDS,
+    "audio": _MEDIA_FIELDS,
+    "resource_link": {"uri": "uri", "name": "name"},
+    "resource": {"resource": "resource"},
+}
+
 
 def text_block(text: str) -> ContentBlock:
     return ContentBlock("text", text)

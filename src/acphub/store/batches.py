@@ -13,12 +13,14 @@ import zstandard
 from acphub.protocol.events import EVENT_PREFIX
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.prompts import PROMPT_PREFIX
 
 BATCH_BYTES = MIB
 #: A reader that is behind gets small batches joined up to this size.
 READ_BYTES = 256 * KIB
 
 _ZSTD_LEVEL = 3
+_NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX)
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -70,7 +72,7 @@ class Packed(msgspec.Struct):
 def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None) -> Iterator[Batch]:
     """Cut whole lines into batches. `plain` is worked out from the lines unless it is given."""
     for run in _runs(lines):
-        is_plain = not any(x.startswith(EVENT_PREFIX) for x in run) if plain is None else plain
+        is_plain = not any(x.startswith(_NOT_PLAIN) for x in run) if plain is None else plain
         yield Batch(position, len(run), b"".join(run), is_plain)
         position += len(run)
 

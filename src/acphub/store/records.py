@@ -27,6 +27,8 @@ class Turn(_Stored):
     by: str
     preview: str
     from_summary: bool = False
+    #: The journal's length when it was queued, which rises along the queue.
+    position: int = 0
     at: int = field(default_factory=now)
 
 
@@ -51,6 +53,8 @@ class Process(_Stored):
 
     keeper: str
     capabilities: Json
+    #: It has the session's context, mode and options. Until then it is not worth adopting.
+    ready: bool = False
     #: The agent's output before this offset is dealt with, as of journal position `position`.
     #: A later batch's `source` says the same for its own end.
     offset: int = 0
@@ -62,8 +66,8 @@ class Process(_Stored):
     request_id: int = 0
     cancelled: bool = False
     asks: dict[str, Ask] = {}
-    #: The agent has none of the session's context, and its next prompt starts with this.
-    summary: str | None = None
+    #: The agent's other requests, which a client is answering.
+    relayed: list[RequestId] = []
 
 
 class Hosting(_Stored):
@@ -73,10 +77,14 @@ class Hosting(_Stored):
     agent_session_id: str | None = None
     #: The agent has had a prompt, so it has a context that must not be lost.
     prompted: bool = False
+    #: The agent lost its context, and the next prompt starts with this.
+    summary: str | None = None
     policy: Policy = "ask"
     title_is_chosen: bool = False
     modes: Json | None = None
     models: Json | None = None
+    #: The model set through `session/set_model`, unless an option has replaced it since.
+    chosen_model: str | None = None
     config_options: list[Json] | None = None
     available_commands: list[Json] = []
     additional_directories: list[str] = []

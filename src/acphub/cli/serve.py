@@ -1,0 +1,51 @@
+"""`acphub serve`: the hub itself."""
+
+import click
+
+from acphub.cli.common import Failure, command
+from acphub.home import Home
+
+
+@command("acphub serve", "acphub serve --port 9000")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="The port to listen on. By default the usual one, or a free one if that is taken.",
+)
+@click.option("--background", is_flag=True, hidden=True)
+def serve(port: int | None, background: bool) -> None:
+    """Run the hub in the foreground.
+
+    Other commands start it in the background when they need it. Ctrl-C stops it and its agents.
+    """
+    from acphub.daemon import process
+
+    home = Home.find()
+    try:
+        home.create()
+        if not process.take_lock(home):
+            if background:
+                return
+            raise Failure("A hub is running already. See `acphub status`, or `acphub stop` it.")
+        process.start_log(home, also_stderr=not background)
+    except OSError as error:
+        raise Failure(
+            f"Cannot use {home.root}: {error.strerror}. Set ACPHUB_HOME to a folder of your own."
+        ) from error
+
+    import uvloop
+
+    from acphub.daemon.config import ConfigError
+    from acphub.daemon.serve import serve as serve_hub
+    from acphub.store.database import StoreError
+    from acphub.transport.settings import NetworkError
+
+    def on_ready(url: str) -> None:
+        process.tune()
+        if background:
+            process.leave_starter(home)
+
+    try:
+        uvloop.run(serve_hub(home, port, on_ready))
+    except (ConfigError, NetworkError, StoreError) as error:
+        raise Failure(str(error)) from error

@@ -1,0 +1,1 @@
+"""The hub's process: its configuration, lock, log and listeners."""

@@ -1,0 +1,1 @@
+"""Sessions, turns, questions and subscriptions, behind ACP's methods and the hub's own."""

@@ -1,0 +1,80 @@
+"""What the hub says of itself in `initialize`, to agents and to clients."""
+
+from typing import Any
+
+from acphub import __version__
+from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Json
+
+_INFO = {"name": "acphub", "title": "acphub", "version": __version__}
+# With these an agent would need an editor to be attached, or would write to the journal what the
+# session's other clients have not agreed to read.
+_CLIENT_ONLY = ("fs", "terminal", "subagents", "plan")
+_HUB_SESSION_CAPABILITIES = ("list", "resume", "close", "delete", "title")
+
+
+def member(value: Any, *path: str) -> Json:
+    """The object at `path` in someone else's JSON, or an empty one."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def supports(greeting: Json, capability: str) -> bool:
+    """Whether an agent has a session capability, such as `resume`, or `load`."""
+    if capability == "load":
+        return member(greeting, "agentCapabilities").get("loadSession") is True
+    offered = member(greeting, "agentCapabilities", "sessionCapabilities")
+    return offered.get(capability) is not None
+
+
+def offered_to_agents(client_capabilities: Json) -> Json:
+    """The part of a client's capabilities that holds for a shared session."""
+    offered = {key: v for key, v in client_capabilities.items() if key not in _CLIENT_ONLY}
+    if options := member(offered.pop("session", None), "configOptions"):
+        offered["session"] = {"configOptions": options}
+    return offered
+
+
+def greeting_for_agent(client_params: Json, client_capabilities: Json) -> Json:
+    """The hub's `initialize` request."""
+    offered = offered_to_agents(client_capabilities)
+    # The answer is remembered for all clients, so it must have the terminal logins.
+    offered["auth"] = member(offered, "auth") | {"terminal": True}
+    offered |= {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
+    ours = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offered, "clientInfo": _INFO}
+    return ours | ({"_meta": meta} if (meta := member(client_params, "_meta")) else {})
+
+
+def greeting_for_client(agent: Json, *, read_only: bool, terminal_login: bool) -> Json:
+    """The hub's response to `initialize`: the agent's own, with what the hub adds."""
+    capabilities = member(agent, "agentCapabilities") | {"loadSession": True}
+    sessions: Json = member(capabilities, "sessionCapabilities") | {
+        name: {} for name in _HUB_SESSION_CAPABILITIES
+    }
+    sessions.pop("archive", None)  # The hub's list knows no archive.
+    capabilities["sessionCapabilities"] = sessions
+    if "mcpCapabilities" in capabilities:
+        # An MCP server inside the editor would be gone with the editor.
+        mcp = member(capabilities, "mcpCapabilities")
+        capabilities["mcpCapabilities"] = {key: v for key, v in mcp.items() if key != "acp"}
+    info = member(agent, "agentInfo")
+    title = info.get("title") or info.get("name")
+    ours = {"version": __version__, "readOnly": read_only} | ({"agentInfo": info} if info else {})
+    return {
+        "protocolVersion": PROTOCOL_VERSION,
+        "agentCapabilities": capabilities,
+        "authMethods": _auth_methods(agent.get("authMethods"), terminal_login),
+        "agentInfo": _INFO | ({"title": f"{title} through acphub"} if title else {}),
+        "_meta": member(agent, "_meta") | {"acphub": ours},
+    }
+
+
+def _auth_methods(methods: Any, terminal_login: bool) -> list[Json]:
+    offered = []
+    for method in map(member, methods if isinstance(methods, list) else []):
+        if method.get("type") != "terminal":
+            offered.append(method)
+        elif terminal_login:
+            # The editor runs its agent command with these added, and that command is the relay.
+            offered.append(method | {"args": ["--login", "--", *(method.get("args") or [])]})
+    return offered

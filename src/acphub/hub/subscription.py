@@ -1,0 +1,126 @@
+"""One client's cursor into one session's journal.
+
+Replay, live delivery and catching up are all this: read from a position. Messages that must not
+overtake updates, such as responses, wait at the position where they belong.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from acphub.hub.rendering import View, render
+from acphub.protocol.prompts import prompt_prefix
+from acphub.transport.outbox import Delivery
+
+if TYPE_CHECKING:
+    from acphub.hub.connection import Connection
+    from acphub.hub.session import Session
+
+# As many as a client can have prompts open.
+_MAX_HIDDEN = 1024
+
+
+class _Held(msgspec.Struct):
+    position: int
+    line: bytes
+    #: Called when its turn comes. False drops the line.
+    on_turn: Callable[[], bool | None] | None
+    ends_load: bool
+
+
+class Subscription:
+    def __init__(self, connection: "Connection", session: "Session", position: int) -> None:
+        self.connection = connection
+        self.session = session
+        self.session_id = session.id
+        #: The asks that this client has been sent, or is about to be.
+        self.offered: set[str] = set()
+        self._journal = session.journal
+        self._position = position
+        self._view = View(connection.wants_packets, connection.wants_events)
+        self._held: deque[_Held] = deque()
+        self._loads = 0
+        self._is_over = False
+        connection.subscriptions[session.id] = self
+        session.subscriptions[connection] = self
+        self._journal.listeners.add(connection.outbox.wake)
+        connection.outbox.add(self)
+
+    @property
+    def loading(self) -> bool:
+        return self._loads > 0
+
+    @property
+    def ready(self) -> bool:
+        if self._held and self._held[0].position <= self._position:
+            return True
+        return self._position < self._journal.committed
+
+    def move_to(self, position: int) -> None:
+        self._position = position
+        self._view = msgspec.structs.replace(self._view, hidden=())
+
+    def hide_prompt(self, turn: str) -> None:
+        """The client wrote this turn's prompt, and shows it already."""
+        hidden = (*self._view.hidden[-_MAX_HIDDEN:], prompt_prefix(turn))
+        self._view = msgspec.structs.replace(self._view, hidden=hidden)
+
+    def send(
+        self,
+        line: bytes,
+        on_turn: Callable[[], bool | None] | None = None,
+        *,
+        ends_load: bool = False,
+    ) -> None:
+        """Send `line` after all that the journal has so far."""
+        held = _Held(self._journal.end, line, on_turn, ends_load)
+        self._loads += ends_load
+        self.connection.held_bytes += len(line)
+
+        def committed() -> None:
+            self._held.append(held)
+            if self._is_over:
+                self._release_held()
+            self.connection.outbox.wake()
+
+        self._journal.after_commit(committed)
+
+    async def take(self) -> Delivery | None:
+        limit = self._journal.committed
+        if self._held:
+            limit = self._held[0].position
+            if limit <= self._position:
+                return self._take_held()
+        batch = self._journal.read(self._position)
+        if batch is None:
+            self._position = limit
+            return None
+        batch = batch.between(self._position, limit)
+        self._position = batch.end
+        return render(self._journal, batch, self._view)
+
+    def end(self) -> None:
+        """Stop following. Responses that were waiting go out at once."""
+        if self._is_over:
+            return
+        self._is_over = True
+        del self.connection.subscriptions[self.session_id]
+        del self.session.subscriptions[self.connection]
+        self._journal.listeners.discard(self.connection.outbox.wake)
+        self.connection.outbox.remove(self)
+        self._release_held()
+
+    def _take_held(self) -> Delivery | None:
+        held = self._held.popleft()
+        self._loads -= held.ends_load
+        self.connection.held_bytes -= len(held.line)
+        if (held.on_turn and held.on_turn() is False) or not held.line:
+            return None
+        return Delivery(held.line, ends_load=held.ends_load)
+
+    def _release_held(self) -> None:
+        while self._held:
+            if delivery := self._take_held():
+                self.connection.outbox.send(delivery.data)

@@ -17,7 +17,8 @@ class Guard:
         self._authenticate = authenticate
         self._scheme = "https" if settings.tls_cert else "http"
         self._public_origin = origin_of(settings.public_url) if settings.public_url else None
-        self._names = {settings.host.lower(), urlsplit(self._public_origin or "").hostname}
+        self._public_name = urlsplit(self._public_origin or "").hostname
+        self._own_name = settings.host.lower()
         self._other_origins = frozenset(map(origin_of, settings.origins))
 
     def check_site(self, exchange: Exchange) -> None:
@@ -54,14 +55,17 @@ class Guard:
         return Peer(grant, agent=agent, address=exchange.link.address)
 
     def _checked_host(self, host: str) -> str:
+        """The origin of the hub's own pages at this Host."""
         try:
             origin = origin_of(f"{self._scheme}://{host}")
         except ValueError:
             raise HttpError(HTTPStatus.BAD_REQUEST, "The Host is missing or malformed.") from None
         name = urlsplit(origin).hostname or ""
         # Under TLS the certificate has already stopped a name that was rebound to this address.
-        if self._scheme == "https" or is_loopback(name) or name in self._names:
+        if self._scheme == "https" or is_loopback(name) or name == self._own_name:
             return origin
+        if self._public_origin and name == self._public_name:
+            return self._public_origin
         raise HttpError(
             HTTPStatus.FORBIDDEN,
             "The hub does not answer to this Host. "

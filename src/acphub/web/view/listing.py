@@ -33,6 +33,12 @@ _decode_row = msgspec.json.Decoder(SessionInfo).decode
 
 
 def list_sessions(db: apsw.Connection, request: Sessions) -> Json:
+    with db:  # One snapshot, so that no row is in two groups or in none.
+        listing = _list(db, request)
+    return listing | {"agents": [agent for (agent,) in db.execute(_AGENTS)]}
+
+
+def _list(db: apsw.Connection, request: Sessions) -> Json:
     text = request.text.strip()
     literal = text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
     values = {"pattern": f"%{literal}%", "status": request.status, "agent": request.agent}
@@ -47,25 +53,22 @@ def list_sessions(db: apsw.Connection, request: Sessions) -> Json:
         query = "SELECT row FROM sessions WHERE key = ?"
         return [_brief(value_of(db, query, key)) for key in keys]
 
-    with db:  # One snapshot, so that no row is in two groups or in none.
-        busy = column(
-            f"SELECT key FROM sessions WHERE key IN ({_BUSY}) AND {where}"
-            " ORDER BY status DESC, created_at DESC"
-        )
-        keys = busy[request.offset : request.offset + request.limit]
-        rest = f"FROM sessions WHERE key NOT IN ({_BUSY}) AND {where}"
-        keys += column(
-            f"SELECT key {rest} ORDER BY updated_at DESC, key DESC"
-            f" LIMIT {request.limit - len(keys)} OFFSET {max(request.offset - len(busy), 0)}"
-        )
-        waiting = f"SELECT key FROM sessions WHERE status = 'waiting' LIMIT {MAX_WAITING_ROWS}"
-        listing = {
-            "rows": rows(keys),
-            "total": len(busy) + column(f"SELECT count(*) {rest}")[0],
-            "waiting": rows(column(waiting)),
-            "agents": column(_AGENTS),
-        }
-    return listing
+    busy = column(
+        f"SELECT key FROM sessions WHERE key IN ({_BUSY}) AND {where}"
+        " ORDER BY status DESC, created_at DESC"
+    )
+    keys = busy[request.offset : request.offset + request.limit]
+    rest = f"FROM sessions WHERE key NOT IN ({_BUSY}) AND {where}"
+    keys += column(
+        f"SELECT key {rest} ORDER BY updated_at DESC, key DESC"
+        f" LIMIT {request.limit - len(keys)} OFFSET {max(request.offset - len(busy), 0)}"
+    )
+    waiting = f"SELECT key FROM sessions WHERE status = 'waiting' LIMIT {MAX_WAITING_ROWS}"
+    return {
+        "rows": rows(keys),
+        "total": len(busy) + column(f"SELECT count(*) {rest}")[0],
+        "waiting": rows(column(waiting)),
+    }
 
 
 def _brief(row: bytes) -> SessionInfo:

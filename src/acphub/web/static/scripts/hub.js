@@ -87,7 +87,8 @@ class Hub extends EventTarget {
     const socket = new WebSocket(url, ["acp", `bearer.${recall("token")}`]);
     this.#socket = socket;
     const acphub = { probe: false, asks: false, label: "web" };
-    const params = { protocolVersion: 1, _meta: { acphub } };
+    const clientCapabilities = { elicitation: { form: {}, url: {} } };
+    const params = { protocolVersion: 1, clientCapabilities, _meta: { acphub } };
     socket.onopen = () =>
       socket.send(JSON.stringify({ jsonrpc: "2.0", id: 0, method: "initialize", params }));
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));

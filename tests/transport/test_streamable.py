@@ -19,6 +19,12 @@ async def test_initialize_names_the_connection_in_header_and_body(acp):
     assert acp.result["connectionId"] == acp.headers["acp-connection-id"]
 
 
+async def test_a_notification_during_initialize_waits_for_the_stream(http):
+    acp = await Streamable(http, TOKEN).initialize(notice="_early")
+    assert acp.result["protocolVersion"] == 1
+    assert (await anext((await acp.stream()).messages()))["method"] == "_early"
+
+
 async def test_the_query_chooses_the_agent(toy, http):
     headers = {"authorization": f"Bearer {TOKEN}", "content-type": "application/json"}
     await http.request("POST", "/acp?agent=my%20own", headers, encode("initialize", {}, 0))

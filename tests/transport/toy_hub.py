@@ -79,6 +79,8 @@ class ToyConnection:
             case "break":
                 raise RuntimeError("a fault in the hub")
             case _:
+                if notice := params.get("notice"):
+                    self.outbox.send(jsonrpc.notification(notice, {}))
                 result = {"protocolVersion": 1, "padding": "." * params.get("pad", 0)}
                 self.outbox.send(jsonrpc.response(request.id, result))
 

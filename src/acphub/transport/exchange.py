@@ -58,6 +58,11 @@ class Exchange(ABC):
         #: Added to whatever response is sent.
         self.response_headers: dict[str, str] = {}
 
+    @property
+    def uses_fetch(self) -> bool:
+        """Node's fetch, and so the TypeScript SDK, and browsers all send this header."""
+        return "sec-fetch-mode" in self.headers
+
     def offers(self, header: str) -> list[str]:
         """The items of a comma-separated header, without their parameters."""
         items = (item.partition(";")[0].strip() for item in self.headers.get(header, "").split(","))

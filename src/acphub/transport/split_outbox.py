@@ -22,7 +22,7 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.framer import split_lines
 from acphub.protocol.jsonrpc import Envelope, RequestId
 from acphub.transport.event_stream import EventStream
-from acphub.transport.exchange import HttpError
+from acphub.transport.exchange import Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Lane, Outbox
 from acphub.transport.tasks import Tasks
 
@@ -34,7 +34,7 @@ _RECEIPT_SECONDS = 3.0
 
 
 class SessionStream(EventStream):
-    #: The client has used the session on this connection, so the stream was not opened for a load.
+    #: The client has used the session on this connection.
     used = False
     #: The next response to `session/load` waits for a receipt.
     needs_receipt = False
@@ -64,8 +64,11 @@ class _Share:
 
 
 class SplitOutbox(Outbox):
-    def __init__(self) -> None:
+    def __init__(self, initialize_id: RequestId) -> None:
         super().__init__()
+        #: Gets the response to `initialize`, which goes in the response to its POST.
+        self.greeting = Outbox()
+        self._initialize_id: RequestId | UnsetType = initialize_id
         self.connection = EventStream(self._pass)
         self.sessions: dict[str, SessionStream] = {}
         self.tasks = Tasks()
@@ -76,9 +79,14 @@ class SplitOutbox(Outbox):
     # What the hub calls.
 
     def send(self, line: bytes, lane: Lane = None) -> None:
-        if (answered := _answered_id(line)) is not UNSET:
-            lane = self._answer_lanes.get(answered)
-        self.stream(lane).outbox.send(line)
+        answered = _answered_id(line)
+        if answered is UNSET:
+            self.stream(lane).outbox.send(line)
+        elif answered == self._initialize_id:
+            self._initialize_id = UNSET
+            self.greeting.send(line)
+        else:
+            self.stream(self._answer_lanes.get(answered)).outbox.send(line)
 
     def add(self, feed: Feed) -> None:
         stream = self._session(feed.session_id)
@@ -100,8 +108,17 @@ class SplitOutbox(Outbox):
 
     def close(self, code: CloseCode, reason: str) -> None:
         super().close(code, reason)
+        self.greeting.close(code, reason)
         for stream in self._streams():
             stream.close(Closed(code, reason))
+
+    @property
+    def full(self) -> bool:
+        return self.connection.outbox.full
+
+    @property
+    def has_ready_feed(self) -> bool:
+        return any(stream.exchange and stream.outbox.has_ready_feed for stream in self._streams())
 
     # What the requests call.
 
@@ -122,10 +139,12 @@ class SplitOutbox(Outbox):
             self._answer_lanes[request_id] = lane
             self._session(lane).used = True
 
-    def expect_load(self, session_id: str, *, uses_fetch: bool) -> None:
+    def expect_load(self, session_id: str, exchange: Exchange) -> None:
         stream = self._session(session_id)
         stream.lends_replay = stream.exchange is None
-        stream.needs_receipt = uses_fetch or stream.used
+        # The Python SDK has the stream open only if it has used the session before.
+        may_be_python_sdk = exchange.headers.get("user-agent", "").startswith("python-httpx")
+        stream.needs_receipt = exchange.uses_fetch or (may_be_python_sdk and stream.used)
 
     def take_receipt(self, request_id: RequestId) -> bool:
         """Whether a response from the client is a receipt, and so no business of the hub's."""

@@ -88,7 +88,7 @@ class StreamableHttp:
             raise HttpError(HTTPStatus.NOT_ACCEPTABLE, "Send `Accept: text/event-stream`.")
         connection, lane = self._find(exchange, peer), _lane(exchange)
         # A 404 here would end the TypeScript SDK's whole connection, not one request.
-        if lane and not _uses_fetch(exchange) and not _has_session(connection, lane):
+        if lane and not exchange.uses_fetch and not _has_session(connection, lane):
             await asyncio.sleep(_UNKNOWN_SESSION_SECONDS)
             raise HttpError(HTTPStatus.NOT_FOUND, "No session has this Acp-Session-Id.")
         await connection.outbox.requested_stream(lane).serve(exchange)
@@ -118,12 +118,12 @@ class StreamableHttp:
                 HTTPStatus.BAD_REQUEST,
                 "initialize opens a connection: send it with an id, and no Acp-Connection-Id.",
             )
-        connection_id, outbox = secrets.token_urlsafe(16), SplitOutbox()
+        connection_id, outbox = secrets.token_urlsafe(16), SplitOutbox(message.id)
         with ExitStack() as stack:
             handler = stack.enter_context(self._connections.opened(peer, outbox))
             handler.receive(body)
             try:
-                answer = msgspec.json.decode((await outbox.connection.outbox.take()).data)
+                answer = msgspec.json.decode((await outbox.greeting.take()).data)
             except Closed as closed:
                 raise Refused(closed.reason) from None
             self._open[connection_id] = _Connection(peer, outbox, handler, monotonic())
@@ -165,7 +165,7 @@ class StreamableHttp:
             if outbox.closed:
                 raise _no_connection()
             if lane and message.method == "session/load":
-                outbox.expect_load(lane, uses_fetch=_uses_fetch(exchange))
+                outbox.expect_load(lane, exchange)
             outbox.expect_answer(message.id, answer_lane)
         connection.handler.receive(body)
 
@@ -185,11 +185,6 @@ def _checked_lane(exchange: Exchange, message: Envelope) -> Lane:
 
 def _has_session(connection: _Connection, session_id: str) -> bool:
     return session_id in connection.outbox.sessions or connection.handler.knows(session_id)
-
-
-def _uses_fetch(exchange: Exchange) -> bool:
-    """Browsers and Node's fetch always send this header."""
-    return "sec-fetch-mode" in exchange.headers
 
 
 def _no_connection() -> HttpError:

@@ -293,6 +293,7 @@ class Connection:
         if isinstance(frame, Packet):
             if frame.position is not None:
                 self.ledger.advanced(frame.session_id, frame.position)
+                self._recovered()
             await self._owner.packet(frame)
             return
         message = jsonrpc.decode_envelope(frame)

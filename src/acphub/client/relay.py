@@ -5,6 +5,7 @@ import fcntl
 import math
 import os
 import select
+from codecs import BOM_UTF8
 from contextlib import suppress
 
 from acphub.client.connection import REMOVED, Connection, log
@@ -70,7 +71,7 @@ class Relay:
     async def _forward(self, line: bytes | Oversized) -> None:
         if isinstance(line, bytes):
             # A WebSocket must close on invalid UTF-8, and every resend would do it again.
-            line = as_utf8(line)
+            line = as_utf8(line.removeprefix(BOM_UTF8))
         message = jsonrpc.decode_envelope(line)
         if isinstance(message, Malformed):
             await self._write([jsonrpc.refusal(message)])

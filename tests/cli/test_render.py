@@ -86,8 +86,7 @@ Plan
   ✓ Test
 
 ● Edit a.py
-
-? Edit a.py
+? Needs permission
   a.py
   @@ -1,2 +1,2 @@
    x = 1

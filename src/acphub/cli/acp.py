@@ -1,6 +1,5 @@
 """`acphub acp`, for editors, and `acphub pipe`, its counterpart at the far end of ssh."""
 
-import logging
 import os
 import shlex
 import signal
@@ -8,7 +7,8 @@ from contextlib import suppress
 
 import click
 
-from acphub.cli.common import Exit, Failure, call, command, complete_agents, hub_option
+from acphub.cli.common import Exit, Failure, call, command, complete_agents, hub_option, note
+from acphub.cli.link_news import report_link
 from acphub.client import local
 from acphub.client.descriptor import Descriptor
 from acphub.client.errors import NotRunning, Refused
@@ -37,8 +37,7 @@ async def acp(agent: str | None, login: bool, args: tuple[str, ...], hub: str | 
         _log_in(hub, agent, args)
     if args:
         raise click.UsageError(f"Unexpected argument {args[0]!r}. Name an agent with --agent.")
-    logging.basicConfig(format="acphub: %(message)s")
-    logging.getLogger("acphub.client").setLevel(logging.INFO)
+    report_link(lambda text: note(f"acphub: {text}"))
     target = url_target(hub, os.environ.get("ACPHUB_TOKEN")) if hub else local_target(Home.find())
     try:
         await Relay(target, {"agent": agent} if agent else {}).run()

@@ -9,6 +9,7 @@ import click
 from acphub.cli import questions, settings
 from acphub.cli.chat_screen import Screen
 from acphub.cli.common import explain
+from acphub.cli.link_news import report_link
 from acphub.cli.prompting import attachment
 from acphub.cli.render import Renderer
 from acphub.cli.show import print_end
@@ -55,6 +56,7 @@ class _Chat:
         self._describe()
 
     async def run(self) -> None:
+        report_link(self._say)
         jobs = (self._screen.run(), self._follow(), self._take_input(), self._put_questions())
         await first_of(*jobs)
 

@@ -15,8 +15,6 @@ from acphub.cli.render import write_stdout
 from acphub.protocol.text import one_line, printable
 
 _FRAME_SECONDS = 1 / 30
-# The unfinished line is drawn again on each frame, so a long one is broken.
-_LONGEST_UNFINISHED = 600
 _MAX_UNPRINTED = 1_000_000
 
 
@@ -135,7 +133,9 @@ class Screen(Completer):
             self._written.clear()
             lines, newline, rest = (self._unfinished + self._unprinted).rpartition("\n")
             lines += newline
-            if len(rest) > _LONGEST_UNFINISHED:
+            # The unfinished line must fit on the screen, with room to type under it.
+            size = self._prompt.output.get_size()
+            if len(rest) > size.columns * size.rows // 2:
                 lines, rest = f"{lines}{rest}\n", ""
             self._unprinted = ""
             if lines:

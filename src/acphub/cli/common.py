@@ -133,13 +133,15 @@ def note(text: str) -> None:
 
 def connect(hub: str | None, **options: Any) -> "Client":
     """The async client for `--hub`, to be used with `async with`."""
+    from acphub.cli.link_news import report_link
     from acphub.client.client import connect
 
+    report_link(note)
     return connect(hub, **_client_options() | options)
 
 
 def _client_options() -> Json:
-    return {"token": os.environ.get("ACPHUB_TOKEN"), "label": "acphub", "asks": False}
+    return {"token": os.environ.get("ACPHUB_TOKEN"), "label": "cli", "asks": False}
 
 
 @overload

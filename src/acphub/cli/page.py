@@ -42,6 +42,12 @@ class Page:
         self._block, self._is_fresh = block, True
         return True
 
+    def pass_on(self, earlier: object, block: object) -> bool:
+        """Let `block` go on where `earlier` ends, if that is the one being written."""
+        if is_current := earlier is not None and earlier is self._block:
+            self._block = block
+        return is_current
+
     def end_line(self) -> None:
         if self._is_mid_line:
             self._parts.append("\n")

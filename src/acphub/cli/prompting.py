@@ -223,6 +223,8 @@ class _Conversation:
             loop.remove_signal_handler(signal.SIGINT)
         if options.as_json:
             print_json({"sessionId": self._session.id, "turn": turn.id, **(turn.response or {})})
+        if interrupted.is_set():
+            raise click.exceptions.Exit(Exit.FAILED)
         if turn.stop_reason != "end_turn":
             advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
             raise Failure(f"The turn ended early: {turn.stop_reason}.{advice}")

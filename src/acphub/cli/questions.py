@@ -92,7 +92,9 @@ def _label(name: str, field: Json) -> str:
     lines = [f"  {field['description']}"] if field.get("description") else []
     lines += [f"  {number}  {it}" for number, it in enumerate(choices_of(field).values(), 1)]
     hint = {"boolean": " (y/n)", "array": " (with commas)"}.get(field.get("type", ""), "")
-    default = "" if field.get("default") is None else f" [{field['default']}]"
+    usual = field.get("default")
+    usual = "ny"[usual] if isinstance(usual, bool) else usual
+    default = "" if usual is None else f" [{usual}]"
     return printable("\n".join([*lines, f"  {field.get('title') or name}{hint}{default}: "]))
 
 

@@ -136,8 +136,11 @@ class Renderer:
             self._page.line(text, lead=self._page.paint(f"  {mark} ", style))
 
     def _show_question(self, ask: items.Ask) -> None:
-        self._page.start(ask)
-        self._page.line(f"? {describe.ask_title(ask)}", YELLOW)
+        if self._page.pass_on(ask.tool and self._tools.headed(ask.tool), ask):
+            self._page.line("? Needs permission", YELLOW)
+        else:
+            self._page.start(ask)
+            self._page.line(f"? {describe.ask_title(ask)}", YELLOW)
         if ask.tool is not None:
             self._tools.show_request(ask.tool)
         elif url := ask.params.get("url"):

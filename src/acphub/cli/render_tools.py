@@ -21,7 +21,7 @@ _DIFF_STYLES = {"+": GREEN, "-": RED, "@": CYAN}
 
 @dataclass(slots=True)
 class _Progress:
-    has_heading: bool = False
+    heading: str | None = None
     has_result: bool = False
     #: Terminal output: its end unless all is wanted, and how many lines came before that.
     output: str = ""
@@ -46,9 +46,8 @@ class ToolPrinter:
             self._collect(call, progress, str(change.content))
         # Claude announces a call under a generic title, before it knows its input.
         is_known = call.status != "pending" or call.raw_input or call.locations or is_last
-        if is_known and not progress.has_heading:
-            progress.has_heading = True
-            self._heading(call)
+        if is_known and progress.heading is None:
+            self._heading(call, progress)
         if is_last:
             self._result(call, progress)
 
@@ -57,6 +56,14 @@ class ToolPrinter:
         for call, progress in self._calls.items():
             if call.finished and not progress.has_result:
                 self._result(call, progress)
+
+    def headed(self, request: ToolCall) -> ToolCall | None:
+        """The open call that a request is about, if its heading is the whole title."""
+        title = describe.tool_title(request)
+        for call, progress in self._calls.items():
+            if call.tool_call_id == request.tool_call_id and progress.heading == title:
+                return call
+        return None
 
     def show_request(self, call: ToolCall) -> None:
         """All that a person must see to allow a call, uncut."""
@@ -73,20 +80,20 @@ class ToolPrinter:
 
     def _collect(self, call: ToolCall, progress: _Progress, text: str) -> None:
         if self._is_whole:
-            progress.has_heading = True
-            self._heading(call)
+            self._heading(call, progress)
             self._page.stream(call, click.unstyle(text), DIM, lead="  ")
             return
         output = progress.output + text
         progress.lines_dropped += output.count("\n", 0, -_KEPT_CHARACTERS)
         progress.output = output[-_KEPT_CHARACTERS:]
 
-    def _heading(self, call: ToolCall) -> None:
+    def _heading(self, call: ToolCall, progress: _Progress) -> None:
         if not self._page.start(call):
             return
         title = describe.tool_title(call)
         command = describe.tool_command(call)
-        self._page.line(self._cut(title), BOLD, lead=self._page.paint("● ", CYAN))
+        progress.heading = self._cut(title)
+        self._page.line(progress.heading, BOLD, lead=self._page.paint("● ", CYAN))
         if command and command not in title:
             self._page.line(f"$ {self._cut(command)}", lead="  ")
 
@@ -100,7 +107,7 @@ class ToolPrinter:
         texts = [progress.output] if progress.output else list(describe.tool_texts(call))
         if not (diffs or any(texts)) and call.status in ("completed", "pending", "in_progress"):
             return
-        self._heading(call)
+        self._heading(call, progress)
         for diff in diffs:
             self._diff(diff, None if self._is_whole else _DIFF_LINES)
         for text in texts:

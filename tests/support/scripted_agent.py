@@ -1,7 +1,7 @@
 """An ACP agent that does what its prompt says. It shares no code with the hub.
 
 A prompt is a JSON list of steps (see `steps`); any other text is echoed. It keeps each session's
-prompts under $AGENT_STATE, logs there all that it receives, and takes its quirks from $AGENT_QUIRKS.
+prompts under $AGENT_STATE, logs there all that it receives, and has the quirks in $AGENT_QUIRKS.
 """
 
 import base64

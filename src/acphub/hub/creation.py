@@ -95,23 +95,9 @@ async def once(hub: "Hub", key: str | None, make: Callable[[], Coroutine[Any, An
         if made is not None:
             session = hub.session(made)
             return session, options.state_of(session.record.hosting)
-        outcome: asyncio.Future[Made | RpcError] = asyncio.get_running_loop().create_future()
-        hub.creating[key] = outcome
-
-        async def run() -> None:
-            try:
-                outcome.set_result(await make())
-            except RpcError as error:
-                outcome.set_result(error)
-            finally:
-                outcome.cancel()
-                del hub.creating[key]
-
-        hub.tasks.start(run())
-    result = await asyncio.shield(hub.creating[key])
-    if isinstance(result, RpcError):
-        raise result
-    return result
+        hub.creating[key] = hub.detached(make())
+        hub.creating[key].add_done_callback(lambda _: hub.creating.pop(key))
+    return await asyncio.shield(hub.creating[key])
 
 
 async def new_session(call: Call, params: NewParams) -> Made:

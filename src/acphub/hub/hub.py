@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from acphub.hub import acp_methods, admin_methods, errors, session_methods
@@ -27,6 +27,8 @@ from acphub.transport.peer import Grant, Peer, Refused
 from acphub.transport.tasks import Tasks
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Runs before a turn, and before anything else starts a session's agent. It may raise `RpcError`.
 #: The connection is the one whose environment the agent gets, if any.
@@ -62,7 +64,7 @@ class Hub:
         #: See `Runner.setup`.
         self.setups: dict[str, Json] = {}
         #: Sessions being made, by their request's key.
-        self.creating: dict[str, asyncio.Future[Made | RpcError]] = {}
+        self.creating: dict[str, asyncio.Task[Made]] = {}
         self.is_stopping = False
         #: Its result says whether the agents are to go on.
         self.stop_requested: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
@@ -116,19 +118,20 @@ class Hub:
             client.outbox.send(notice)
         await self.store.remove(session.journal)
 
-    async def finish(self, work: Coroutine[Any, Any, object]) -> None:
+    def detached(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Start `work` as the hub's own, so that it goes on whatever becomes of the caller."""
+        task = asyncio.create_task(work)
+
+        async def own() -> None:
+            with contextlib.suppress(RpcError):  # That is for whoever awaits the result.
+                await task
+
+        self.tasks.start(own())
+        return task
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work`, which goes on to its end even if the caller is cancelled."""
-        failures: list[Exception] = []
-
-        async def run() -> None:
-            try:
-                await work
-            except Exception as error:
-                failures.append(error)
-
-        await asyncio.shield(self.tasks.start(run()))
-        if failures:
-            raise failures[0]
+        return await asyncio.shield(self.detached(work))
 
     async def call(self, method: str, params: Json, label: str) -> Json:
         """Call a method from inside, as a network client would that follows and answers nothing.

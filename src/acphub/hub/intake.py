@@ -65,7 +65,7 @@ class Intake:
     def updates(self, updates: Updates) -> None:
         session = self._session
         if not self._process.ready:
-            updates = _without_replay(updates)
+            updates = _without_replay(updates, session.id)
         if track(session.record, updates, set(updates.routes)):
             self._journal.save()
         lines = updates.lines
@@ -128,10 +128,11 @@ class Intake:
         self._journal.save()
 
 
-def _without_replay(updates: Updates) -> Updates:
+def _without_replay(updates: Updates, session_id: str) -> Updates:
     """An agent that restores a session says it all again. Only its commands are news."""
+    # Its id for the session may be new, and not yet known to the hub.
     kept = [
-        (line, route)
+        (readdress(line, session_id), route)
         for line, route in zip(updates.lines, updates.routes, strict=True)
         if route.params.update.session_update == "available_commands_update"
     ]

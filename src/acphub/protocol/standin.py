@@ -35,7 +35,7 @@ def bounded(line: bytes, position: int | None = None) -> bytes:
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = _lenient.decode(repair(line))
     for characters, items in _CUTS:
-        small = _cut(message, characters, items, _MAX_DEPTH, is_open=False)
+        small = shortened(message, characters, items)
         _mark(small, mark)
         encoded = msgspec.json.encode(small)
         if len(encoded) <= _TARGET_BYTES:
@@ -48,6 +48,11 @@ def bounded(line: bytes, position: int | None = None) -> bytes:
 
 # Numbers such as 1e999 pass through the hub undecoded, so they must not fail here.
 _lenient = msgspec.json.Decoder(float_hook=str)
+
+
+def shortened(value: Any, characters: int, items: int) -> Any:
+    """Decoded JSON of the same shape, with its strings and lists cut to these lengths."""
+    return _cut(value, characters, items, _MAX_DEPTH, is_open=False)
 
 
 def _cut(value: Any, characters: int, items: int, depth: int, *, is_open: bool) -> Any:

@@ -11,7 +11,7 @@ from bench import results
 from bench.figures import Figure, cells
 from bench.harness import Bench, Missing, Wrong
 
-USUAL = ("framer", "relay", "http", "clients", "scale", "imports", "search", "web", "fleet")
+USUAL = ("framer", "relay", "sse", "clients", "scale", "imports", "search", "web", "fleet")
 ON_DEMAND = ("everything", "limits", "soak")
 
 

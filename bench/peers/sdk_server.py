@@ -25,16 +25,16 @@ class Relay:
     def __init__(self, client):
         self.client = client
 
-    async def initialize(self, **params):
+    async def initialize(self, **fields):
         pipe = asyncio.subprocess.PIPE
         self.process = await asyncio.create_subprocess_exec(*AGENT, stdin=pipe, stdout=pipe)
         self.agent = acp.connect_to_agent(self.client, self.process.stdin, self.process.stdout)
-        return await self.agent.initialize(**params)
+        return await self.agent.initialize(**fields)
 
 
 def passing_on(name):
-    async def method(self, *args, **params):
-        return await getattr(self.agent, name)(*args, **params)
+    async def method(self, *args, **fields):
+        return await getattr(self.agent, name)(*args, **fields)
 
     return method
 

@@ -60,9 +60,10 @@ def _sent(workload: Workload) -> list[bytes]:
 class Trial:
     """One session on one connection. Each method fills in an `Outcome`."""
 
-    def __init__(self, client: Client, pid: int | None) -> None:
+    def __init__(self, client: Client, pid: int | None, session_id: str | None = None) -> None:
+        """The session is a new one, unless `session_id` names one to follow."""
         self.client = client
-        self.session_id = client.new_session()
+        self.session_id = client.load_session(session_id) if session_id else client.new_session()
         self._probe = client.probe
         self._pid = pid or client.probe.link.pid
 
@@ -86,6 +87,11 @@ class Trial:
             return
         with self._stream(outcome, workload):
             self._probe.begin("session/load", {"sessionId": self.session_id, **PLACE})
+
+    def catch_up(self, outcome: Outcome, workload: Workload) -> None:
+        """Read at last, after another client has played `workload` in this session."""
+        self.client.begin_prompt(self.session_id, "/empty")
+        self._judge(outcome, workload, self._probe.finish())
 
     def send_malformed(self, outcome: Outcome) -> None:
         """The relay may answer these lines or ignore them, but the next prompt must work."""
@@ -172,9 +178,10 @@ class Trial:
             failures["integrity"] = f"{unreadable:,} messages are not JSON-RPC"
         failures |= checks.check_sequence(got, len(sent)) | checks.check_integrity(got, sent)
         if response:
-            last = max(response.message.at, got[-1].message.at if got else 0)
-            outcome.seconds = last - self._probe.sent_at
-            stream = response.message.stream
+            stream, last = response.message.stream, got[-1].message if got else response.message
+            # A response on another stream may wait for the probe to decode, and is not timed.
+            end = max(last.at, response.message.at if last.stream == stream else 0)
+            outcome.seconds = end - self._probe.sent_at
             if late := sum(a.place > response.place and a.message.stream == stream for a in got):
                 failures.setdefault("order", f"the response overtook {late:,} updates")
 

@@ -87,6 +87,11 @@ class Client:
         self.probe.link.follow(session_id)
         return session_id
 
+    def load_session(self, session_id: str) -> str:
+        self.probe.link.follow(session_id)
+        self.probe.call("session/load", {"sessionId": session_id, **PLACE})
+        return session_id
+
     def begin_prompt(self, session_id: str, text: str) -> None:
         prompt = [{"type": "text", "text": text}]
         self.probe.begin("session/prompt", {"sessionId": session_id, "prompt": prompt})

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from itertools import count
 from typing import NamedTuple, TypeVar
 
+from msgspec import UNSET
+
 from acphub.protocol import jsonrpc
-from acphub.protocol.jsonrpc import Envelope, Json, RpcError
+from acphub.protocol.jsonrpc import Code, Envelope, Json, RpcError
 from acphub.protocol.limits import KIB, MIB
 from acphub.stress.probes.wire import Fault, Link, Message, Wire
 
@@ -15,7 +17,7 @@ T = TypeVar("T")
 
 _READ_BYTES = MIB
 _SLOW_READ_BYTES = 128 * KIB
-#: A response is last in its read, or nearly so. Its id there says that decoding is worth while.
+#: A response is last in its read, or nearly so. Updates have no id, so one there ends the wait.
 _TAIL_BYTES = 4 * KIB
 #: The id may straddle two frames, and a ping needs its pong: so decode also after a silence this
 #: long, and at least this often. Times come from the reads, so neither changes a measurement.
@@ -109,7 +111,7 @@ class Probe:
         self._recorded += size
         if self._recorded > _FLOOD_BYTES:
             raise Fault("duplicates", f"sent more than {_FLOOD_BYTES // MIB:,} MiB")
-        return size, not size or f'{self.awaited}"'.encode() in bytes(data[-_TAIL_BYTES:])
+        return size, not size or b'"id":' in bytes(data[-_TAIL_BYTES:])
 
     def decode(self) -> None:
         reads, self._reads = self._reads, []
@@ -117,11 +119,19 @@ class Probe:
             if not wire.ending:
                 wire.decode(bytes(data), at)
         inbox = self.link.inbox
+        answers = []
         for index in range(self._looked_at, len(inbox)):
             envelope = jsonrpc.decode_envelope(inbox[index].data)
             if isinstance(envelope, Envelope) and envelope.is_response:
                 self.responses.setdefault(str(envelope.id), Response(envelope, inbox[index], index))
+            elif isinstance(envelope, Envelope) and envelope.method and envelope.id is not UNSET:
+                refusal = RpcError(Code.METHOD_NOT_FOUND, "Method not found")
+                answers.append((jsonrpc.error_response(envelope.id, refusal), inbox[index].stream))
         self._looked_at = len(inbox)
+        for line, session_id in answers:
+            self.link.send(line, session_id)
+        if answers:
+            self.decode()  # Sending may have read more.
 
 
 def listen(probes: Sequence[Probe], bytes_per_second: float | None = None) -> None:

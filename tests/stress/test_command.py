@@ -1,0 +1,69 @@
+import json
+import shlex
+import subprocess
+
+import pytest
+
+from acphub.cli.stress import SCENARIO_NAMES, TRANSPORT_NAMES
+from acphub.stress.scenarios import SCENARIOS
+from acphub.stress.scratch import ACPHUB, TRANSPORTS, clean_environment, scratch_hub
+from tests.stress.test_checks import bridge
+
+
+@pytest.fixture
+def stress(tmp_path):
+    def run(*arguments, **variables):
+        environment = {**clean_environment(tmp_path), "TMPDIR": str(tmp_path), **variables}
+        command = [*ACPHUB, "stress", "--scale", "0.01", *arguments]
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+def test_the_command_offers_every_scenario_and_transport():
+    assert (tuple(SCENARIOS), TRANSPORTS) == (SCENARIO_NAMES, TRANSPORT_NAMES)
+
+
+def test_a_scratch_hub_passes_on_every_transport_and_leaves_nothing(stress, tmp_path):
+    done = stress("--json", *(f"--transport={transport}" for transport in TRANSPORTS))
+    outcomes = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(o["case"], o["failures"]) for o in outcomes if o["failures"] or o["skipped"]] == []
+    assert len({(o["target"], o["scenario"]) for o in outcomes}) == len(TRANSPORTS) * len(SCENARIOS)
+    assert outcomes[-1]["count"] > 52
+    assert done.returncode == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_hub_by_url_needs_its_token_and_keeps_no_session(stress):
+    with scratch_hub() as hub:
+        url = hub.target().url
+        refused = stress(url)
+        done = stress("--only", "big-list", url, ACPHUB_TOKEN=hub.token)
+        assert hub.call("session/list")["sessions"] == []
+    assert (refused.returncode, done.returncode) == (1, 0)
+    assert "ACPHUB_TOKEN" in refused.stderr
+    assert "its own list" in done.stdout
+
+
+def test_a_failure_is_spelled_out_and_exits_with_1(stress):
+    done = stress("--only", "chunks", "--command", shlex.join(bridge("drop").command))
+    assert done.returncode == 1
+    assert "loss: lost 1 of 1,000 updates, first 5" in done.stdout
+    assert done.stdout.endswith("0 passed, 1 failed\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["localhost:80"], 2, "give one like ws://"),
+        (["ws://127.0.0.1:port"], 2, "give one like ws://"),
+        (["--command", "'"], 2, "No closing quotation"),
+        (["--command", "true", "--transport", "ws"], 2, "takes stdio"),
+        (["--pid", "1"], 2, "needs the URL"),
+        (["--command", "no-such-program"], 1, "cannot run no-such-program"),
+        (["--command", "false"], 1, "exited with code 1"),
+    ],
+)
+def test_mistakes_get_a_message(stress, arguments, code, message):
+    done = stress(*arguments)
+    assert (done.returncode, message in done.stderr) == (code, True), done.stderr

@@ -4,12 +4,16 @@ from contextlib import AsyncExitStack
 
 from acphub.fleet.service import serve_fleet
 from acphub.home import Home
+from acphub.hub.history.methods import open_history
 from acphub.hub.hub import Hub
+from acphub.hub.imports.feature import open_imports
 from acphub.transport.pages import PageHandler
 from acphub.web.feature import serve_web
 
 
 async def start_features(stack: AsyncExitStack, hub: Hub, home: Home) -> PageHandler:
     """Start each feature. Returns what serves the web page."""
+    await stack.enter_async_context(open_history(hub))
+    await stack.enter_async_context(open_imports(hub))
     await stack.enter_async_context(serve_fleet(hub, home))
     return await stack.enter_async_context(serve_web(hub))

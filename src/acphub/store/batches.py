@@ -64,8 +64,8 @@ class Packed(msgspec.Struct):
     data: bytes
 
     @classmethod
-    def of(cls, batch: Batch) -> Self:
-        compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL, write_checksum=True)
+    def of(cls, batch: Batch, level: int = _ZSTD_LEVEL) -> Self:
+        compressor = zstandard.ZstdCompressor(level, write_checksum=True)
         return cls(batch.count, len(batch.data), batch.plain, compressor.compress(batch.data))
 
 

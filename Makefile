@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: up test lanes lint bench stress-web
+
+up: .venv/installed  ## Start the hub
+	$(BIN)/acphub up
+
+test: .venv/installed-dev  ## The tests that need only Python
+	$(BIN)/pytest -q -n auto -m "not lane" $(ARGS)
+
+lanes: .venv/installed-dev  ## The tests that need the tools of scripts/kit
+	$(BIN)/pytest -q -m lane $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev  ## Needs scripts/kit
+	$(BIN)/python -m bench $(ARGS)
+
+stress-web: .venv/installed-dev  ## ARGS=--headed shows the browser
+	$(BIN)/python -m acphub.stress.web $(ARGS)
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.txt
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[fleet]" -r requirements-dev.txt
+	@touch $@

@@ -50,7 +50,7 @@ _NOT_CODE = (
 def _rule(
     lead: str, unit: str, least: int, *, start: str = "", check: str = "", end: str = ""
 ) -> Rule:
-    """`lead` stays readable, and is followed by at least `least` of `unit`, which are the secret."""
+    """`lead` stays readable. The secret follows it, and is at least `least` of `unit`."""
     return Rule(
         f"{lead}(?:{unit})".encode(),
         re.compile(f"{start}{lead}{check}((?:{unit}){{{least},}}+)({end})?".encode()),
@@ -102,6 +102,7 @@ RULES = [
     _rule(r"(?:[sr]k_(?:live|test)_|shp(?:at|ss)_|do[opr]_v1_|AGE-SECRET-KEY-)", _TOKEN, 12),
     _rule(r"sk-", _TOKEN, 16, start=_WORD_START),
     _rule(r"(?:npm_|hf_|gsk_|xai-|pplx-)", "[A-Za-z0-9]", 30, start=_WORD_START),
+    _rule(r"acphub_", _TOKEN, 43),
     _rule(r"pypi-Ag", _TOKEN, 30),
     _rule(r"AIza", _TOKEN, 30, start=_WORD_START),
     _rule(r"(?:ya29|SG|hvs)\.", r"[A-Za-z0-9_.-]", 24, start=_WORD_START, check=_HAS_DIGIT),

@@ -6,7 +6,7 @@ each of them.
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import hyperscan
@@ -32,6 +32,8 @@ _BLOCK_LINE = re.compile(
 )
 # A known value like "postgres" or "20260101" would be masked wherever that word or number stands.
 _DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})", re.DOTALL)
+_SECRET_NAME = re.compile("KEY$|TOKEN$|SECRET|PASSW|PASS$|PASSPHRASE|CREDENTIAL", re.IGNORECASE)
+_MAX_KNOWN = 1024
 
 
 class Found(NamedTuple):
@@ -42,27 +44,22 @@ class Found(NamedTuple):
 
 
 class Secrets:
-    """The rules, plus the exact values in `known`. Safe to use from several threads."""
+    """The rules, plus the exact values that it has learnt. Any thread may mask."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        values = sorted({value for value in known if value.isprintable()})
-        self._rules = [*RULES, *(exact(value) for value in values if _DISTINCTIVE.fullmatch(value))]
-        self._triggers = hyperscan.Database()
-        self._triggers.compile(
-            expressions=[*(rule.trigger for rule in self._rules), _NEEDLESS_ESCAPE],
-            ids=list(range(len(self._rules) + 1)),
-            flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
-        )
-        self._local = threading.local()
+        self._known: set[str] = set()
+        self._scanner = _Scanner(RULES)
+        self.learn(known)
+
+    def learn(self, values: Iterable[str]) -> None:
+        fit = {value for value in values if value.isprintable() and _DISTINCTIVE.fullmatch(value)}
+        if new := sorted(fit - self._known)[: _MAX_KNOWN - len(self._known)]:
+            self._known.update(new)
+            self._scanner = _Scanner([*self._scanner.rules, *map(exact, new)])
 
     def mask(self, data: bytes) -> bytes:
         """`data`, which is JSON, without its secrets. With none, it is the same object."""
-        hits = self._scan(data)
-        plain = self._unescape(data, hits)
-        if plain is not data:
-            hits = self._scan(plain)
-        spans = self._whole(plain, hits)
-        return replace(plain, spans) if spans else data
+        return self._scanner.mask(data)
 
     def mask_value(self, value: T) -> T:
         """A JSON value, or a struct, without its secrets."""
@@ -72,6 +69,38 @@ class Secrets:
 
     def find(self, text: bytes) -> Found:
         """The secrets in a text that may go on."""
+        return self._scanner.find(text)
+
+
+def secret_values(environment: Mapping[str, str]) -> list[str]:
+    """The values whose names say that they are secret, other than paths to such."""
+    return [
+        value
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name) and not value.startswith(("/", "~/"))
+    ]
+
+
+class _Scanner:
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self._triggers = hyperscan.Database()
+        self._triggers.compile(
+            expressions=[*(rule.trigger for rule in rules), _NEEDLESS_ESCAPE],
+            ids=list(range(len(rules) + 1)),
+            flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
+        )
+        self._local = threading.local()
+
+    def mask(self, data: bytes) -> bytes:
+        hits = self._scan(data)
+        plain = self._unescape(data, hits)
+        if plain is not data:
+            hits = self._scan(plain)
+        spans = self._whole(plain, hits)
+        return replace(plain, spans) if spans else data
+
+    def find(self, text: bytes) -> Found:
         hits = self._scan(text)
         at_end = [
             (rule, match)
@@ -97,7 +126,7 @@ class Secrets:
         return sorted(hits)
 
     def _unescape(self, data: bytes, hits: list[tuple[int, int]]) -> bytes:
-        escape = len(self._rules)
+        escape = len(self.rules)
         if any(number == escape and _open_escape(data, start) is None for start, number in hits):
             return unescape(data)
         return data
@@ -114,11 +143,11 @@ class Secrets:
         self, data: bytes, hits: list[tuple[int, int]], pattern: Callable[[Rule], re.Pattern[bytes]]
     ) -> Iterator[tuple[Rule, re.Match[bytes]]]:
         # Without this, a long value full of triggers would be read once for each of them.
-        read_up_to = [0] * len(self._rules)
+        read_up_to = [0] * len(self.rules)
         for start, number in hits:
-            if number == len(self._rules) or start < read_up_to[number]:
+            if number == len(self.rules) or start < read_up_to[number]:
                 continue
-            rule = self._rules[number]
+            rule = self.rules[number]
             if match := pattern(rule).match(data, start):
                 read_up_to[number] = match.end() - _LONGEST_LEAD
                 yield rule, match

@@ -1,0 +1,106 @@
+"""Calls to other hubs, by NATS request and reply.
+
+An owner answers within seconds, if only to say that it is still working, and the caller then asks
+again. So a call of any length survives a restart of NATS or of the owner, which runs it once.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+
+from nats.aio.msg import Msg
+
+from acphub.fleet import subjects, wire
+from acphub.fleet.link import Link, LinkDown
+from acphub.fleet.peers import Peers
+from acphub.fleet.secrets import Secrets
+from acphub.fleet.wire import Call, Reply
+from acphub.hub import errors
+from acphub.protocol.jsonrpc import RpcError
+
+_PATIENCE_SECONDS = 30
+# Enough for a hub that is restarting.
+_OFFLINE_PATIENCE_SECONDS = 2
+_RETRY_SECONDS = 0.25
+
+
+class Caller:
+    """It outlasts links: a call goes on over the next one."""
+
+    def __init__(self, name: str, peers: Peers, secrets: Secrets) -> None:
+        self._name = name
+        self._peers = peers
+        self._secrets = secrets
+        self._link: Link | None = None
+        self._is_closed = False
+        self._assembler = wire.Assembler()
+        self._awaited: dict[str, asyncio.Future[bytes]] = {}
+        # Keeps a cancel behind the large prompt before it.
+        self._sending = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def using(self, link: Link) -> AsyncIterator[None]:
+        await link.subscribe(subjects.reply(self._name, "*", "*"), self._receive)
+        self._link = link
+        try:
+            yield
+        finally:
+            self._link = None
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    async def call(
+        self, peer: str, call: Call, outlasts: Callable[[], bool] | None = None
+    ) -> tuple[Reply, list[bytes]]:
+        """The final reply, which may hold an error. Raises `RpcError` if none comes.
+
+        While `outlasts` holds, a call that the peer has taken waits for the peer's return.
+        """
+        request = wire.pack(call, self._secrets)
+        again = wire.pack(Call(call.id), self._secrets)
+        heard_at, is_taken, message = time.monotonic(), False, request
+        while True:
+            if answer := await self.exchange(peer, message):
+                if answer[0].state == "done":
+                    return answer
+                heard_at, is_taken = time.monotonic(), True
+                message = again if answer[0].state == "working" else request
+                continue
+            if self._is_closed:
+                raise errors.failed("This hub has left the fleet.", "peer_offline")
+            is_online = self._peers.is_online(peer)
+            patience = _PATIENCE_SECONDS if is_online else _OFFLINE_PATIENCE_SECONDS
+            may_return = is_taken and outlasts and outlasts() and peer in self._peers.known
+            if time.monotonic() - heard_at > patience and not may_return:
+                raise self._unreachable(peer, is_taken)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def exchange(self, peer: str, message: bytes) -> tuple[Reply, list[bytes]] | None:
+        """One request and its reply, or None if none comes."""
+        if (link := self._link) is None:
+            return None
+        subject = subjects.reply(self._name, peer, wire.new_id())
+        reply = self._awaited[subject] = asyncio.get_running_loop().create_future()
+        try:
+            async with self._sending:
+                await link.send(subjects.call(peer, self._name), message, subject)
+            return wire.unpack(await link.wait(reply), Reply)
+        except (LinkDown, wire.Unreadable):  # "No responders" has no payload, so it ends here too.
+            return None
+        finally:
+            del self._awaited[subject]
+
+    def _receive(self, message: Msg) -> None:
+        reply = self._awaited.get(message.subject)
+        if reply and not reply.done():
+            data = self._assembler.add(message.subject, message.data, message.headers)
+            if data is not None:
+                reply.set_result(data)
+
+    def _unreachable(self, peer: str, is_taken: bool) -> RpcError:
+        cause = f"{peer} is offline" if self._link else "This hub cannot reach NATS"
+        if is_taken:
+            cause += f", and what was begun may go on at {peer}"
+        return errors.failed(f"{cause}. `acphub fleet ls` shows the fleet's state.", "peer_offline")

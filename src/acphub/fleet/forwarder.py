@@ -1,0 +1,95 @@
+"""The hub's way to a peer's session."""
+
+import asyncio
+from collections.abc import Callable
+
+from acphub.fleet import wire
+from acphub.fleet.caller import Caller
+from acphub.fleet.membership import allows
+from acphub.fleet.mirrors import Mirrors
+from acphub.fleet.owner import MAKING, NEEDS, making_params, not_shared
+from acphub.fleet.peers import Peers
+from acphub.fleet.wire import Call, Reply
+from acphub.hub import errors
+from acphub.hub.capabilities import member
+from acphub.hub.hub import Hub
+from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
+
+# Rows are quick. Only a stream made anew, with lower sequence numbers, uses this up.
+_ROW_SECONDS = 10
+
+
+class Forwarder:
+    def __init__(
+        self,
+        hub: Hub,
+        caller: Caller,
+        peers: Peers,
+        mirrors: Mirrors,
+        rows_read: Callable[[], int],
+    ) -> None:
+        self._hub = hub
+        self._caller = caller
+        self._peers = peers
+        self._mirrors = mirrors
+        self._rows_read = rows_read
+        self._awaited: set[str] = set()
+
+    async def forward(
+        self, peer: str, session_id: str | None, method: str, params: Json, by: str
+    ) -> Json:
+        shared_id = session_id and session_id.removesuffix(f"@{peer}")
+        self._check(peer, session_id, method)
+        call = Call(wire.new_id(), method, shared_id, params, by)
+        if method in MAKING:
+            call.params = making_params(params)
+        reply = await self._call(peer, call)
+        result = member(reply.result)
+        if method in MAKING and not reply.error:
+            shared_id = str(result.get("sessionId"))
+            result["sessionId"] = f"{shared_id}@{peer}"
+        await self._catch_up(peer, shared_id, reply)
+        if reply.error:
+            raise RpcError.of(reply.error)
+        return result
+
+    async def _call(self, peer: str, call: Call) -> Reply:
+        if call.method != "session/prompt":
+            try:
+                return (await self._caller.call(peer, call))[0]
+            except RpcError:
+                if (
+                    call.method == CANCEL_REQUEST
+                ):  # The client is not to wait for the peer's return.
+                    self._awaited.discard(str(call.params["turn"]))
+                raise
+        turn = str(member(call.params, "_meta", "acphub").get("turn"))
+        self._awaited.add(turn)
+        try:
+            return (await self._caller.call(peer, call, lambda: turn in self._awaited))[0]
+        finally:
+            self._awaited.discard(turn)
+
+    def _check(self, peer: str, session_id: str | None, method: str) -> None:
+        """Spares a round trip, and works while the owner is away. The owner checks again."""
+        if peer not in self._peers.known:
+            raise errors.not_found(
+                f"No other hub is named {errors.quoted(peer)}. `acphub fleet ls` lists them."
+            )
+        if method not in NEEDS:
+            message = f"This session belongs to {peer}. Rename, configure or remove it there."
+            raise RpcError(Code.INVALID_REQUEST, message, reason="not_shared")
+        share = session_id and self._hub.session(session_id).record.share
+        if share and not allows(share, NEEDS[method]):  # type: ignore[arg-type]
+            raise not_shared(peer, "that session", NEEDS[method])
+
+    async def _catch_up(self, peer: str, shared_id: str | None, reply: Reply) -> None:
+        """Wait until the mirror shows what the call did."""
+        deadline = asyncio.get_running_loop().time() + _ROW_SECONDS
+        while self._rows_read() < reply.sequence and asyncio.get_running_loop().time() < deadline:
+            await self._mirrors.changed()
+        while shared_id and (mirror := self._mirrors.find(peer, shared_id)):
+            if mirror.position >= reply.length or mirror.journal.record.share == "list":
+                await mirror.journal.flush()
+                return
+            await self._mirrors.changed()

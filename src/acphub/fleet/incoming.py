@@ -1,0 +1,96 @@
+"""History from a peer, checked before it enters a journal.
+
+Journal lines go to editors as they are. So a peer must not be able to slip in a request, a line
+about a session that is not its own, or bytes that a transport cannot carry.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from acphub.fleet import wire
+from acphub.protocol.addressing import readdress
+from acphub.protocol.events import EVENT, Noted, event_line
+from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, repair, split_lines
+from acphub.protocol.limits import KIB
+from acphub.protocol.updates import SESSION_UPDATE
+from acphub.store.batches import BATCH_BYTES, Packed
+
+# Smaller batches are left for the store's upkeep to join and compress.
+_WORTH_KEEPING_BYTES = 64 * KIB
+
+
+class _Update(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    session_update: str
+
+
+class _Params(msgspec.Struct, rename="camel", frozen=True, gc=False):
+    session_id: str
+    update: _Update | None = None
+
+
+class _Line(msgspec.Struct, frozen=True, gc=False):
+    method: str
+    params: _Params
+    id: UnsetType | None = UNSET
+
+
+_decoder: LineDecoder[_Line] = LineDecoder(_Line)
+
+
+class Checked(NamedTuple):
+    lines: list[bytes]
+    plain: bool
+    #: The frame as it came, if the store can keep it so.
+    packed: Packed | None
+
+
+def check(frame: bytes, session_id: str, peer: str) -> Checked:
+    """One fit line for each line of a frame. Raises `wire.Unreadable`."""
+    data = wire.expand(frame)
+    if not data.endswith(b"\n") or b"\r" in data:
+        raise wire.Unreadable("a frame is not made of whole lines")
+    lines = split_lines(data)
+    try:
+        for line in lines:
+            line.isascii() or line.decode()
+    except UnicodeDecodeError as error:
+        raise wire.Unreadable("a frame is not UTF-8") from error
+    decoded = _decoder.decode_all(lines)
+    distinct = set(decoded)
+    plain = all(_is_plain(line) for line in distinct)
+    if not all(_is_allowed(line) and line.params.session_id == session_id for line in distinct):  # type: ignore[union-attr]
+        mended = [_mend(*pair, session_id, peer) for pair in zip(lines, decoded, strict=True)]
+        return Checked(mended, False, None)
+    is_a_batch = len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1)
+    return Checked(
+        lines, plain, Packed(len(lines), len(data), plain, frame) if is_a_batch else None
+    )
+
+
+def _is_allowed(line: object) -> bool:
+    if not isinstance(line, _Line) or line.id is not UNSET:
+        return False
+    is_extension = line.method.startswith("_") and not line.method.startswith("_acphub/")
+    return line.method in (SESSION_UPDATE, EVENT) or is_extension
+
+
+def _is_plain(line: object) -> bool:
+    update = line.params.update if isinstance(line, _Line) and line.method != EVENT else None
+    return update is not None and update.session_update != "user_message_chunk"
+
+
+def _mend(line: bytes, decoded: object, session_id: str, peer: str) -> bytes:
+    if isinstance(decoded, _Line) and _is_allowed(decoded):
+        # A subagent's updates may stand in its parent's journal, under their own id.
+        named = decoded.params.session_id
+        if named.endswith(f"@{peer}"):
+            return line
+        try:
+            return readdress(repair(line), f"{named}@{peer}")
+        except DECODE_ERRORS:
+            pass
+    return event_line(
+        session_id, Noted(f"Left out an entry from {peer}: it is no update.", "warning")
+    )

@@ -1,0 +1,118 @@
+"""Which fleet this hub belongs to, and what it shares. Kept in a private file."""
+
+import os
+import secrets
+from pathlib import Path, PurePath
+from typing import Annotated, Literal, Self, TypeAlias, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import field
+
+from acphub.home import Home
+
+Level: TypeAlias = Literal["none", "list", "read", "control"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+#: A name is one token of a NATS subject, and the end of `ID@PEER`.
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}\Z"
+Name: TypeAlias = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
+
+SCHEMES = ("nats", "tls", "ws", "wss")
+
+NEEDS_EXTRA = "The fleet needs more packages. Install them with `pip install 'acphub[fleet]'`."
+NOT_JOINED = "This hub is in no fleet. Join one with `acphub fleet join`."
+
+
+class FleetError(Exception):
+    """The message names the cause, and says what to do."""
+
+
+def allows(level: Level, needed: Level) -> bool:
+    return LEVELS.index(level) >= LEVELS.index(needed)
+
+
+class Sharing(msgspec.Struct, frozen=True):
+    """`level` holds wherever no folder does. Of nested folders, the innermost decides."""
+
+    level: Level = "list"
+    folders: dict[str, Level] = {}
+
+    def level_of(self, cwd: str) -> Level:
+        if not self.folders:
+            return self.level
+        if not os.path.isabs(cwd) or "\0" in cwd:
+            return min([self.level, *self.folders.values()], key=LEVELS.index)
+        # Resolved, so that neither `..` nor a link leads out of a shared folder.
+        real = PurePath(os.path.realpath(cwd))
+        found = (self.folders.get(str(folder)) for folder in (real, *real.parents))
+        return next(filter(None, found), self.level)
+
+    @property
+    def highest(self) -> Level:
+        return max([self.level, *self.folders.values()], key=LEVELS.index)
+
+
+class Server(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """How to reach NATS. The URLs may hold a password or a token; the rest are paths."""
+
+    urls: Annotated[list[str], msgspec.Meta(min_length=1)]
+    creds: str | None = None
+    nkey: str | None = None
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+    def __post_init__(self) -> None:
+        for url in self.urls:
+            try:
+                parts = urlsplit(url)
+                is_valid = parts.scheme in SCHEMES and parts.hostname and parts.port != 0
+            except ValueError:
+                is_valid = False
+            if not is_valid:
+                raise ValueError("a NATS URL looks like nats://host:4222 or tls://host:4222")
+
+    @property
+    def shown(self) -> str:
+        """The URLs without their credentials."""
+        return ",".join(without_credentials(url) for url in self.urls)
+
+
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+class Membership(msgspec.Struct, frozen=True, rename="camel"):
+    server: Server
+    name: Name
+    sharing: Sharing
+    #: Tells this hub from another that asks for the same name.
+    identity: str = field(default_factory=lambda: secrets.token_hex(16))
+
+    @classmethod
+    def load(cls, home: Home) -> Self | None:
+        try:
+            return msgspec.json.decode(_path(home).read_text("utf-8-sig"), type=cls)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise FleetError(f"Cannot read {_path(home)}: {error}. Join again.") from error
+
+    def save(self, home: Home) -> None:
+        draft = _path(home).with_suffix(".new")
+        draft.touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(_path(home))
+
+    @staticmethod
+    def forget(home: Home) -> None:
+        _path(home).unlink(missing_ok=True)
+
+
+def _path(home: Home) -> Path:
+    return home.root / "fleet.json"

@@ -1,0 +1,260 @@
+"""Peers' sessions in the local store. Each is an ordinary record and journal, written only here."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from acphub.fleet.incoming import Checked
+from acphub.fleet.peers import Peers
+from acphub.fleet.subjects import slot_of
+from acphub.fleet.wire import History, Question, Row
+from acphub.hub.hub import Hub
+from acphub.protocol.events import Asked, Noted, event_line
+from acphub.protocol.rows import Status
+from acphub.store.database import value_of
+from acphub.store.journal import Journal
+from acphub.store.records import Record
+
+logger = logging.getLogger(__name__)
+
+_SESSIONS_A_COMMIT = 256
+_MOMENT_SECONDS = 1
+
+
+class _State(msgspec.Struct, omit_defaults=True):
+    """What the owner last said. The record follows once the journal has reached `length`."""
+
+    epoch: str
+    mark: int
+    status: Status
+    length: int = 0
+    questions: list[Question] = []
+    #: Set if expired history was passed over: how far positions here are behind the owner's.
+    skipped: int | None = None
+
+
+class Mirror(msgspec.Struct):
+    journal: Journal
+    peer: str
+    state: _State
+
+    @property
+    def shared_id(self) -> str:
+        return self.journal.record.id.removesuffix(f"@{self.peer}")
+
+    @property
+    def position(self) -> int:
+        """The owner's position that comes next."""
+        return self.journal.end + (self.state.skipped or 0)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.position < self.state.length
+
+
+class Mirrors:
+    """Each method that writes returns once its changes are committed."""
+
+    def __init__(self, hub: Hub, peers: Peers) -> None:
+        self._hub = hub
+        self._store = hub.store
+        self._peers = peers
+        self._writing = asyncio.Lock()
+        self._checksums: dict[str, int] = {}
+        self._changed = asyncio.Event()
+
+    async def changed(self) -> None:
+        """Wait for the next change, or a moment."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_MOMENT_SECONDS):
+                await self._changed.wait()
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def find(self, peer: str, shared_id: str) -> Mirror | None:
+        journal = self._store.open(f"{shared_id}@{peer}")
+        query = "SELECT state FROM mirrors WHERE session = ?"
+        state = journal and value_of(self._store.db, query, journal.key)
+        if not (journal and state):
+            return None
+        return Mirror(journal, peer, msgspec.json.decode(state, type=_State))
+
+    def slots(self, peer: str) -> set[str]:
+        return set(self._column("SELECT slot FROM mirrors WHERE peer = ?", peer))
+
+    def counts(self) -> dict[str, int]:
+        query = "SELECT peer, count(*) FROM mirrors GROUP BY peer"
+        return dict(self._store.db.execute(query))
+
+    def checksum(self, peer: str) -> int:
+        if peer not in self._checksums:
+            marks = self._column("SELECT mark FROM mirrors WHERE peer = ?", peer)
+            self._checksums[peer] = functools.reduce(operator.xor, marks, 0)
+        return self._checksums[peer]
+
+    def incomplete(self) -> list[tuple[str, str]]:
+        """The peer and the shared id of each mirror that lacks history."""
+        return self._where("behind")
+
+    async def take_rows(self, rows: Iterable[tuple[str, str, Row | None]]) -> None:
+        """Apply a row, or its withdrawal, for each peer and slot."""
+        latest = {(peer, slot): row for peer, slot, row in rows}
+        async with self._writing:
+            known = {place: self._in_slot(*place) for place in latest}
+            outdated = {
+                place: mirror
+                for place, mirror in known.items()
+                if mirror and _is_outdated(mirror, latest[place])
+            }
+            await asyncio.gather(*map(self._remove, outdated.values()))
+            for place, row in latest.items():
+                if row is not None:
+                    self._take_row(place[0], row, None if place in outdated else known[place])
+            await self._committed()
+            for peer, _ in latest:
+                self._checksums.pop(peer, None)
+
+    async def take_history(self, peer: str, history: History, checked: Checked) -> None:
+        """Add the lines that come next. Those that the journal has are passed over."""
+        async with self._writing:
+            mirror = self.find(peer, history.id)
+            if mirror is None or mirror.state.epoch != history.epoch:
+                return
+            journal, state, position = mirror.journal, mirror.state, history.position
+            if journal.record.share == "list":
+                return
+            if position > mirror.position and not self._peers.is_online(peer):
+                self._skip_to(mirror, position)
+            was_behind, updated_at = mirror.is_behind, journal.record.updated_at
+            known = mirror.position - position
+            if known == 0 and checked.packed:
+                journal.append_packed(checked.packed, at=history.at)
+            elif known >= 0:
+                journal.append(checked.lines[known:], plain=checked.plain, at=history.at)
+            else:  # There is a gap, which the owner will fill.
+                state.length = max(state.length, position + len(checked.lines))
+            journal.record.updated_at = updated_at
+            if was_behind != mirror.is_behind:
+                self._show(mirror)
+            await journal.flush()
+        self.wake()
+
+    async def start_again(self, peer: str, shared_id: str) -> None:
+        """Empty a mirror that passed over some history, so that it can be filled whole."""
+        async with self._writing:
+            mirror = self.find(peer, shared_id)
+            if mirror and mirror.state.skipped is not None:
+                await self._remove(mirror)
+                mirror.state.skipped = None
+                self._show(Mirror(self._store.create(mirror.journal.record), peer, mirror.state))
+                await self._committed()
+
+    async def refresh(self, peer: str) -> None:
+        """Mark a peer's rows as online or offline."""
+        await self._show_all(self._where("mirrors.peer = ?", peer))
+
+    async def restore_questions(self) -> None:
+        await self._show_all(self._where("asking"))
+
+    async def drop(self, peer: str, slots: Iterable[str]) -> None:
+        doomed = list(slots)
+        for start in range(0, len(doomed), _SESSIONS_A_COMMIT):
+            some = doomed[start : start + _SESSIONS_A_COMMIT]
+            await self.take_rows((peer, slot, None) for slot in some)
+
+    def _take_row(self, peer: str, row: Row, mirror: Mirror | None) -> None:
+        state = _State(row.epoch, row.mark, row.status, row.length, row.questions)
+        if mirror:
+            journal, state.skipped = mirror.journal, mirror.state.skipped
+        elif self._store.open(session_id := f"{row.id}@{peer}"):
+            logger.warning("A session of %s is left out: a local one has its id.", peer)
+            return
+        else:
+            record = Record(id=session_id, cwd=row.cwd, peer=peer, created_at=row.created_at)
+            record.status = row.status
+            journal = self._store.create(record)
+        record, hosting = journal.record, journal.record.hosting
+        record.cwd, record.agent, record.title = row.cwd, row.agent, row.title
+        record.name = row.name and f"{row.name}@{peer}"
+        record.parent = row.parent and f"{row.parent}@{peer}"
+        record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
+        record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
+        hosting.modes, hosting.models = row.modes, row.models
+        hosting.config_options = row.config_options
+        self._show(Mirror(journal, peer, state))
+
+    def _show(self, mirror: Mirror) -> None:
+        """Save a mirror. Neither a question nor a turn's end overtakes the updates before it."""
+        journal, state, record = mirror.journal, mirror.state, mirror.journal.record
+        record.offline = not self._peers.is_online(mirror.peer)
+        if record.offline or not mirror.is_behind:
+            record.status = state.status
+            self._ask(record.id, [] if record.offline else state.questions)
+        elif state.status == "running":
+            record.status = state.status
+            self._ask(record.id, [])
+        journal.save()
+        values = (
+            *(journal.key, mirror.peer, slot_of(mirror.shared_id), state.mark),
+            *(mirror.is_behind or state.skipped is not None, bool(state.questions)),
+            msgspec.json.encode(state),
+        )
+        statement = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?)"
+        journal.also(lambda db: db.execute(statement, values).fetchall())
+
+    def _ask(self, session_id: str, questions: list[Question]) -> None:
+        asking = self._hub.asking
+        if questions or asking:
+            session = self._hub.session(session_id)
+            # A peer could otherwise take over a question of another session by using its id.
+            own = [each for each in questions if asking.get(each.ask, session) is session]
+            session.asks.mirror([Asked(q.ask, q.method, q.params, at=q.at) for q in own])
+
+    def _skip_to(self, mirror: Mirror, position: int) -> None:
+        text = (
+            f"{position - mirror.position:,} entries here are past the fleet's retention. "
+            f"They return when {mirror.peer} is online."
+        )
+        mirror.journal.append([event_line(mirror.journal.record.id, Noted(text, "warning"))], at=1)
+        mirror.state.skipped = position - mirror.journal.end
+        self._show(mirror)
+
+    async def _show_all(self, sessions: list[tuple[str, str]]) -> None:
+        for start in range(0, len(sessions), _SESSIONS_A_COMMIT):
+            async with self._writing:
+                for peer, shared_id in sessions[start : start + _SESSIONS_A_COMMIT]:
+                    if mirror := self.find(peer, shared_id):
+                        self._show(mirror)
+                await self._committed()
+
+    async def _remove(self, mirror: Mirror) -> None:
+        await self._hub.delete(self._hub.session(mirror.journal.record.id))
+
+    async def _committed(self) -> None:
+        await self._store.write(lambda db: None)
+
+    def _in_slot(self, peer: str, slot: str) -> Mirror | None:
+        found = self._where("mirrors.peer = ? AND slot = ?", peer, slot)
+        return self.find(*found[0]) if found else None
+
+    def _where(self, condition: str, *values: str) -> list[tuple[str, str]]:
+        query = f"SELECT id FROM mirrors JOIN sessions ON key = session WHERE {condition}"
+        ids = (session_id.rpartition("@") for session_id in self._column(query, *values))
+        return [(peer, shared_id) for shared_id, _, peer in ids]
+
+    def _column(self, query: str, *values: str) -> list[Any]:
+        return [value for (value,) in self._store.db.execute(query, values)]
+
+
+def _is_outdated(mirror: Mirror, row: Row | None) -> bool:
+    if row is None or row.epoch != mirror.state.epoch:
+        return True
+    return row.share == "list" and mirror.journal.end > 0

@@ -1,0 +1,102 @@
+"""A session's history as it leaves this machine: masked, renamed and compressed."""
+
+import asyncio
+from typing import NamedTuple
+
+import msgspec
+
+from acphub.fleet.journal_masker import JournalMasker
+from acphub.fleet.secrets import Secrets
+from acphub.protocol.framer import split_lines
+from acphub.protocol.limits import KIB, MIB
+from acphub.store.batches import Batch, Packed, batches_of
+from acphub.store.database import value_of
+from acphub.store.journal import Journal
+from acphub.store.store import Store
+
+_PORTION_BYTES = 2 * MIB
+# Held lines that add up to more than this are let go.
+_MAX_HELD_BYTES = 8 * MIB
+# Enough small chunks to hold the start of a private key.
+_LOOK_BACK_BYTES = MIB
+#: Less than this is done at once, where a thread would cost more than it saves.
+THREAD_BYTES = 64 * KIB
+
+
+class Portion(NamedTuple):
+    position: int
+    end: int
+    at: int
+    frames: list[bytes]
+
+
+class Outgoing:
+    """A cursor in a journal. Lines come out addressed to `session_id`, as mirrors store them."""
+
+    def __init__(
+        self, store: Store, journal: Journal, secrets: Secrets, session_id: str, position: int
+    ) -> None:
+        self._store = store
+        self._journal = journal
+        self._masker = JournalMasker(secrets)
+        self._session_id = session_id
+        self._has_context = position == 0
+        self.position = position
+
+    async def take(self, end: int, *, hold: bool) -> Portion | None:
+        """Some lines before `end`. With `hold`, None if all of them may be part of a secret."""
+        if not self._has_context:
+            before = self._read(self._look_back(), self.position, _MAX_HELD_BYTES)
+            await asyncio.to_thread(self._masker.mask, before.data, hold=False)
+            self._has_context = True
+        for size in (_PORTION_BYTES, _MAX_HELD_BYTES):
+            batch = self._read(self.position, end, size)
+            may_hold = hold if batch.end >= end else size < _MAX_HELD_BYTES
+            if len(batch.data) < THREAD_BYTES:
+                count, frames = self._prepare(batch, may_hold)
+            else:
+                count, frames = await asyncio.to_thread(self._prepare, batch, may_hold)
+            if count:
+                self.position += count
+                return Portion(batch.position, self.position, self._time_of(batch.position), frames)
+            if batch.end >= end:
+                break
+        return None
+
+    def _read(self, start: int, end: int, size: int) -> Batch:
+        run = [Batch(start, 0, b"", True)]
+        while size > 0 and run[-1].end < end and (batch := self._journal.read(run[-1].end)):
+            run.append(batch.between(start, end))
+            size -= len(batch.data)
+        return Batch.joined(run)
+
+    def _prepare(self, batch: Batch, hold: bool) -> tuple[int, list[bytes]]:
+        data = _readdressed(batch.data, self._journal.record.id, self._session_id)
+        masked, count = self._masker.mask(data, hold=hold)
+        return count, [Packed.of(each).data for each in batches_of(split_lines(masked), 0, True)]
+
+    def _look_back(self) -> int:
+        start = value_of(
+            self._store.db,
+            "SELECT min(position) FROM batches WHERE session = ?1 AND position < ?2"
+            " AND before + size > (SELECT before FROM batches WHERE session = ?1 AND position < ?2"
+            "   ORDER BY position DESC LIMIT 1) - ?3",
+            *(self._journal.key, self.position, _LOOK_BACK_BYTES),
+        )
+        return int(start or 0)
+
+    def _time_of(self, position: int) -> int:
+        query = (
+            "SELECT at FROM batches WHERE session = ? AND position <= ?"
+            " ORDER BY position DESC LIMIT 1"
+        )
+        return max(1, int(value_of(self._store.db, query, self._journal.key, position) or 0))
+
+
+def _readdressed(data: bytes, old: str, new: str) -> bytes:
+    """Covers the two usual spellings. A mirror reads each line anyway, and mends any other."""
+    before, after = msgspec.json.encode(old), b'"sessionId":' + msgspec.json.encode(new)
+    spaced = b'"sessionId": ' + before
+    if spaced in data[:KIB]:
+        data = data.replace(spaced, after)
+    return data.replace(b'"sessionId":' + before, after)

@@ -1,0 +1,71 @@
+"""The other hubs, and whether each is online."""
+
+import time
+
+import apsw
+import msgspec
+
+from acphub.fleet.membership import Level
+from acphub.fleet.wire import Beat
+from acphub.protocol.events import now
+from acphub.store.store import Store
+
+_MISSED_BEATS = 3
+_SLACK_SECONDS = 4
+# After a start, peers keep their last state this long, so that a restart rewrites no row.
+_GRACE_SECONDS = 5
+
+
+class Peer(msgspec.Struct):
+    share: Level
+    version: str
+    seen_at: int
+    online: bool
+
+
+class Peers:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.known: dict[str, Peer] = {
+            str(name): msgspec.json.decode(data, type=Peer)
+            for name, data in store.db.execute("SELECT name, data FROM peers")
+        }
+        self._deadlines = dict.fromkeys(self.known, time.monotonic() + _GRACE_SECONDS)
+
+    def is_online(self, name: str) -> bool:
+        return name in self.known and self.known[name].online
+
+    def hear(self, name: str, beat: Beat, age: float) -> bool:
+        """Note a beat that is `age` seconds old. Returns whether the peer is new, came or went."""
+        left = beat.interval and beat.interval * _MISSED_BEATS + _SLACK_SECONDS - age
+        before = self.known.get(name)
+        self.known[name] = Peer(beat.share, beat.version, now() - int(age * 1000), left > 0)
+        self._deadlines[name] = time.monotonic() + left
+        return before is None or before.online != (left > 0)
+
+    def lapse(self) -> list[str]:
+        """Mark the peers that have fallen silent, and return them."""
+        moment = time.monotonic()
+        silent = [
+            n for n, peer in self.known.items() if peer.online and self._deadlines[n] < moment
+        ]
+        for name in silent:
+            self.known[name].online = False
+        return silent
+
+    def unheard_for(self, seconds: float) -> list[str]:
+        limit = now() - seconds * 1000
+        return [name for name, peer in self.known.items() if peer.seen_at < limit]
+
+    def forget(self, name: str) -> None:
+        self.known.pop(name, None)
+        self._deadlines.pop(name, None)
+
+    async def save(self) -> None:
+        rows = [(name, msgspec.json.encode(peer)) for name, peer in self.known.items()]
+
+        def replace(db: apsw.Connection) -> None:
+            db.execute("DELETE FROM peers")
+            db.executemany("INSERT INTO peers VALUES (?, ?)", rows)
+
+        await self._store.write(replace)

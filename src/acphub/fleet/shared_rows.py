@@ -1,0 +1,63 @@
+"""A local session's row, as the fleet gets it."""
+
+import msgspec
+
+from acphub.fleet import wire
+from acphub.fleet.membership import Level
+from acphub.fleet.secrets import Secrets
+from acphub.fleet.subjects import slot_of
+from acphub.fleet.wire import Question, Row
+from acphub.protocol.jsonrpc import Json
+from acphub.protocol.limits import KIB
+from acphub.protocol.standin import shortened
+from acphub.store.journal import Journal
+
+_LONGEST_ID = KIB
+# (characters of a string, items of a list), tried in turn until a row fits in a message.
+_CUTS = ((16 * KIB, 200), (KIB, 20))
+
+
+def shared_id(session_id: str, secrets: Secrets) -> str:
+    """A session's own id, or its hash if it is very long or looks like a secret."""
+    is_fit = len(session_id) <= _LONGEST_ID and secrets.mask_value(session_id) == session_id
+    return session_id if is_fit else slot_of(session_id)
+
+
+def epoch_of(journal: Journal) -> str:
+    return f"{journal.key}-{journal.record.created_at}"
+
+
+def row_of(journal: Journal, session_id: str, level: Level, secrets: Secrets) -> Row:
+    assert level != "none"
+    record, hosting = journal.record, journal.record.hosting
+    row = Row(
+        *(session_id, epoch_of(journal), level, record.cwd, record.status),
+        *(max(record.created_at, 0), max(record.updated_at, 0)),
+        *(record.agent, record.name, record.title),
+        parent=record.parent and shared_id(record.parent, secrets),
+        tool_calls=record.tool_calls,
+        recent_tool_calls=list(record.recent_tool_calls),
+        tokens=record.tokens,
+    )
+    if level != "list":
+        asks = hosting.process.asks if hosting.process else {}
+        row.questions = [Question(key, ask.at, ask.method, ask.params) for key, ask in asks.items()]  # type: ignore[arg-type]
+        row.modes, row.models = hosting.modes, hosting.models
+        row.config_options = hosting.config_options
+    return row
+
+
+def pack_row(row: Row, secrets: Secrets, limit: int) -> bytes:
+    """A row in one message. Long values are cut if need be, and only after masking."""
+    data = wire.pack(row, secrets)
+    if len(data) <= limit:
+        return data
+    fields: Json = msgspec.to_builtins(secrets.mask_value(row))
+    for characters, items in _CUTS:
+        data = wire.pack(msgspec.convert(shortened(fields, characters, items), Row), secrets)
+        if len(data) <= limit:
+            return data
+    cwd = fields["cwd"][:KIB]
+    stub = Row(row.id, row.epoch, row.share, cwd, row.status, row.created_at, row.updated_at)
+    stub.length = row.length
+    return wire.pack(stub, secrets)

@@ -1,0 +1,226 @@
+"""The fleet's key-value bucket and history stream: making them, and reading them in order."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+import msgspec
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
+
+from acphub.fleet import subjects
+from acphub.fleet.link import Link, LinkDown, describe
+from acphub.fleet.membership import FleetError
+from acphub.fleet.retention import Retention
+from acphub.protocol.limits import MIB
+
+_NOT_CLUSTERED = 10074
+_PULL_MESSAGES = 1024
+_PULL_BYTES = 2 * MIB
+_NANOSECONDS = 10**9
+
+
+class Stream(NamedTuple):
+    name: str
+    #: Differs if the stream is made anew, when its sequence numbers start again.
+    created: str
+    last_sequence: int
+    #: How long it keeps a message.
+    seconds: float
+
+
+async def find(link: Link, name: str) -> Stream:
+    """One of the fleet's streams. Both are made if it is missing."""
+    try:
+        try:
+            info = await link.wait(link.js.stream_info(name))
+        except NotFoundError:
+            await create(link, Retention())
+            info = await link.wait(link.js.stream_info(name))
+    except ServiceUnavailableError as error:
+        raise LinkDown(
+            "JetStream is not available. Start the server with `nats-server -js`; "
+            "in a cluster, most servers must be up."
+        ) from error
+    seconds = info.config.max_age or Retention().seconds
+    return Stream(name, str(info.created), info.state.last_seq, seconds)
+
+
+async def create(link: Link, retention: Retention, *, update: bool = False) -> int:
+    """Make what is missing, and with `update` change what exists. Returns the replicas."""
+    try:
+        try:
+            return await _create(link, retention, retention.replicas or 3, update)
+        except APIError as error:
+            if error.err_code != _NOT_CLUSTERED or retention.replicas:
+                raise
+            return await _create(link, retention, 1, update)
+    except ServiceUnavailableError as error:
+        raise LinkDown("JetStream is not available. Start NATS with `nats-server -js`.") from error
+    except APIError as error:
+        raise FleetError(
+            f"NATS cannot make the fleet's streams: {describe(error)}. "
+            "`acphub fleet setup` can ask for less space or fewer replicas."
+        ) from error
+
+
+async def _create(link: Link, retention: Retention, replicas: int, update: bool) -> int:
+    # Direct gets stay off: with one, a client can have any stored message sent to any subject.
+    common = api.StreamConfig(
+        max_age=retention.seconds,
+        duplicate_window=min(retention.seconds, 120),
+        num_replicas=replicas,
+        storage=api.StorageType.FILE,
+        allow_rollup_hdrs=True,
+        allow_direct=False,
+        deny_delete=True,
+    )
+    bucket = common.evolve(
+        name=subjects.ROWS_STREAM,
+        subjects=[f"{subjects.KEY_PREFIX}>"],
+        max_msgs_per_subject=1,
+        discard=api.DiscardPolicy.NEW,
+    )
+    history = common.evolve(
+        name=subjects.HISTORY_STREAM,
+        subjects=[subjects.history("*", "*")],
+        max_bytes=retention.bytes,
+    )
+    for config in (history, bucket):
+        try:
+            await link.wait(link.js.stream_info(str(config.name)))
+        except NotFoundError:
+            await link.wait(link.js.add_stream(config))
+        else:
+            if update:
+                await link.wait(link.js.update_stream(config))
+    return replicas
+
+
+class Entry(NamedTuple):
+    """A stored message."""
+
+    subject: str
+    sequence: int
+    data: bytes
+    headers: dict[str, str] | None
+    #: Seconds since it was stored, by the server's clock.
+    age: float
+
+
+class Group(NamedTuple):
+    entries: list[Entry]
+    #: Nothing follows these for now.
+    is_last: bool
+
+
+async def follow(
+    link: Link, stream: str, after: int = 0, only: str | None = None
+) -> AsyncGenerator[Group, None]:
+    """Each message after a sequence number, once and in order, for as long as the link lasts.
+
+    The reader keeps its own position, so the consumer is a throwaway with no acknowledgements. It
+    is pulled by bytes, which nats-py's own readers cannot do. An idle stream yields empty groups.
+    """
+    config = api.ConsumerConfig(
+        deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=after + 1,
+        ack_policy=api.AckPolicy.NONE,
+        filter_subject=only,
+        inactive_threshold=30,
+        mem_storage=True,
+        num_replicas=1,
+    )
+    consumer = await link.wait(link.js.add_consumer(stream, config))
+    skew = consumer.created.timestamp() - time.time() if consumer.created else 0
+    pull = _Pull(link, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}")
+    subscription = await link.subscribe(pull.inbox, pull.receive)
+    try:
+        await pull.ask()
+        if not consumer.num_pending:
+            yield Group([], True)
+        delivered = 0
+        while True:
+            entries, is_last = [], False
+            for message in await pull.take():
+                if not message.reply:
+                    is_last = _status(message) == "100"  # an idle heartbeat
+                    continue
+                meta = message.metadata
+                delivered += 1
+                if meta.consumer != consumer.name or meta.sequence.consumer != delivered:
+                    raise LinkDown("A message from NATS was lost.")
+                is_last = not meta.num_pending
+                if meta.sequence.stream > after:
+                    after = meta.sequence.stream
+                    age = time.time() + skew - meta.timestamp.timestamp()
+                    entries.append(
+                        Entry(message.subject, after, message.data, message.headers, age)
+                    )
+            yield Group(entries, is_last)
+    finally:
+        with contextlib.suppress(LinkDown):
+            await link.wait(subscription.unsubscribe())
+
+
+async def read_all(link: Link, stream: str, only: str) -> AsyncGenerator[list[Entry], None]:
+    """What a stream holds now on the subjects `only`."""
+    async with contextlib.aclosing(follow(link, stream, only=only)) as groups:
+        async for group in groups:
+            yield group.entries
+            if group.is_last:
+                return
+
+
+class _Pull:
+    """Keeps one request for messages open, and asks for more only as the reader takes them."""
+
+    _REQUEST = msgspec.json.encode(
+        {
+            "batch": _PULL_MESSAGES,
+            "max_bytes": _PULL_BYTES,
+            "expires": 20 * _NANOSECONDS,
+            "idle_heartbeat": 2 * _NANOSECONDS,
+        }
+    )
+
+    def __init__(self, link: Link, subject: str) -> None:
+        self._link = link
+        self._subject = subject
+        self.inbox = link.new_inbox()
+        self._received: deque[Msg] = deque()
+        self._arrived = asyncio.Event()
+        self._messages_left = 0
+
+    def receive(self, message: Msg) -> None:
+        self._received.append(message)
+        self._arrived.set()
+
+    async def ask(self) -> None:
+        self._messages_left = _PULL_MESSAGES
+        await self._link.send(self._subject, self._REQUEST, self.inbox)
+
+    async def take(self) -> list[Msg]:
+        if not self._received:
+            self._arrived.clear()
+            await self._link.wait(self._arrived.wait())
+        messages = list(self._received)
+        self._received.clear()
+        for message in messages:
+            if message.reply:
+                self._messages_left -= 1
+            elif _status(message) in ("408", "409"):  # It has expired, or is out of bytes.
+                self._messages_left = 0
+            elif _status(message) != "100":
+                raise LinkDown("NATS dropped a consumer.")
+        if self._messages_left <= 0:
+            await self.ask()
+        return messages
+
+
+def _status(message: Msg) -> str | None:
+    return message.headers.get("Status") if message.headers else None

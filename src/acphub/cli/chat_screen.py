@@ -9,7 +9,9 @@ from prompt_toolkit.application import in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
 
 from acphub.cli.render import write_stdout
 from acphub.protocol.text import one_line, printable
@@ -32,7 +34,7 @@ class Screen(Completer):
         self._question: tuple[str, asyncio.Future[str]] | None = None
         self._messages: asyncio.Queue[str | None] = asyncio.Queue()
         self._prompt: PromptSession[str] = PromptSession(
-            self._message,
+            lambda: ANSI(self._label()[2]),
             completer=self,
             complete_while_typing=True,
             reserve_space_for_menu=0,
@@ -41,6 +43,12 @@ class Screen(Completer):
             multiline=True,
             prompt_continuation="  ",
         )
+        # A prompt's own upper lines are cut at the terminal's edge, and these must wrap.
+        text = FormattedTextControl(lambda: ANSI(self._label()[0]))
+        above = Window(text, wrap_lines=True, dont_extend_height=True)
+        has_text = Condition(lambda: bool(self._label()[1]))
+        layout = self._prompt.layout
+        layout.container = HSplit([ConditionalContainer(above, has_text), layout.container])
 
     async def run(self) -> None:
         """Until Ctrl-D."""
@@ -59,9 +67,9 @@ class Screen(Completer):
         self._unprinted += text
         self._written.set()
 
-    async def room(self) -> None:
-        """Wait while the terminal is far behind."""
-        while len(self._unprinted) > _MAX_UNPRINTED:
+    async def room(self, behind: int = _MAX_UNPRINTED) -> None:
+        """Wait while the terminal is more than `behind` characters behind."""
+        while len(self._unprinted) > behind:
             self._printed.clear()
             await self._printed.wait()
 
@@ -76,6 +84,7 @@ class Screen(Completer):
 
     async def read_answer(self, label: str) -> str:
         """The next line, typed after `label`. A message in the making is put aside meanwhile."""
+        await self.room(0)  # Nobody may answer what they have not been shown.
         buffer = self._prompt.default_buffer
         draft, buffer.document = buffer.document, Document()
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -97,12 +106,12 @@ class Screen(Completer):
                 if name.startswith(typed) and name.isprintable():
                     yield Completion(name, -len(typed), display_meta=printable(one_line(about, 60)))
 
-    def _message(self) -> ANSI:
-        above = self._unfinished + "\n" if self._unfinished else ""
-        if self._question:
-            return ANSI(above + self._question[0])
+    def _label(self) -> tuple[str, str, str]:
+        """What stands above the input, a line end if anything does, and what stands before it."""
         status = click.style(printable(self._status), dim=True)
-        return ANSI(f"{above}\n{status}\n{click.style('› ', fg='cyan', bold=True)}")
+        usual = f"\n{status}\n{click.style('› ', fg='cyan', bold=True)}"
+        unfinished = self._unfinished + "\n" if click.unstyle(self._unfinished) else ""
+        return (unfinished + (self._question[0] if self._question else usual)).rpartition("\n")
 
     def _keys(self) -> KeyBindings:
         keys = KeyBindings()

@@ -154,8 +154,12 @@ def _content(options: _Options) -> list[Content]:
                 "Save it to a file and name that in the prompt."
             )
         place = words.index("-")
-        words[place] = "\n" * bool(place) + data.decode("utf-8-sig", errors="replace").rstrip()
+        piped = data.decode("utf-8-sig", errors="replace").rstrip()
+        words = [
+            "\n".join(filter(None, [" ".join(words[:place]), piped, " ".join(words[place + 1 :])]))
+        ]
     text = " ".join(words)
+    text.encode()  # Refuses arguments in another encoding before a session is made.
     if not text.strip() and not options.files:
         raise click.UsageError("Give a PROMPT, as an argument or on stdin.")
     return [text] * bool(text.strip()) + [attachment(path) for path in options.files]

@@ -309,7 +309,7 @@ class Connection:
                 return self.ledger.withdrawn(cancelled_id(message))
             if message.method == _CLOSED:
                 reason = jsonrpc.decode_params(message.params, Json).get("reason")
-                raise Unreachable(f"The hub closed the connection: {reason}")
+                raise Unreachable(f"The hub closed the connection: {reason}.")
             if message.method == REMOVED:
                 self.ledger.forget(session_of(message.params))
             return True

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Callable
 from typing import TypeVar
 
 from acphub.client.errors import NotRunning, Refused, Unreachable
@@ -109,7 +110,13 @@ def _is_unicode(text: str) -> bool:
     return text.encode(errors="replace").decode() == text
 
 
-def exchange(connection: socket.socket, method: str, params: object, kind: type[T]) -> T:
+def exchange(
+    connection: socket.socket,
+    method: str,
+    params: object,
+    kind: type[T],
+    on_notification: Callable[[Envelope], object] | None = None,
+) -> T:
     """Make one request and close the socket. Short commands use this to go without asyncio."""
     try:
         with connection, connection.makefile("rb", buffering=256 * 1024) as replies:
@@ -120,6 +127,8 @@ def exchange(connection: socket.socket, method: str, params: object, kind: type[
                     if reply.error:
                         raise RpcError.of(reply.error)
                     return jsonrpc.decode_params(reply.result, kind)
+                if isinstance(reply, Envelope) and on_notification:
+                    on_notification(reply)
     except ConnectionError:
         pass
     raise Unreachable("The hub closed the connection. See `acphub logs`, and try again.")

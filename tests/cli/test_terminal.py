@@ -1,0 +1,152 @@
+"""The commands as a person at a terminal uses them."""
+
+import fcntl
+import os
+import re
+import select
+import struct
+import subprocess
+import termios
+
+import pytest
+from wcwidth import wcswidth
+
+from acphub.stress.scratch import ACPHUB
+from tests.support.scripted_agent import steps
+
+_CODES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\r")
+
+
+class Terminal:
+    """A command on a pseudo-terminal of 60 columns."""
+
+    def __init__(self, hub, *arguments, stdin=None):
+        self._master, slave = os.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 60, 0, 0))
+        self.process = subprocess.Popen(
+            [*ACPHUB, *arguments],
+            stdin=stdin or slave,
+            stdout=slave,
+            stderr=slave,
+            env=hub.environment | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0),
+        )
+        os.close(slave)
+        self.raw = b""
+        self._seen = 0
+
+    @property
+    def text(self):
+        return _CODES.sub(b"", self.raw).decode(errors="replace")
+
+    def expect(self, wanted):
+        while (place := self.text.find(wanted, self._seen)) < 0:
+            assert self._read(), f"no {wanted!r} in {self.text!r}"
+        self._seen = place + len(wanted)
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def finish(self):
+        while self._read():
+            pass
+        return self.process.wait(30)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._master)
+
+    def _read(self):
+        try:
+            data = select.select([self._master], [], [], 30)[0] and os.read(self._master, 65536)
+        except OSError:  # Linux reports the end so.
+            return False
+        self.raw += data or b""
+        return bool(data)
+
+
+@pytest.fixture
+def terminal(hub):
+    opened = []
+    yield (
+        lambda *arguments, **options: (
+            opened.append(Terminal(hub, *arguments, **options)) or opened[-1]
+        )
+    )
+    for each in opened:
+        each.close()
+
+
+def test_run_asks_even_when_the_prompt_was_piped(hub, terminal):
+    screen = terminal("run", stdin=subprocess.PIPE)
+    screen.type("y\n")  # Typed too early to be an answer.
+    with screen.process.stdin as stdin:
+        stdin.write(steps(["ask"], ["ask"]).encode())
+    screen.expect("Choose [a/y/n]")
+    screen.type("\n")
+    screen.expect("Choose [a/y/n]")
+    screen.type("n\n")
+    screen.expect("Denied by cli")
+    screen.expect("Choose [a/y/n]")
+    hub.acphub("allow", check=True)
+    screen.expect("Allowed by cli")
+    assert screen.finish() == 0
+
+
+def test_ctrl_c_cancels_the_turn(hub, terminal):
+    screen = terminal("run", steps(["say", "working"], ["gate", "never"]))
+    screen.expect("working")
+    screen.type("\x03")
+    screen.expect("Cancelled")
+    assert screen.finish() == 1
+    assert len(hub.received("session/cancel")) == 1
+
+
+def test_a_summary_is_offered_when_the_context_is_lost(hub, terminal):
+    hub.configure(quirks="no-load no-resume")
+    hub.acphub("run", "--name", "a", steps(["exit", 1]))
+    screen = terminal("send", "a", "carried on")
+    screen.expect("Go on from a summary? [y/n]")
+    screen.type("y\n")
+    screen.expect("carried on")
+    assert screen.finish() == 0
+
+
+def test_titles_and_text_cannot_act_on_the_terminal_and_rows_fit_it(hub, terminal):
+    attack = "\x1b]0;owned\x07\x1b[2J" + "日本語" * 30
+    for arguments in (["run", "--name", "a", attack], ["info", "a"], ["show", "a"], ["ls"]):
+        screen = terminal(*arguments)
+        assert screen.finish() == 0
+        assert b"\x1b]" not in screen.raw and b"\x1b[2J" not in screen.raw
+    assert max(map(wcswidth, screen.text.split("\n"))) <= 80
+    assert "…" in screen.text
+
+
+def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
+    hub.acphub("run", "--name", "a", "earlier words", check=True)
+    (tmp_path / "note.txt").write_text("attached")
+    screen = terminal("attach", "a")
+    screen.expect("earlier words")
+    screen.expect("idle")
+    hub.acphub("send", "a", "-d", steps(["ask"], ["gate", "never"]))
+    screen.expect("? A tool")
+    screen.expect("Choose [a/y/n]")
+    screen.type("y\r")
+    screen.expect("yes")
+    screen.type("\x03")
+    screen.expect("Cancelled")
+
+    hub.restart()
+    screen.expect("Reconnected")
+    screen.type(f"/set model=large\r/file {tmp_path}/note.txt\r")
+    screen.expect("model=large")
+    screen.type(steps(["gate", "go"]) + "\r")
+    screen.expect("txt]")
+    screen.type("\x04")
+    assert screen.finish() == 0
+    assert hub.acphub("wait", "a", "--timeout", "0.1").returncode == 3
+    assert (
+        hub.received("session/prompt")[-1]["params"]["prompt"][1]["resource"]["text"] == "attached"
+    )

@@ -26,10 +26,17 @@ def open_bytes(source: Source) -> Iterator[BinaryIO]:
             file = cast("io.BufferedReader[Any]", sys.stdin.buffer)
         else:
             file = stack.enter_context(open(source, "rb"))
-        magic = file.peek(4)
+        with decompressed(file) as content:
+            yield content
+
+
+@contextmanager
+def decompressed(file: "io.BufferedReader[Any]") -> Iterator[BinaryIO]:
+    magic = file.peek(4)
+    with ExitStack() as stack:
         try:
             if magic.startswith(zstandard.FRAME_HEADER):
-                yield stack.enter_context(io.BufferedReader(_ZstdFile(file)))
+                yield stack.enter_context(as_file(_unzstd(file)))
             elif magic.startswith(b"\x1f\x8b"):
                 yield cast("BinaryIO", stack.enter_context(gzip.open(file)))
             else:
@@ -38,28 +45,32 @@ def open_bytes(source: Source) -> Iterator[BinaryIO]:
             raise OSError(f"the compressed data is damaged: {error}") from error
 
 
-class _ZstdFile(io.RawIOBase):
-    """Unlike zstandard's own reader, this one tells a file that was cut short from a whole one."""
+def as_file(pieces: Iterator[bytes]) -> BinaryIO:
+    return io.BufferedReader(_Pieces(pieces))
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._decompressor = zstandard.ZstdDecompressor()
-        self._frame = self._decompressor.decompressobj()
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
         self._ready = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while not self._ready:
-            data = self._frame.unused_data or self._file.read(_ZSTD_STEP)
-            if self._frame.eof:
-                if not data:
-                    return 0
-                self._frame = self._decompressor.decompressobj()
-            elif not data:
-                raise EOFError("it ends in the middle of a zstd frame")
-            self._ready = memoryview(self._frame.decompress(data))
-        size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        ready = self._ready or memoryview(next(self._pieces, b""))
+        size = min(len(buffer), len(ready))
+        buffer[:size], self._ready = ready[:size], ready[size:]
         return size
+
+
+def _unzstd(file: BinaryIO) -> Iterator[bytes]:
+    """Unlike zstandard's own reader, this tells a file that was cut short from a whole one."""
+    decompressor = zstandard.ZstdDecompressor()
+    frame = decompressor.decompressobj()
+    while data := frame.unused_data or file.read(_ZSTD_STEP):
+        if frame.eof:
+            frame = decompressor.decompressobj()
+        yield frame.decompress(data)
+    if not frame.eof:
+        raise EOFError("it ends in the middle of a zstd frame")

@@ -43,6 +43,14 @@ class Naming(IntEnum):
     USER = 4
 
 
+class KnownTurn(msgspec.Struct, array_like=True):
+    """A prompt that was recorded between these times, or that has this digest, is not new."""
+
+    start: int
+    end: int
+    prompt: int | None = None
+
+
 class Story(msgspec.Struct, omit_defaults=True):
     """What is known of a session so far. It is saved, so that a later import goes on from it."""
 
@@ -67,9 +75,11 @@ class Story(msgspec.Struct, omit_defaults=True):
     recent_calls: list[RecentToolCall] = []
     #: Unfinished calls whose content is diffs.
     open_edits: list[str] = []
-    #: Turns that began by this time are in the journal already, because the hub hosted them.
-    known_until: int = 0
+    #: Turns that the journal has already, and whether the current one is among them.
+    known_turns: list[KnownTurn] = []
     muted: bool = False
+    #: The journal has turns that did not come from this transcript.
+    is_shared: bool = False
 
 
 class Output(msgspec.Struct):
@@ -78,6 +88,7 @@ class Output(msgspec.Struct):
     lines: list[bytes] = []
     tokens: Tokens | None = None
     tool_calls: int = 0
+    prompts: int = 0
 
 
 class Recorder:
@@ -141,7 +152,8 @@ class Recorder:
             return
         story = self.story
         self.end_turn("end_turn" if story.may_end or not story.unanswered else "cancelled")
-        story.muted = 0 < story.at <= story.known_until
+        story.muted = bool(story.known_turns) and self._is_known(content[0])
+        self.output.prompts += not story.muted
         self._begin_turn()
         story.unanswered = True
         for block in content:
@@ -208,10 +220,8 @@ class Recorder:
             self._update(updates.Plan(plan_entries(steps)))
 
     def usage(self, counts: Counts, model: object = None) -> None:
-        if not all(type(count) is int and count < _MAX_COUNT for count in counts):
-            raise TypeError("expected token counts")
         if any(counts):
-            tokens = Tokens(*[max(count, 0) for count in counts])
+            tokens = Tokens(*[max(each, 0) for each in counts])
             name = model if isinstance(model, str) else self.story.model
             self._event(events.TokensUsed(tokens, name, at=self._now()))
             self.count_tokens(tokens)
@@ -237,8 +247,13 @@ class Recorder:
 
     def pause(self) -> None:
         """The transcript has no more for now."""
-        if self.story.may_end:
+        story = self.story
+        if story.may_end:
             self.end_turn()
+        # The agent may be yet to write down the latest of them.
+        story.known_turns = [
+            KnownTurn(turn.start, turn.end) for turn in story.known_turns if turn.end >= story.at
+        ]
 
     def fail(self, error: object) -> None:
         self._in_turn()
@@ -254,6 +269,14 @@ class Recorder:
                 ended.stop_reason, ended.error = None, ErrorObject(Code.INTERNAL_ERROR, str(error))
             self._event(ended)
             story.in_turn = story.may_end = story.unanswered = False
+
+    def _is_known(self, first: ContentBlock) -> bool:
+        turns, at, text = self.story.known_turns, self.story.at, digest(first.text or "")
+        known = next((turn for turn in turns if turn.start <= at <= turn.end), None)
+        known = known or next((turn for turn in turns if turn.prompt == text), None)
+        if known:
+            known.prompt = None
+        return known is not None
 
     def _now(self) -> int:
         return self.story.at or self._fallback_time
@@ -296,10 +319,18 @@ def milliseconds(stamp: object) -> int:
     return int(stamp) if isinstance(stamp, int | float) and 0 < stamp < _YEAR_9999 else 0
 
 
+def count(value: object) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, int | float) and 0 <= value < _MAX_COUNT:
+        return int(value)
+    raise TypeError("expected a count")
+
+
 def counts(usage: Json, names: tuple[str, str, str, str]) -> Counts:
     uncached, read, written, output = names
     get = usage.get
-    return get(uncached) or 0, get(read) or 0, get(written) or 0, get(output) or 0
+    return count(get(uncached)), count(get(read)), count(get(written)), count(get(output))
 
 
 def growth(total: Counts, before: Counts) -> Counts:

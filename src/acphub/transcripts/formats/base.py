@@ -73,6 +73,11 @@ class Format(msgspec.Struct, omit_defaults=True):
         """Where the agent would find a restored copy of this file."""
         return None
 
+    @classmethod
+    def open_in(cls, identity: Identity, environment: Environment) -> Iterator[tuple[int, float]]:
+        """The processes that say they have this session open: their ids, and since when."""
+        return iter(())
+
 
 def home(environment: Environment, variable: str, *default: str) -> Path:
     """The folder that `variable` names, or else `default` under the home folder."""

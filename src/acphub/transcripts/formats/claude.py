@@ -11,7 +11,7 @@ from msgspec import field
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock, text_block
 from acphub.transcripts.content import blocks, is_injected, result_blocks, string
-from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, home
+from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, beside, home
 from acphub.transcripts.jsonl import MAX_LINE_BYTES, stream
 from acphub.transcripts.recorder import (
     NOTHING,
@@ -198,6 +198,13 @@ class Claude(ClaudeMessages):
             return None
         project = re.sub(r"[^a-zA-Z0-9]", "-", story.cwd)[:_MAX_FOLDER_NAME]
         return cls.folders(environment)[0] / project / f"{identity.session_id}.jsonl"
+
+    @classmethod
+    def open_in(cls, identity: Identity, environment: Environment) -> Iterator[tuple[int, float]]:
+        for path in cls.folders(environment)[0].with_name("sessions").glob("*.json"):
+            match beside(path):
+                case {"sessionId": identity.session_id, "pid": int(pid), "startedAt": int(since)}:
+                    yield pid, since / 1000
 
 
 def _subagent_id(agent: str, session: str) -> str:

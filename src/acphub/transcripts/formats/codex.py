@@ -10,16 +10,17 @@ from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock
-from acphub.transcripts.content import blocks, embedded_json, is_injected, result_blocks
+from acphub.transcripts.content import blocks, embedded_json, is_injected, result_blocks, string
 from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, home, listed
 from acphub.transcripts.formats.codex_forks import (
     FOLDERS,
     began_before_fork,
     codex_home,
     rollouts,
+    running_total,
     was_counted,
 )
-from acphub.transcripts.recorder import Counts, Naming, Recorder, Story, counts
+from acphub.transcripts.recorder import Counts, Naming, Recorder, Story, count, counts
 
 _ID_IN_NAME = re.compile(rf"rollout-.*?({UUID})")
 _CWD = re.compile(r"<cwd>(.*?)</cwd>|Current working directory: (.*)")
@@ -51,7 +52,9 @@ class Codex(Format):
     #: Messages come twice, as items and as events, in either order. For each role: by how many
     #: the items are ahead of the events. Whichever view is ahead gets recorded.
     leads: dict[str, int] = field(default_factory=dict)
-    total: Json | None = None
+    #: The running total as last seen, and the request that it added.
+    total: str = ""
+    last_counted: Counts | None = None
     has_usage_records: bool = False
     searches: int = 0
 
@@ -76,7 +79,7 @@ class Codex(Format):
             self._header(payload, out)
         elif (self.replaying or self.first_own_ordinal) and self._is_inherited(record, path):
             if payload.get("info"):
-                self.total = payload["info"].get("total_token_usage")
+                self.total = running_total(payload["info"])
         else:
             out.time(record.get("timestamp"))
             if kind == "event_msg":
@@ -103,10 +106,10 @@ class Codex(Format):
             if header["id"] == self.thread and header.get("history_base"):
                 out.rewound()
             return
-        self.thread = header["id"]
+        self.thread = string(header["id"])
         out.time(header.get("timestamp"))
         out.folder(header.get("cwd"))
-        self.first_own_ordinal = int(header.get("subagent_history_start_ordinal") or 0)
+        self.first_own_ordinal = count(header.get("subagent_history_start_ordinal"))
         if parent := header.get("forked_from_id"):
             out.note(f"Forked from {parent}, which holds the earlier history.")
             if not self.first_own_ordinal and not header.get("history_base"):
@@ -185,10 +188,11 @@ class Codex(Format):
         match kind:
             case "token_count":
                 info = event.get("info")
-                if info and info["total_token_usage"] != self.total:
-                    self.total = info["total_token_usage"]
+                if info and (total := running_total(info)) != self.total:
+                    self.total = total
                     if not self.has_usage_records:
-                        out.usage(openai_counts(info["last_token_usage"]))
+                        self.last_counted = openai_counts(info["last_token_usage"])
+                        out.usage(self.last_counted)
             case "agent_message":
                 self._answer(event["message"], -1, out)
             case "agent_reasoning":
@@ -207,7 +211,7 @@ class Codex(Format):
             case "task_started" | "turn_started":
                 self.leads.clear()
                 # A later turn may come from a release that writes no such records.
-                self.has_usage_records = False
+                self.has_usage_records, self.last_counted = False, None
             case "task_complete" | "turn_complete":
                 out.end_turn(error=(event.get("error") or {}).get("message"))
             case "turn_aborted":
@@ -222,10 +226,10 @@ class Codex(Format):
                 out.unknown(f"event_msg {kind}")
 
     def _usage_record(self, record: Json, out: Recorder) -> None:
-        self.has_usage_records = True
-        response = record.get("response_id")
-        if response is None or out.claim(f"codex {response}"):
-            out.usage(openai_counts(record["usage"]), record.get("model"))
+        usage, response = openai_counts(record["usage"]), record.get("response_id")
+        if (response is None or out.claim(f"codex {response}")) and usage != self.last_counted:
+            out.usage(usage, record.get("model"))
+        self.has_usage_records, self.last_counted = True, None
 
     @classmethod
     def folders(cls, environment: Environment) -> list[Path]:

@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import msgspec
-from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.transcripts.jsonl import stream
@@ -44,10 +43,10 @@ def began_before_fork(turn: str, fork: str, parent: str, path: Path) -> bool:
 
 
 def was_counted(info: Json, parent: str, path: Path) -> bool:
-    return _total(info) in _parent_marks(parent, path)
+    return running_total(info) in _parent_marks(parent, path)
 
 
-def _total(info: Json) -> str:
+def running_total(info: Json) -> str:
     return str(info.get("total_token_usage"))
 
 
@@ -59,7 +58,7 @@ def _parent_marks(parent: str, fork: Path) -> set[str]:
         files = list(fork.parent.glob(f"*{glob.escape(parent)}*"))
     else:
         files = list(rollouts(parent, [home / name for name in FOLDERS]))
-    marks: set[str] = field(default_factory=set)
+    marks: set[str] = set()
     for file in files:
         if file.is_file() and file != fork:
             marks |= _marks(file, file.stat().st_size)
@@ -70,7 +69,7 @@ def _parent_marks(parent: str, fork: Path) -> set[str]:
 def _marks(file: Path, size: int) -> set[str]:
     payloads = (line.entry.payload for line in stream(file, _Record) if line.entry)
     return {
-        payload.turn_id or _total(payload.info)
+        payload.turn_id or running_total(payload.info)
         for payload in payloads
         if payload.turn_id or payload.info
     }

@@ -21,6 +21,7 @@ from acphub.transcripts.recorder import (
     Recorder,
     Story,
     added,
+    count,
     counts,
     digest,
     growth,
@@ -108,7 +109,7 @@ class Gemini(Format):
             out.may_end()
         if tokens := message.get("tokens"):
             given, cached, tool, output = counts(tokens, ("input", "cached", "tool", "output"))
-            total = (given + tool - cached, cached, 0, output + (tokens.get("thoughts") or 0))
+            total = (given + tool - cached, cached, 0, output + count(tokens.get("thoughts")))
             more = growth(total, told.usage)
             out.usage(more, message.get("model"))
             told.usage = added(told.usage, more)

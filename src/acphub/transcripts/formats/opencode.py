@@ -10,7 +10,15 @@ from msgspec import field
 from acphub.protocol.jsonrpc import Json
 from acphub.transcripts.content import blocks, result_blocks
 from acphub.transcripts.formats.base import Environment, Format, Identity, Origin, home
-from acphub.transcripts.recorder import Counts, Naming, Recorder, digest, milliseconds
+from acphub.transcripts.recorder import (
+    Counts,
+    Naming,
+    Recorder,
+    count,
+    counts,
+    digest,
+    milliseconds,
+)
 
 _SILENT_PARTS = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "subtask")
 _SILENT_ROLES = (
@@ -132,9 +140,9 @@ class OpenCodeRun(Format):
 
 
 def _counts(tokens: Json) -> Counts:
-    cache = tokens.get("cache") or {}
-    output = tokens.get("output", 0) + tokens.get("reasoning", 0)
-    return tokens.get("input", 0), cache.get("read", 0), cache.get("write", 0), output
+    flat = tokens | (tokens.get("cache") or {})
+    uncached, read, written, output = counts(flat, ("input", "read", "write", "output"))
+    return uncached, read, written, output + count(tokens.get("reasoning"))
 
 
 def _fail(error: Json, out: Recorder) -> None:

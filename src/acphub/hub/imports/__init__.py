@@ -1,0 +1,1 @@
+"""Importing the agents' own transcripts, keeping them current, and resuming from them."""

@@ -1,0 +1,97 @@
+"""`_acphub/import`, and the importer's place in the hub."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+
+from acphub.hub import errors
+from acphub.hub.hub import Hub
+from acphub.hub.imports.importer import Importer
+from acphub.hub.imports.resuming import Resumer, agent_environment
+from acphub.hub.imports.watching import Watcher
+from acphub.hub.methods import Call, Params
+from acphub.protocol import jsonrpc
+from acphub.protocol.imports import IMPORT, IMPORT_PROGRESS, Progress, Report
+from acphub.transcripts.messages import Job
+from acphub.transcripts.sources import shown
+
+_PROGRESS_SECONDS = 0.1
+
+
+class _Import(Params):
+    #: Absolute. None means the agents' own folders, as `env` places them.
+    paths: list[str] | None = None
+    env: dict[str, str] | None = None
+    watch: bool = True
+    again: bool = False
+    final: bool = False
+    progress: bool = False
+
+
+class _Imports:
+    def __init__(self, hub: Hub) -> None:
+        self.importer = Importer(hub)
+        self.watcher = Watcher(hub, self.importer)
+
+    async def import_(self, call: Call, params: _Import) -> Report:
+        if (params.paths, params.env) != (None, None) and not call.connection.peer.local:
+            raise errors.invalid("Only a client on the hub's machine may give `paths` or `env`.")
+        if params.paths is None:
+            paths = _agents_folders(call, params)
+        elif all(os.path.isabs(path) and "\0" not in path for path in params.paths):
+            paths = [os.fsencode(os.path.normpath(path)) for path in params.paths]
+        else:
+            raise errors.invalid("Each of `paths` must be an absolute path.")
+        next_report = 0.0
+
+        def tell(progress: Progress) -> None:
+            nonlocal next_report
+            # A client that does not read gets no more.
+            if time.monotonic() >= next_report and not call.connection.outbox.full:
+                next_report = time.monotonic() + _PROGRESS_SECONDS
+                call.connection.outbox.send(jsonrpc.notification(IMPORT_PROGRESS, progress))
+
+        if params.paths is None and not params.watch:
+            self.watcher.watch([])
+        run = await self.importer.run(
+            paths,
+            Job([], params.again, params.final),
+            named=params.paths is not None,
+            on_progress=tell if params.progress else None,
+        )
+        if params.paths is None and params.watch:
+            self.watcher.watch(paths)
+            self.watcher.busy |= run.busy
+            run.report.watching = [shown(path) for path in paths if os.path.exists(path)]
+        return run.report
+
+
+def _agents_folders(call: Call, params: _Import) -> list[bytes]:
+    from acphub.transcripts.formats import FORMATS
+
+    environment = call.connection.environment if params.env is None else params.env
+    folders = (
+        os.fsencode(os.path.abspath(folder))
+        for format in FORMATS.values()
+        for folder in format.folders(agent_environment(call.hub, format.agent, environment))
+    )
+    return list(dict.fromkeys(folders))
+
+
+@contextlib.asynccontextmanager
+async def open_imports(hub: Hub) -> AsyncIterator[None]:
+    imports = _Imports(hub)
+    hub.methods.add(IMPORT)(imports.import_)
+    hub.before_turn.append(Resumer(hub, imports.importer).prepare)
+    tasks = [
+        hub.tasks.start(imports.watcher.run()),
+        hub.tasks.start(imports.importer.workers.run()),
+    ]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+            await asyncio.wait([task])

@@ -1,0 +1,103 @@
+"""Running imports: finding what has changed, and seeing each file through."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+
+from acphub.hub.hub import Hub
+from acphub.hub.imports.link import Workers
+from acphub.hub.imports.run import Run
+from acphub.protocol.imports import Progress
+from acphub.store import imports
+from acphub.store.database import open_reader
+from acphub.transcripts import sources
+from acphub.transcripts.messages import Job
+from acphub.transcripts.sources import File
+
+_ATTEMPTS = 5
+_RETRY_SECONDS = 0.1
+
+
+class Importer:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self.workers = Workers(hub.store.path)
+        #: The transcripts that some run is writing just now.
+        self.importing: dict[str, Run] = {}
+        self._one_at_a_time = asyncio.Lock()
+
+    async def run(
+        self,
+        paths: list[bytes],
+        job: Job | None = None,
+        *,
+        named: bool = False,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> Run:
+        """Import what has changed under `paths`. `named` says that a person gave them.
+
+        `job` has the options. One for a single transcript does not wait for other imports.
+        """
+        job = job or Job([])
+        run = Run(self._hub, self.importing, on_progress)
+        async with contextlib.nullcontext() if job.only else self._one_at_a_time:
+            self._hub.check_writable()
+            job.files = await asyncio.to_thread(self._changed, paths, job, named, run)
+            run.progress.total_files = len(job.files)
+            run.progress.total_bytes = sum(file.size for file in job.files)
+            for attempt in range(_ATTEMPTS):
+                if not job.files:
+                    break
+                await asyncio.sleep(_RETRY_SECONDS * attempt)
+                job.files, job.again = await self._read(run, job, keep=not named), False
+                for file in job.files:
+                    file.is_named = False  # If its session was removed meanwhile, it stays so.
+            for file in job.files:
+                run.fail(file.path, "its session kept changing meanwhile; try again")
+        return run
+
+    async def _read(self, run: Run, job: Job, *, keep: bool) -> list[File]:
+        """Returns the files to read again. A file that kills its worker does not stop the rest."""
+        overtaken: list[File] = []
+        while job.files:
+            finished: list[File] = []
+            try:
+                async with self.workers.lease(keep=keep) as worker:
+                    await run.take(worker, job, finished, overtaken)
+            except asyncio.IncompleteReadError:
+                finished.append(job.files[len(finished)])
+                run.fail(finished[-1].path, "the process that read it died; see `acphub logs`")
+            job.files = job.files[len(finished) :]
+        return overtaken
+
+    def _changed(self, paths: list[bytes], job: Job, named: bool, run: Run) -> list[File]:
+        def failed(path: bytes, error: OSError) -> None:
+            if named or not isinstance(error, FileNotFoundError):
+                run.fail(path, sources.cause_of(error))
+
+        files: dict[bytes, File] = {}
+        for path in paths:
+            try:
+                if os.path.isdir(path):
+                    for file in sources.files_under(path, failed):
+                        files.setdefault(file.path, file)
+                else:
+                    files[path] = sources.look_at(path, is_named=named)
+            except OSError as error:
+                failed(path, error)
+        changed = []
+        with contextlib.closing(open_reader(self._hub.store.path)) as db, db:
+            for file in files.values():
+                version, transcript, is_removed = imports.last_seen(db, file.path)
+                # A database, or a file that is no transcript, stands for no single session.
+                may_revive = (job.again or file.is_named) and (is_removed or not transcript)
+                if version != file.version or may_revive:
+                    changed.append(file)
+                elif is_removed:
+                    run.report.removed += 1
+                elif transcript or file.path.endswith(b".db"):
+                    run.report.unchanged += 1
+                else:
+                    run.report.skipped += 1
+        return sorted(changed, key=sources.reading_order)

@@ -1,0 +1,86 @@
+"""Before a turn in an imported session: catch up, make sure of being alone, and restore."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping
+
+from acphub.agents.registry import AgentUnavailable
+from acphub.hub import errors
+from acphub.hub.connection import Connection
+from acphub.hub.hub import Hub
+from acphub.hub.imports.importer import Importer
+from acphub.hub.imports.run import UNKNOWN_FOLDER
+from acphub.hub.restore import check_folder
+from acphub.hub.session import Session
+from acphub.store import imports
+from acphub.transcripts.messages import Job
+from acphub.transcripts.sources import cause_of
+
+_POLL_SECONDS = 0.05
+
+
+def agent_environment(hub: Hub, agent: str, environment: Mapping[str, str]) -> Mapping[str, str]:
+    """With the variables from config.toml, which may move the agent's folder."""
+    with contextlib.suppress(AgentUnavailable):
+        return hub.settings().registry.launch(agent, environment).env if agent else environment
+    return environment
+
+
+class Resumer:
+    def __init__(self, hub: Hub, importer: Importer) -> None:
+        self._hub, self._importer = hub, importer
+
+    async def prepare(self, session: Session, client: Connection | None) -> None:
+        hub, record, name = self._hub, session.record, session.runner.agent_id
+        while name in self._importer.importing:
+            await asyncio.sleep(_POLL_SECONDS)
+        transcript = imports.transcript(hub.store.db, name)
+        if transcript is None or transcript.session != session.journal.key or not record.agent:
+            return
+        # The formats are many, and most hubs need none of them.
+        from acphub.transcripts.resumption import Resumption
+
+        environment = client.environment if client else os.environ
+        if session.runner.channel:
+            environment = agent_environment(hub, record.agent, environment)
+            command = []
+        else:
+            launch = hub.launcher.launch(record.agent, environment)
+            environment, command = launch.env, launch.argv
+        resumption = await asyncio.to_thread(Resumption, hub.store.path, name, environment)
+        if record.cwd == UNKNOWN_FOLDER and not resumption.story.cwd:
+            raise errors.failed(
+                "This session's file does not say in which folder the agent worked. Import the "
+                "agent's own transcript from its usual place with `acphub import`."
+            )
+        try:
+            await self._catch_up(session, resumption.files)
+            if session.runner.stop_reason:
+                await session.runner.stop(session.runner.stop_reason)
+            if session.runner.channel:
+                return
+            if writer := await asyncio.to_thread(resumption.other_writer):
+                await self._catch_up(session, resumption.files)
+                raise errors.failed(
+                    f"Another process is writing this session's transcript: {writer}. A turn here "
+                    "would make the two diverge, so the prompt was not sent. End that process or "
+                    "its turn, then prompt again.",
+                    "transcript_in_use",
+                )
+            if resumption.is_missing:
+                check_folder(record.cwd)
+                command = command or hub.launcher.launch(record.agent, environment).argv
+                if place := await asyncio.to_thread(resumption.restore, command):
+                    session.note(f"The agent had no transcript, so it was restored to {place}.")
+        except OSError as error:
+            raise errors.failed(
+                f"Cannot give the agent this session's transcript: {cause_of(error)}"
+                f"{f' ({error.filename})' if error.filename else ''}. The history is safe."
+            ) from error
+
+    async def _catch_up(self, session: Session, files: list[bytes]) -> None:
+        await session.journal.flush()
+        run = await self._importer.run(files, Job([], only=session.runner.agent_id))
+        for failure in run.report.failures:
+            session.note(f"Cannot read {failure.path}: {failure.cause}.", "warning")

@@ -1,0 +1,217 @@
+"""One import: committing what its worker sends, and counting it."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import apsw
+
+from acphub.hub.hub import Hub
+from acphub.hub.imports.link import Worker
+from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
+from acphub.protocol.limits import MIB
+from acphub.protocol.rows import Policy, Tokens
+from acphub.store import archive, catalogue, imports
+from acphub.store.imports import Seen
+from acphub.store.journal import Journal
+from acphub.store.records import Hosting, Record
+from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Step
+from acphub.transcripts.sources import File, shown
+
+#: The folder of a session whose transcript names none.
+UNKNOWN_FOLDER = "/"
+
+# What may wait for the writer. Live sessions' commits queue behind it, so it is small.
+_MAX_STAGED_BYTES = MIB
+_MAX_STAGED_STEPS = 32
+_MAX_UNKNOWN_KINDS = 200
+
+
+class Run:
+    """`importing` is shared by all runs: the transcripts with steps that are not yet committed."""
+
+    def __init__(
+        self,
+        hub: Hub,
+        importing: dict[str, "Run"],
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self._hub, self._store = hub, hub.store
+        self._importing = importing
+        self._on_progress = on_progress
+        self.report = Report()
+        self.progress = Progress()
+        #: Files whose sessions were in a turn, with those sessions' ids.
+        self.busy: dict[bytes, str] = {}
+        self._changed: set[str] = set()
+        self._unknown_kinds = Counter[str]()
+        self._seen: list[Seen] = []
+        self._staged_bytes = self._staged_steps = 0
+        #: The transcript and journal of the document under way, unless a step was refused.
+        self._current: tuple[str, Journal] | None = None
+        self._refused = False
+
+    def fail(self, path: bytes, cause: str) -> None:
+        self.report.failed += 1
+        if len(self.report.failures) < MAX_NAMED_FILES:
+            self.report.failures.append(Failed(shown(path), cause))
+
+    async def take(
+        self, worker: Worker, job: Job, finished: list[File], overtaken: list[File]
+    ) -> None:
+        """Commit a job's results. `overtaken` gets the files whose sessions changed meanwhile."""
+        worker.begin(job)
+        try:
+            for file in job.files:
+                if not await self._take_file(worker, file, job):
+                    overtaken.append(file)
+                finished.append(file)
+        finally:
+            self._current, self._refused = None, False
+            await self._hub.finish(self._commit())
+
+    async def _take_file(self, worker: Worker, file: File, job: Job) -> bool:
+        progress, is_whole = self.progress, True
+        before = progress.bytes
+        while not isinstance(message := await worker.receive(), FileDone):
+            if isinstance(message, Step):
+                self._refused = self._refused or not await self._apply(message, job)
+                progress.bytes = before + min(message.original.size, file.size)
+            elif isinstance(message, Done):
+                is_whole &= not self._refused
+                if not self._refused:
+                    self._count(message, file)
+                self._current, self._refused = None, False
+            is_full = (
+                self._staged_bytes > _MAX_STAGED_BYTES or self._staged_steps > _MAX_STAGED_STEPS
+            )
+            if is_full or isinstance(message, Barrier):
+                await self._commit()
+            if isinstance(message, Barrier):
+                worker.pass_barrier()
+        if message.seen and is_whole:
+            self._seen.append(message.seen)
+        progress.files, progress.bytes = progress.files + 1, before + file.size
+        return is_whole
+
+    async def _commit(self) -> None:
+        seen, self._seen = self._seen, []
+        self._staged_bytes = self._staged_steps = 0
+        await self._store.write(partial(imports.write_seen, files=seen))
+        current = self._current and self._current[0]
+        for name in [name for name, run in self._importing.items() if run is self]:
+            if name != current:
+                del self._importing[name]
+        if self._on_progress:
+            self._on_progress(self.progress)
+
+    async def _apply(self, step: Step, job: Job) -> bool:
+        self._hub.check_writable()
+        journal = self._current[1] if self._current else await self._open(step, job)
+        if journal is None or journal.removed or journal.end != step.position:
+            return False
+        self._current = step.transcript.id, journal
+        step.transcript.session = journal.key
+        for batch in step.batches:
+            journal.append_packed(batch, at=step.summary.updated_at)
+            self._staged_bytes += len(batch.data)
+        self._staged_bytes += len(step.chunk.data) if step.chunk else 0
+        self._staged_steps += 1
+        _update(journal, step)
+        journal.also(partial(_write, step=step))
+        if step.summary.prompts and journal.record.hosting.process:
+            runner = self._hub.session(journal.record.id).runner
+            runner.stop_soon("another process continued the session")
+        return True
+
+    async def _open(self, step: Step, job: Job) -> Journal | None:
+        """The journal for a document's first step, unless it changed since the worker looked."""
+        db, name, summary = self._store.db, step.transcript.id, step.summary
+        if self._importing.setdefault(name, self) is not self:
+            return None
+        journal = self._store.open(summary.session_id)
+        if (journal.key if journal else 0) != (step.replaces or step.transcript.session):
+            return None
+        if journal and journal.record.status in ("running", "waiting") and job.only is None:
+            return None
+        if journal and not step.replaces:
+            return journal if imports.version(db, name) + 1 == step.transcript.version else None
+        policy = self._hub.settings().registry.policy(summary.agent or "")
+        record = Record(
+            id=summary.session_id,
+            cwd=UNKNOWN_FOLDER,
+            agent=summary.agent,
+            parent=summary.parent,
+            created_at=summary.created_at,
+            updated_at=summary.updated_at,
+            hosting=Hosting(prompted=True, policy=cast("Policy", policy)),
+        )
+        if journal:
+            record.name, record.share = journal.record.name, journal.record.share
+            record.hosting.policy = journal.record.hosting.policy
+            await self._store.write(partial(imports.expect_replacement, transcript_id=name))
+            if self._hub.session(record.id).is_busy:
+                return None
+            await self._hub.delete(self._hub.session(record.id), "import")
+            if self._store.open(record.id):
+                return None
+        else:
+            self.report.new_sessions += 1
+            if summary.name and not catalogue.matching(db, summary.name, 1):
+                record.name = summary.name
+        return self._store.create(record)
+
+    def _count(self, done: Done, file: File) -> None:
+        report = self.report
+        report.lines += done.lines
+        report.malformed_lines += done.malformed
+        report.unfinished_lines += done.unfinished
+        if done.unknown_kinds:
+            self._unknown_kinds.update(done.unknown_kinds)
+            report.unknown_kinds = dict(self._unknown_kinds.most_common(_MAX_UNKNOWN_KINDS))
+        match done.outcome:
+            case "imported" if done.detail not in self._changed:
+                self._changed.add(done.detail)
+                report.sessions += 1
+                if len(report.session_ids) < MAX_NAMED_FILES:
+                    report.session_ids.append(done.detail)
+            case "unchanged":
+                report.unchanged += 1
+            case "duplicate":
+                report.duplicates += 1
+            case "removed":
+                report.removed += 1
+            case "skipped":
+                report.skipped += 1
+            case "failed":
+                self.fail(done.seen.path, done.detail)
+            case "busy":
+                report.busy += 1
+                self.busy[file.path] = done.detail
+                return
+        if done.seen.version:
+            self._seen.append(done.seen)
+
+
+def _update(journal: Journal, step: Step) -> None:
+    record, summary = journal.record, step.summary
+    before = record.cwd, record.title
+    if record.cwd == UNKNOWN_FOLDER:
+        record.cwd = summary.cwd or UNKNOWN_FOLDER
+    if not record.title or (summary.title_is_chosen and not record.hosting.title_is_chosen):
+        record.title = summary.title
+    if step.batches:
+        record.updated_at = max(record.updated_at, summary.updated_at)
+        record.tool_calls += summary.tool_calls
+        if summary.recent_calls:
+            record.recent_tool_calls = summary.recent_calls
+        if summary.tokens:
+            record.tokens = (record.tokens or Tokens()) + summary.tokens
+    if step.batches or before != (record.cwd, record.title):
+        journal.save()
+
+
+def _write(db: apsw.Connection, step: Step) -> None:
+    imports.write(db, step.transcript, step.requests)
+    archive.write(db, step.original, step.chunk)

@@ -1,0 +1,87 @@
+"""What has been imported: transcripts, counted requests, files seen and sessions removed."""
+
+from typing import Any, NamedTuple
+
+import apsw
+import msgspec
+
+from acphub.store.database import value_of
+
+
+class Transcript(msgspec.Struct, array_like=True):
+    """A row of `transcripts`. `session` is 0 until the session exists."""
+
+    id: str
+    session: int
+    format: str
+    version: int = 0
+    position: int = 0
+    state: bytes = b""
+
+
+class Seen(NamedTuple):
+    path: bytes
+    version: str
+    transcript: str | None
+
+
+def transcript(db: apsw.Connection, transcript_id: str) -> Transcript | None:
+    row: Any = db.execute("SELECT * FROM transcripts WHERE id = ?", (transcript_id,)).get
+    return Transcript(*row) if row else None
+
+
+def version(db: apsw.Connection, transcript_id: str) -> int:
+    return value_of(db, "SELECT version FROM transcripts WHERE id = ?", transcript_id) or 0
+
+
+def write(db: apsw.Connection, saved: Transcript, requests: list[int]) -> None:
+    db.execute(
+        "INSERT INTO transcripts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id)"
+        " DO UPDATE SET (format, version, position, state) = (?3, ?4, ?5, ?6)",
+        msgspec.structs.astuple(saved),
+    )
+    db.executemany(
+        "INSERT OR IGNORE INTO counted_requests VALUES (?, ?)",
+        [(request, saved.session) for request in requests],
+    )
+    db.execute("DELETE FROM tombstones WHERE id = ?", (saved.id,))
+
+
+def counted_in(db: apsw.Connection, request: int) -> int | None:
+    """The key of the session whose usage includes this request."""
+    key: int | None = value_of(
+        db, "SELECT session FROM counted_requests WHERE request = ?", request
+    )
+    return key
+
+
+def renamed_sessions(db: apsw.Connection) -> dict[str, int]:
+    """The keys of hosted sessions that their agents know by other ids, by those ids."""
+    rows: Any = db.execute(
+        "SELECT CAST(data AS TEXT) ->> '$.hosting.agent_session_id', session FROM records"
+        " WHERE instr(data, CAST('\"agent_session_id\"' AS BLOB))"
+    )
+    return dict(rows)
+
+
+def is_removed(db: apsw.Connection, transcript_id: str) -> bool:
+    return bool(value_of(db, "SELECT NOT wanted FROM tombstones WHERE id = ?", transcript_id))
+
+
+def expect_replacement(db: apsw.Connection, transcript_id: str) -> None:
+    """The session is about to be removed only so that it can be imported afresh."""
+    db.execute("REPLACE INTO tombstones VALUES (?, 1)", (transcript_id,))
+
+
+def last_seen(db: apsw.Connection, path: bytes) -> tuple[str | None, str | None, bool]:
+    """The version of a file that was last read, its transcript, and whether that was removed."""
+    found: Any = db.execute(
+        "SELECT version, transcript, wanted IS 0 FROM seen_files"
+        " LEFT JOIN tombstones ON id = transcript WHERE path = ?",
+        (path,),
+    ).get
+    return (found[0], found[1], bool(found[2])) if found else (None, None, False)
+
+
+def write_seen(db: apsw.Connection, files: list[Seen]) -> None:
+    db.executemany("REPLACE INTO seen_files VALUES (?, ?, ?)", files)

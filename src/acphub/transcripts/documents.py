@@ -1,0 +1,127 @@
+"""A transcript's bytes, wherever they are kept, and the records in them."""
+
+import os
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+
+from acphub.protocol.framer import Framer, LineDecoder, Malformed, Oversized
+from acphub.protocol.limits import KIB
+from acphub.store.archive import MAX_CHUNK_BYTES
+from acphub.transcripts.formats import FORMATS
+from acphub.transcripts.formats.base import Format, Identity
+from acphub.transcripts.jsonl import MAX_LINE_BYTES, drop_bom, is_blank
+from acphub.transcripts.sources import File
+
+# With the line that completes it, this mostly makes one batch of the journal.
+_PIECE_BYTES = 768 * KIB
+# Claude Code may begin a file with hundreds of bookkeeping lines.
+_RECORDS_TO_RECOGNISE = 2000
+_MAX_ID_LENGTH = 200
+
+_decoder = LineDecoder[Any]()
+
+
+class Document(msgspec.Struct):
+    """A file, or one session of a database. Then `file` stands for that session alone."""
+
+    file: File
+    open: Callable[[], AbstractContextManager[BinaryIO]]
+
+    @property
+    def path(self) -> Path:
+        return Path(os.fsdecode(self.file.path))
+
+
+class Recognised(NamedTuple):
+    format: type[Format]
+    identity: Identity
+    #: It is one JSON value over many lines.
+    is_one_value: bool
+
+
+class Unrecognised(Exception):
+    """Well-formed JSON, but no conversation in a known format."""
+
+
+class Records:
+    """Decodes a document's pieces to `(line, record)` pairs."""
+
+    def __init__(self, *, is_one_value: bool, at_start: bool) -> None:
+        self._framer = Framer(MAX_LINE_BYTES)
+        self._is_one_value = is_one_value
+        self._at_start = at_start
+
+    def feed(self, piece: bytes) -> Iterator[tuple[bytes, Any]]:
+        return self._decoded(
+            self._framer.feed(piece.replace(b"\n", b" ") if self._is_one_value else piece)
+        )
+
+    def finish(self) -> Iterator[tuple[bytes, Any]]:
+        return self._decoded(self._framer.finish())
+
+    def _decoded(self, lines: list[bytes | Oversized]) -> Iterator[tuple[bytes, Any]]:
+        if lines and self._at_start:
+            drop_bom(lines)
+            self._at_start = False
+        value: Any
+        for line, value in zip(lines, _decoder.decode_all(lines), strict=True):
+            if value is None and is_blank(line):
+                continue
+            # OpenCode's server returns a session as one list.
+            is_list = type(value) is list and value and type(value[0]) is dict
+            for record in value if is_list else (value,):
+                yield (line if type(line) is bytes else b""), record
+
+
+def pieces(file: BinaryIO) -> Iterator[bytes]:
+    """The rest of a file. Each piece ends with a newline, or else holds none."""
+    while data := file.read(_PIECE_BYTES):
+        if not data.endswith(b"\n"):
+            data += file.readline(MAX_CHUNK_BYTES - _PIECE_BYTES)
+        end = data.rfind(b"\n") + 1
+        yield from filter(None, (data[:end], data[end:]))
+
+
+def recognise(document: Document) -> Recognised:
+    """Raises `Unrecognised`, or `OSError` for a file that cannot be read as JSON."""
+    with document.open() as file:
+        first = file.readline(_PIECE_BYTES)
+        if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            raise OSError("it is UTF-16; convert it with `iconv -f utf-16 -t utf-8`")
+        while first.removeprefix(BOM_UTF8).isspace():
+            first = file.readline(_PIECE_BYTES)
+        is_one_value = first.removeprefix(BOM_UTF8).strip() in (b"{", b"[", b"[{")
+        path, fault, has_json = document.path, None, False
+        for record in islice(_leading(first, file, is_one_value), _RECORDS_TO_RECOGNISE):
+            if isinstance(record, Malformed):
+                fault = fault or record
+                continue
+            has_json = True
+            for format in FORMATS.values() if isinstance(record, dict) else ():
+                if identity := format.identify(record, path):
+                    return Recognised(format, _checked(identity), is_one_value)
+    if fault and not has_json:
+        raise OSError(f"it is not JSON or JSONL ({fault.reason})")
+    raise Unrecognised
+
+
+def _leading(line: bytes, file: BinaryIO, is_one_value: bool) -> Iterator[Any]:
+    """Records one line at a time, since the first is usually enough."""
+    records = Records(is_one_value=is_one_value, at_start=True)
+    while line:
+        yield from (record for _, record in records.feed(line))
+        line = file.read(_PIECE_BYTES) if is_one_value else file.readline(_PIECE_BYTES)
+    yield from (record for _, record in records.finish())
+
+
+def _checked(identity: Identity) -> Identity:
+    for name in (identity.session_id, identity.parent):
+        if name is not None and not (0 < len(name) <= _MAX_ID_LENGTH and name.isprintable()):
+            raise OSError(f"its session id {name[:40]!a} is empty, too long or not printable")
+    return identity

@@ -1,0 +1,91 @@
+"""What the hub and its import worker tell each other."""
+
+import struct
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from acphub.protocol.rows import RecentToolCall, Tokens
+from acphub.store.archive import Chunk, Original
+from acphub.store.batches import Packed
+from acphub.store.imports import Seen, Transcript
+from acphub.transcripts.sources import File
+
+LENGTH = struct.Struct(">I")
+
+Outcome: TypeAlias = Literal[
+    "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "failed"
+]
+
+
+class Job(msgspec.Struct):
+    files: list[File]
+    #: Import sessions that were removed.
+    again: bool = False
+    #: The files will not grow, so an unfinished last line is a malformed one.
+    final: bool = False
+    #: Read only this transcript, whose session waits for it before its next turn.
+    only: str | None = None
+
+
+class Summary(msgspec.Struct, array_like=True):
+    """A session's row as of a step. `tokens` and `tool_calls` are what the step adds."""
+
+    session_id: str
+    agent: str | None
+    parent: str | None
+    name: str | None
+    cwd: str
+    title: str | None
+    title_is_chosen: bool
+    created_at: int
+    updated_at: int
+    tokens: Tokens | None
+    tool_calls: int
+    recent_calls: list[RecentToolCall]
+    prompts: int
+
+
+class Step(msgspec.Struct, array_like=True, tag=True):
+    """One transaction. It holds if the journal is `position` long and no step came between."""
+
+    transcript: Transcript
+    position: int
+    #: The key of a session to remove first, because its transcript was rewritten.
+    replaces: int
+    summary: Summary
+    original: Original
+    requests: list[int]
+    batches: list[Packed] = []
+    chunk: Chunk | None = None
+
+
+class Done(msgspec.Struct, array_like=True, tag=True):
+    """The end of a document."""
+
+    outcome: Outcome
+    seen: Seen
+    #: The failure, or the id of the session.
+    detail: str = ""
+    lines: int = 0
+    malformed: int = 0
+    unfinished: int = 0
+    unknown_kinds: dict[str, int] = {}
+
+
+class FileDone(msgspec.Struct, array_like=True, tag=True):
+    """The end of the job's next file. `seen` is for a database that was read to its end."""
+
+    seen: Seen | None = None
+
+
+class Barrier(msgspec.Struct, array_like=True, tag=True):
+    """The worker waits for a byte, which says that all it has sent is committed."""
+
+
+Message: TypeAlias = Step | Done | FileDone | Barrier
+
+
+def framed(message: Job | Message) -> tuple[bytes, bytes]:
+    data = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(data)), data

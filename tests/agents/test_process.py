@@ -154,9 +154,20 @@ async def test_a_line_cut_short_never_reaches_the_agent(keepers):
             wire.frame(wire.INPUT, 7, b"whole\n") + wire.frame(wire.INPUT, 8, b"cut short\n")[:-3]
         )
     heard = await keepers.adopt(first.process.id, 0)
-    assert heard.process.delivered == 7
+    assert (heard.process.delivered, heard.process.stopping) == (7, False)
     heard.process.send(b"next\n", 8)
     assert await heard.lines(2) == [b"whole", b"next"]
+
+
+async def test_the_next_hub_learns_of_a_stop_under_way(keepers):
+    first = await keepers.start("sys.stdin.read(); print(); time.sleep(600)")
+    stopping = asyncio.create_task(first.process.stop())
+    await first.lines(1)
+    first.process.detach()
+    await stopping
+    heard = await keepers.adopt(first.process.id, 0)
+    assert heard.process.stopping
+    os.kill(heard.process.pid, signal.SIGKILL)
 
 
 async def test_the_exit_is_kept_until_released(keepers):

@@ -23,6 +23,19 @@ def alive(pid):
         return False
 
 
+def kill(process):
+    with suppress(psutil.NoSuchProcess):
+        process.kill()
+
+
+def command_of(process):
+    """The command line, or an empty one for a process that has gone."""
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
 def processes_under(folder):
     """Living processes whose home, working folder or arguments lie in `folder`."""
     found = []

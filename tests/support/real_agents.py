@@ -13,20 +13,17 @@ the model's context), `error`, and `gate` (a command that waits for `open_gate`)
 """
 
 import json
-import os
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.processes import processes_under
+from tests.support.kit import KIT, SHARED
+from tests.support.processes import kill, processes_under
 
-CHECKOUT = Path(__file__).parents[2]
-KIT = Path(os.environ.get("ACPHUB_KIT", CHECKOUT / ".kit"))
-MOCK_MODEL = CHECKOUT.parent / "shared/agents/mock_model.py"
+MOCK_MODEL = SHARED / "agents/mock_model.py"
 
 #: Each agent's command as the registry looks for it, and what that runs under its node_modules.
 PROGRAMS = {
@@ -190,7 +187,7 @@ class RealAgents:
             with self._model:
                 self._model.kill()
             for process in self.processes():
-                process.kill()
+                kill(process)
 
     def acphub(self, *arguments, check=True, **options):
         """Run a command in the project folder; like any command, it starts the hub."""

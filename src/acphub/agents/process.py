@@ -68,12 +68,13 @@ class AgentProcess:
         self.pid = 0
         #: The highest mark of a line that the keeper got whole, and so passes to the agent.
         self.delivered = 0
+        #: The agent takes no more input. An earlier hub may have begun to stop it.
+        self.stopping = False
         self._socket = directory / (id + wire.SOCKET_SUFFIX)
         self._remains = directory / (id + wire.REMAINS_SUFFIX)
         self._listener = listener
         self._link: Link | None = None
         self._received = self._committed = self._acknowledged = offset
-        self._stopping = False
         self._done = asyncio.Event()
         self._ending: asyncio.Task[None] | None = None
 
@@ -132,7 +133,7 @@ class AgentProcess:
 
     async def stop(self) -> None:
         """Close stdin, then end the process tree. Returns after the listener has the exit."""
-        self._stopping = True
+        self.stopping = True
         self._tell(wire.STOP)
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
@@ -192,11 +193,12 @@ class AgentProcess:
 
     def _follow(self, hello: wire.Hello, remains: bytes) -> None:
         self.pid, self.delivered = hello.pid, hello.delivered
+        self.stopping |= hello.stopping
         if self._link and (hello.returncode is None or self._received < hello.end):
             self._acknowledged = self._committed
             self._link.attach(self._received, self._output, self._link_lost)
             self._tell(wire.ACK, self._committed)
-            if self._stopping:
+            if self.stopping:
                 self._tell(wire.STOP)
         else:
             self._ending = asyncio.create_task(self._finish(hello, remains))

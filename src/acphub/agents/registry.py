@@ -105,7 +105,8 @@ class Registry:
             if name not in known and not (settings.command or settings.url):
                 raise ValueError(f"`agents.{name}` needs `command` or `url`")
         self._settings = {**known, **configured}
-        self._configured = list(configured)
+        self.names = list(self._settings)
+        self.configured = list(configured)
         self._default = default
         if default is not None and default not in self._settings:
             raise ValueError(f"`default_agent`: {self._unknown(default)}")
@@ -115,8 +116,8 @@ class Registry:
 
     def default_name(self, environment: Mapping[str, str]) -> str:
         """`default_agent`, else the first configured agent, else one in use here, else the demo."""
-        if self._default or self._configured:
-            return self._default or self._configured[0]
+        if self._default or self.configured:
+            return self._default or self.configured[0]
         for name, built_in in BUILT_INS.items():
             # Someone who has `codex` wants Codex, even though its adapter has to come through npx.
             if _which(built_in.command[0], environment) or (

@@ -156,9 +156,8 @@ class Keeper:
     def _hello(self) -> bytes:
         child, held = self._child, self._held
         code, stderr = (child.returncode, child.last_words()) if self._ended else (None, b"")
-        reason = self._reason.encode()
-        hello = wire.Hello(child.pid, self._delivered, held.first, held.end, code, reason, stderr)
-        return hello.encode()
+        ending = (self._stopping, code, self._reason.encode(), stderr)
+        return wire.Hello(child.pid, self._delivered, held.first, held.end, *ending).encode()
 
     def _greet(self, link: int) -> None:
         self._link = link

@@ -34,7 +34,7 @@ HELLO = 8  # number: VERSION; payload: a Hello
 REFUSED = 9  # in place of HELLO; payload: why the agent did not start
 
 _HEADER = struct.Struct("<BQI")
-_HELLO = struct.Struct("<IQQQ?iI")
+_HELLO = struct.Struct("<IQQQ??iI")
 
 
 def frame(kind: int, number: int = 0, payload: bytes = b"") -> bytes:
@@ -63,20 +63,23 @@ class Hello:
         delivered: int,
         first: int,
         end: int,
+        stopping: bool,
         returncode: int | None,
         reason: bytes,
         stderr: bytes,
     ) -> None:
         self.pid, self.delivered, self.first, self.end = pid, delivered, first, end
-        self.returncode, self.reason, self.stderr = returncode, reason, stderr
+        self.stopping, self.returncode = stopping, returncode
+        self.reason, self.stderr = reason, stderr
 
     def encode(self) -> bytes:
         exit = (self.returncode is not None, self.returncode or 0, len(self.reason))
-        fixed = _HELLO.pack(self.pid, self.delivered, self.first, self.end, *exit)
+        fixed = _HELLO.pack(self.pid, self.delivered, self.first, self.end, self.stopping, *exit)
         return frame(HELLO, VERSION, fixed + self.reason + self.stderr)
 
     @classmethod
     def decode(cls, payload: bytearray) -> "Hello":
-        pid, delivered, first, end, exited, code, cut = _HELLO.unpack_from(payload)
+        pid, delivered, first, end, stopping, exited, code, cut = _HELLO.unpack_from(payload)
         text = bytes(payload[_HELLO.size :])
-        return cls(pid, delivered, first, end, code if exited else None, text[:cut], text[cut:])
+        returncode = code if exited else None
+        return cls(pid, delivered, first, end, stopping, returncode, text[:cut], text[cut:])

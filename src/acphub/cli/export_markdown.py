@@ -1,0 +1,137 @@
+"""A conversation as Markdown. What people and agents wrote cannot break out of its own part."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from markdown_it import MarkdownIt
+
+from acphub.conversation import describe
+from acphub.conversation.diff import diff_lines
+from acphub.conversation.items import (
+    Ask,
+    Message,
+    Note,
+    Plan,
+    Subagent,
+    Thought,
+    ToolCall,
+    TurnEnd,
+)
+from acphub.conversation.whole import Whole, whole_items
+from acphub.protocol.messages import Entry
+from acphub.protocol.rows import Row
+from acphub.protocol.text import one_line, printable
+
+_blocks = MarkdownIt("commonmark", {"html": False}).disable(["inline", "reference"])
+
+_NEEDS_CARE = re.compile(r"<[A-Za-z/!?]|```|~~~")
+# Escapes and code spans are consumed first, so that only a tag outside them is captured.
+_TAG = re.compile(r"\\.|(?<!`)(`++)(?:[^`]++|(?!\1(?!`))`++)*+\1|`+|(<)(?=[A-Za-z/!?])", re.S)
+_PUNCTUATION = re.compile(r"[\\`*_\[\]<>&~|#]")
+_BACKTICKS = re.compile("```+")
+
+
+def render_markdown(row: Row, batches: Iterable[list[Entry | None]]) -> Iterator[str]:
+    """The document in pieces, in bounded memory."""
+    facts = {
+        "Session": row.session_id,
+        "Agent": row.agent,
+        "Folder": row.cwd,
+        "Started": row.created_at,
+    }
+    yield f"# {_literal(row.title or row.name or row.session_id)}\n\n"
+    yield "".join(f"- {name}: {_literal(value)}\n" for name, value in facts.items() if value)
+    speaker = None
+    for whole in whole_items(batches):
+        if blocks := [block for block in _item_blocks(whole) if block]:
+            is_prompt = isinstance(whole.item, Message) and whole.item.role == "user"
+            if speaker != (speaker := "User" if is_prompt else "Agent"):
+                yield f"\n## {speaker}\n"
+            yield from (f"\n{block}\n" for block in blocks)
+
+
+def _item_blocks(whole: Whole) -> Iterator[str]:
+    match item := whole.item:
+        case Message(role="user"):
+            yield _prose(_quoted(_text(whole)))
+        case Message():
+            yield _prose(_text(whole))
+        case Thought() if text := _text(whole):
+            yield _prose(_quoted(f"*Thinking*\n\n{text}"))
+        case ToolCall():
+            yield from _tool_blocks(item, whole)
+        case Plan(markdown=str(markdown)):
+            yield _prose(_quoted(printable(markdown)))
+        case Plan():
+            yield "\n".join(
+                f"- [{'x' if entry.status == 'completed' else ' '}] {_literal(entry.content)}"
+                for entry in item.entries
+            )
+        case Ask():
+            outcome = describe.ask_outcome(item) or "Not answered"
+            yield f"**{outcome}:** {_literal(describe.ask_title(item))}"
+        case Subagent():
+            yield f"**Subagent** {_literal(item.session_id)}: {_literal(item.title or '')}"
+        case Note():
+            yield f"*{_literal(item.text)}*" if item.text.strip() else ""
+        case TurnEnd() if item.error or item.stop_reason not in (None, "end_turn"):
+            yield f"**Turn ended:** {_literal(describe.turn_outcome(item))}"
+
+
+def _tool_blocks(call: ToolCall, whole: Whole) -> Iterator[str]:
+    command = describe.tool_command(call)
+    if not whole.continued:
+        status = "" if call.status == "completed" else f" ({_literal(call.status)})"
+        yield f"**Tool{status}:** {_literal(one_line(describe.tool_title(call), 200))}"
+        has_diff = any(part.type == "diff" for part in call.content)
+        if command:
+            yield _fenced(command, "sh")
+        elif call.raw_input and not has_diff:
+            is_text = isinstance(call.raw_input, str)
+            yield _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
+    yield _fenced(whole.text)
+    for part in call.content:
+        if part.type == "diff":
+            lines = map(str, diff_lines(part.old_text, part.new_text or ""))
+            yield _fenced("\n".join([f"--- {part.path}", f"+++ {part.path}", *lines]), "diff")
+    yield from (_fenced(describe.unfenced(text)[0]) for text in describe.tool_texts(call))
+
+
+def _text(whole: Whole) -> str:
+    parts = (p if isinstance(p, str) else describe.block_text(p) for p in whole.content())
+    return printable("\n\n".join(parts)).strip("\n")
+
+
+def _quoted(text: str) -> str:
+    return text and "> " + text.replace("\n", "\n> ")
+
+
+def _literal(text: str) -> str:
+    """One line that renders as it reads."""
+    return _PUNCTUATION.sub(r"\\\g<0>", printable(" ".join(text.split())))
+
+
+def _fenced(text: str, language: str = "") -> str:
+    if not text or text.isspace():
+        return ""
+    runs = _BACKTICKS.findall(text) if "```" in text else []
+    fence = max(runs, key=len, default="``") + "`"
+    body = printable(text).rstrip("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _prose(text: str) -> str:
+    """Markdown with its HTML escaped, and its last code fence closed."""
+    if not _NEEDS_CARE.search(text):
+        return text
+    lines = text.split("\n")
+    # The parser takes a paragraph after the text into the fence, if one is still open.
+    tokens = _blocks.parse(text + "\n\n.")
+    for token in tokens:
+        if token.type == "inline" and token.map and "<" in token.content:
+            first, last = token.map
+            escaped = _TAG.sub(lambda m: "\\<" if m[2] else m[0], "\n".join(lines[first:last]))
+            lines[first:last] = escaped.split("\n")
+    if tokens[-1].type == "fence":
+        lines.append(tokens[-1].markup)
+    return "\n".join(lines)

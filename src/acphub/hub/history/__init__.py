@@ -1,0 +1,1 @@
+"""Search, usage and export: the methods, and the indexing behind them."""

@@ -1,0 +1,130 @@
+"""`_acphub/search`, `_acphub/usage` and `_acphub/export`, each answered off the event loop."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from typing import Annotated, Literal, TypeVar
+
+import apsw
+import msgspec
+
+from acphub.hub import errors
+from acphub.hub.history.indexing import Indexing
+from acphub.hub.hub import Hub
+from acphub.hub.methods import Call, Params
+from acphub.protocol.history import EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported
+from acphub.protocol.jsonrpc import Json
+from acphub.store import export, usage
+from acphub.store.database import open_reader
+from acphub.store.search import find, index, query
+
+T = TypeVar("T")
+Opener = Callable[[], contextlib.AbstractContextManager[apsw.Connection]]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_WAIT_SECONDS)]
+WaitFor = Literal["messages", "everything"]
+
+_THREADS = 2
+_STEPS_BETWEEN_CHECKS = 100_000
+
+
+class _Search(find.Search, kw_only=True):
+    wait: Seconds = 1
+    wait_for: WaitFor = "messages"
+
+
+class _Usage(usage.Question, kw_only=True):
+    # A sum that is too low misleads more than a missing hit does.
+    wait: Seconds = 10
+    wait_for: WaitFor = "messages"
+
+
+class _Export(Params):
+    session: str
+    source: Literal["journal", "original"] = "journal"
+    cursor: str | None = None
+
+
+class _History:
+    def __init__(self, hub: Hub, indexing: Indexing, threads: Executor) -> None:
+        self._hub = hub
+        self._indexing = indexing
+        self._threads = threads
+
+    async def search(self, call: Call, params: _Search) -> Json:
+        query.parse(params.query)  # To refuse it before any wait.
+        return await self._from_index(params, partial(find.find, search=params))
+
+    async def usage(self, call: Call, params: _Usage) -> Json:
+        reply = await self._from_index(params, partial(usage.summed, question=params))
+        if "behind" in reply and not reply["behind"].messages:
+            del reply["behind"]
+        return reply
+
+    async def export(self, call: Call, params: _Export) -> Exported:
+        session = self._hub.resolve(params.session).journal
+        read = export.journal_page if params.source == "journal" else export.original_page
+
+        def page(db: apsw.Connection) -> Exported:
+            db.execute("BEGIN")  # One snapshot, until the connection closes.
+            return read(db, session.key, params.cursor)
+
+        path = self._hub.store.path
+        exported = await self._aside(lambda: contextlib.closing(open_reader(path)), page)
+        if session.removed:
+            raise errors.no_session(params.session)
+        return exported
+
+    async def _from_index(
+        self, params: _Search | _Usage, answer: Callable[[apsw.Connection], Json]
+    ) -> Json:
+        if params.session is not None:
+            params.session = self._hub.resolve(params.session).id
+        seconds = params.wait if params.cursor is None else 0
+        for _ in range(2):
+            behind = await self._indexing.catch_up(
+                seconds, everything=params.wait_for == "everything"
+            )
+            try:
+                reply = await self._aside(partial(index.reading, self._hub.store.path), answer)
+            except index.DAMAGE:
+                self._indexing.discard()
+            else:
+                return reply | ({"behind": behind} if behind else {})
+        raise errors.failed(
+            (behind and behind.problem) or "The search index is being made anew. Try again soon."
+        )
+
+    async def _aside(self, opener: Opener, work: Callable[[apsw.Connection], T]) -> T:
+        """Run `work` in a thread, on a connection of its own. Cancelling this ends its query."""
+        abandoned = threading.Event()
+
+        def run() -> T:
+            with opener() as db:
+                db.set_progress_handler(abandoned.is_set, _STEPS_BETWEEN_CHECKS)
+                return work(db)
+
+        try:
+            return await asyncio.wrap_future(self._threads.submit(run))
+        finally:
+            abandoned.set()
+
+
+@contextlib.asynccontextmanager
+async def open_history(hub: Hub) -> AsyncIterator[None]:
+    """Keep the index current and serve the methods. Enter it before anything is appended."""
+    indexing = Indexing(hub.store)
+    threads = ThreadPoolExecutor(_THREADS, "history")
+    history = _History(hub, indexing, threads)
+    hub.methods.add(SEARCH, reads=True)(history.search)
+    hub.methods.add(USAGE, reads=True)(history.usage)
+    hub.methods.add(EXPORT, reads=True)(history.export)
+    running = hub.tasks.start(indexing.run())
+    try:
+        yield
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+        threads.shutdown(wait=False, cancel_futures=True)

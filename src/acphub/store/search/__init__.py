@@ -1,0 +1,1 @@
+"""The search index: a cursor into every journal, kept in a file of its own."""

@@ -1,0 +1,188 @@
+"""The index's file. All in it comes from the journals, so one that does not fit is thrown away."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import apsw
+import msgspec
+import zstandard
+
+from acphub.protocol.history import Kind
+from acphub.protocol.limits import MIB
+from acphub.store.database import open_reader, value_of
+from acphub.store.search.passages import Passage
+from acphub.store.search.words import TOKENIZER
+from acphub.store.upkeep import PACKED_THROUGH
+
+#: Raise it with any change to the tables, to words or to passages.
+_VERSION = 1
+_BUSY_MILLISECONDS = 10_000
+
+#: The store's memo that tells it from any other store, its own backups included.
+IDENTITY = "identity"
+#: The errors after which the index is made anew.
+DAMAGE = (apsw.CantOpenError, apsw.CorruptError, apsw.NotADBError)
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Tier(NamedTuple):
+    """A full-text table with a cursor of its own. An earlier one is indexed and ranked first."""
+
+    table: str
+    kinds: tuple[Kind, ...]
+
+
+TIERS = (Tier("messages", KINDS[:2]), Tier("work", KINDS[2:]))
+#: A session with more left than this is indexed after the others, and a search does not wait.
+SMALL_BACKLOG = 8 * MIB
+
+_SCHEMA = f"""
+-- One row: which store this is of, and how far into its batches and removals it has looked.
+CREATE TABLE marks (
+    store      TEXT NOT NULL,
+    -- No batch up to here can still grow. See `Indexer.discover`.
+    packed     INTEGER NOT NULL DEFAULT 0,
+    last_batch INTEGER NOT NULL DEFAULT 0,
+    removal    INTEGER NOT NULL DEFAULT 0,
+    passage    INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE cursors (
+    session  INTEGER NOT NULL,
+    tier     INTEGER NOT NULL,
+    position INTEGER NOT NULL DEFAULT 0,
+    -- Bytes of the journal before `position`, and in all when it was last looked at.
+    done     INTEGER NOT NULL DEFAULT 0,
+    size     INTEGER NOT NULL,
+    bookmark BLOB NOT NULL,
+    PRIMARY KEY (session, tier)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX backlog ON cursors (tier, size - done > {SMALL_BACKLOG}) WHERE done < size;
+
+-- Tiers whose segments still hold the words of removed sessions.
+CREATE TABLE purges (tier INTEGER PRIMARY KEY, started INTEGER NOT NULL) STRICT;
+
+CREATE TABLE passages (
+    id       INTEGER PRIMARY KEY,
+    session  INTEGER NOT NULL,
+    kind     INTEGER NOT NULL,
+    item     INTEGER NOT NULL,
+    at       INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    offset   INTEGER
+) STRICT;
+CREATE INDEX passages_by_session ON passages (session);
+
+-- Only for passages without an offset. The others, the bulk, are read from the journal.
+CREATE TABLE texts (id INTEGER PRIMARY KEY, data BLOB NOT NULL) STRICT;
+
+CREATE TABLE usage (
+    slot        INTEGER NOT NULL,
+    session     INTEGER NOT NULL,
+    model       TEXT NOT NULL,
+    input       INTEGER,
+    cache_read  INTEGER,
+    cache_write INTEGER,
+    output      INTEGER,
+    PRIMARY KEY (slot, session, model)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX usage_by_session ON usage (session);
+"""
+
+_TIER_SCHEMA = f"""
+CREATE VIRTUAL TABLE {{0}} USING fts5 (
+    words, parts, content = '', contentless_delete = 1, tokenize = '{TOKENIZER}'
+);
+INSERT INTO {{0}} ({{0}}, rank) VALUES ('hashsize', {4 * MIB}), ('automerge', 8), ('usermerge', 16);
+"""
+
+_compress = zstandard.ZstdCompressor(1).compress
+
+
+def index_path(store: Path) -> Path:
+    return store.with_name("search.db")
+
+
+def open_index(store: Path) -> apsw.Connection:
+    """The connection that writes."""
+    db = apsw.Connection(str(index_path(store)), flags=apsw.SQLITE_OPEN_READWRITE)
+    db.set_busy_timeout(_BUSY_MILLISECONDS)
+    db.pragma("synchronous", "normal")
+    db.pragma("secure_delete", "fast")
+    db.pragma("journal_size_limit", 16 * MIB)
+    return db
+
+
+@contextlib.contextmanager
+def reading(store: Path) -> Iterator[apsw.Connection]:
+    """One read-only snapshot of the index, with the store attached as `store`."""
+    db = apsw.Connection(str(index_path(store)), flags=apsw.SQLITE_OPEN_READONLY)
+    try:
+        db.set_busy_timeout(_BUSY_MILLISECONDS)
+        db.execute("ATTACH ? AS store; BEGIN", (str(store),))
+        yield db
+    finally:
+        db.close(force=True)
+
+
+def prepare(store: Path, identity: str) -> bool:
+    """Make sure that the index is of this store as it is now. Returns whether work is left.
+
+    A store can be older than its index: after a power cut, or restored from a copy.
+    """
+    with contextlib.closing(open_reader(store)) as db:
+        batch = newest_batch(db)
+        removal = value_of(db, "SELECT max(revision) FROM removals") or 0
+    with contextlib.suppress(*DAMAGE), reading(store) as db:
+        if db.pragma("user_version") == _VERSION:
+            marks: Any = db.execute("SELECT store, last_batch, removal FROM marks").get
+            if marks[0] == identity and marks[1] <= batch and marks[2] <= removal:
+                unfinished = (
+                    "SELECT 1 FROM cursors WHERE done < size UNION ALL SELECT 1 FROM purges"
+                )
+                return marks[1:] != (batch, removal) or bool(value_of(db, unfinished + " LIMIT 1"))
+    create(store, identity)
+    return batch > 0
+
+
+def packed_through(store: apsw.Connection) -> int:
+    return value_of(store, "SELECT value FROM memos WHERE key = ?", PACKED_THROUGH) or 0
+
+
+def newest_batch(store: apsw.Connection) -> int:
+    return max(value_of(store, "SELECT max(id) FROM batches") or 0, packed_through(store))
+
+
+def create(store: Path, identity: str) -> None:
+    """Put an empty index in place of any other."""
+    path = index_path(store)
+    for ending in ("-wal", "-shm", ""):
+        path.with_name(path.name + ending).unlink(missing_ok=True)
+    path.touch(mode=0o600)
+    with contextlib.closing(open_index(store)) as db:
+        db.pragma("synchronous", "off")  # Until it holds something, there is nothing to lose.
+        db.pragma("auto_vacuum", "incremental")
+        db.pragma("journal_mode", "wal")
+        with db:
+            db.execute(_SCHEMA + "".join(_TIER_SCHEMA.format(tier.table) for tier in TIERS))
+            db.execute("INSERT INTO marks (store) VALUES (?)", (identity,))
+            db.pragma("user_version", _VERSION)
+
+
+def packed_text(passage: Passage) -> bytes:
+    return _compress(msgspec.msgpack.encode((passage.text, passage.lengths)))
+
+
+def read_passage(db: apsw.Connection, passage_id: int) -> Passage:
+    """A passage, with its text if the index keeps that."""
+    row: Any = db.execute(
+        "SELECT kind, item, at, position, offset, data FROM passages LEFT JOIN texts USING (id)"
+        " WHERE id = ?",
+        (passage_id,),
+    ).get
+    kind, item, at, position, offset, data = row
+    text, lengths = msgspec.msgpack.decode(zstandard.decompress(data)) if data else ("", [])
+    return Passage(KINDS[kind], item, at, position, text, lengths, offset)

@@ -1,0 +1,23 @@
+"""What the worker tells the hub."""
+
+import msgspec
+
+#: The exit code that asks for a new index.
+EXIT_DAMAGED = 3
+
+
+class Backlog(msgspec.Struct):
+    sessions: int = 0
+    #: Bytes of journal that each tier has yet to read.
+    sizes: list[int] = []
+    purging: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.sessions and not self.purging
+
+
+class Report(msgspec.Struct):
+    #: `backlog` counts all that was committed before this request.
+    request: int
+    backlog: Backlog

@@ -1,0 +1,57 @@
+"""The process that indexes, so that the hub's event loop, GIL and memory stay out of it.
+
+Each line on stdin is a rising request number, and means "look for work". After every step the
+worker prints a `Report`. It exits when stdin closes, and may be killed at any moment.
+"""
+
+import contextlib
+import os
+import select
+import sys
+from pathlib import Path
+
+import apsw
+import msgspec
+
+from acphub.store.search.index import DAMAGE
+from acphub.store.search.indexer import Indexer
+from acphub.store.search.reports import EXIT_DAMAGED, Report
+
+_NICENESS = 10
+
+
+def serve(indexer: Indexer) -> None:
+    request, busy = 0, False
+    while True:
+        if select.select([0], [], [], 0 if busy else None)[0]:
+            numbers = os.read(0, 1 << 20).split()
+            if not numbers:
+                return
+            request = int(numbers[-1])
+            indexer.discover()
+        indexer.step()
+        backlog = indexer.backlog()
+        busy = not backlog.is_empty
+        if not busy:
+            indexer.tidy()
+        os.write(1, msgspec.json.encode(Report(request, backlog)) + b"\n")
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    if sys.platform == "linux":
+        # A batch process never takes the processor from another when it wakes.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
+            serve(indexer)
+    except BrokenPipeError:
+        pass  # The hub is gone.
+    except apsw.Error as error:
+        print(error, file=sys.stderr)
+        sys.exit(EXIT_DAMAGED if isinstance(error, DAMAGE) else 1)
+
+
+if __name__ == "__main__":
+    main()

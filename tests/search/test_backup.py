@@ -1,0 +1,71 @@
+import json
+import stat
+
+import apsw
+
+from acphub.store import backup
+from acphub.store.batches import read_batches
+from acphub.store.database import open_reader
+from acphub.stress.scratch import ScratchHub
+from tests.search.library import answer, fill, lines_of
+from tests.support.scripted_agent import steps
+
+
+async def test_the_copy_is_of_one_moment(library, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "_STEP_PAGES", 2)
+    entries = [answer(f"{number} " * 500) for number in range(100)]
+    journal = await library.add("s", *entries)
+    writer, steps_done = apsw.Connection(str(library.store.path)), []
+    writer.set_busy_timeout(5000)
+
+    def change_the_source(done, total):
+        writer.execute("UPDATE sessions SET cwd = ?", (f"/{done}",))
+        steps_done.append(done)
+
+    assert backup.copy_store(library.store.path, tmp_path / "copy", change_the_source) == 1
+    assert len(steps_done) > 5 and steps_done == sorted(set(steps_done))
+    copy = open_reader(tmp_path / "copy")
+    assert copy.execute("SELECT cwd FROM sessions").get == "/p"
+    stored = b"".join(batch.data for batch in read_batches(copy, journal.key))
+    assert stored == b"".join(lines_of("s", entries))
+
+
+async def test_a_backup_taken_in_mid_turn_is_a_working_home(hub, tmp_path):
+    client = await hub.connect()
+    session = await client.new()
+    turn = client.start(session, steps(["say", "numbat"], ["gate", "go"], ["say", " after"]))
+    await client.hear("numbat")
+    blocks = [{"type": "text", "text": "queued"}]
+    await client.call("_acphub/submit", sessionId=session, prompt=blocks)
+    restored = ScratchHub(tmp_path / "restored")
+    restored.home.config.unlink(), restored.home.keepers.rmdir()
+    done = hub.acphub("backup", "--json", str(restored.home.root))
+    assert json.loads(done.stdout)["sessions"] == 1
+    files = {file.name: stat.S_IMODE(file.stat().st_mode) for file in restored.home.root.iterdir()}
+    assert files == {"acphub.db": 0o600, "config.toml": 0o600}
+
+    restored.start()
+    try:
+        hits = restored.call("_acphub/search", {"query": "numbat", "wait": 60})["hits"]
+        restored.call("_acphub/wait")
+    finally:
+        restored.stop()
+    assert [hit["snippet"] for hit in hits if hit["kind"] == "answer"] == ["numbat"]
+    assert len(hub.received("session/prompt")) == 1
+    hub.open_gate("go")
+    assert (await client.result(turn))["stopReason"] == "end_turn"
+
+
+async def test_nothing_is_replaced_and_a_damaged_store_is_not_copied(hub, tmp_path):
+    assert "not empty" in hub.acphub("backup", str(hub.home.root)).stderr
+    elsewhere = hub.environment | {"ACPHUB_HOME": str(tmp_path / "none")}
+    assert "no store" in hub.acphub("backup", "copy", env=elsewhere).stderr
+
+    await fill(hub, {"id": "s", "entries": [answer("text")]})
+    hub.stop()
+    with hub.home.database.open("r+b") as file:
+        file.seek(3 * 16384)
+        file.write(b"garbage!" * 9000)
+    done = hub.acphub("backup", "copy")
+    assert done.returncode == 1 and "damaged" in done.stderr
+    assert [*(tmp_path / "copy").iterdir()] == []

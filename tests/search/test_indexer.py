@@ -1,0 +1,131 @@
+import shutil
+from random import Random
+
+import pytest
+
+from acphub.protocol.events import TurnEnded, TurnStarted
+from acphub.store.search import index, indexer, passages
+from tests.search.library import answer, call, prompt, result, terminal, thought, used
+
+
+def index_bytes(library):
+    return b"".join(path.read_bytes() for path in library.store.path.parent.glob("search.db*"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+async def test_words_are_found_wherever_chunks_passes_and_passages_end(library, monkeypatch, seed):
+    monkeypatch.setattr(passages, "PASSAGE_CHARACTERS", 2000)
+    random = Random(seed)
+    entries, expected = [], {}
+    for number in range(8):
+        kind = ["prompt", "thought", "output", "answer"][number % 4]
+        if kind == "output":
+            entries.append(call(str(number)))
+        words = [f"w{number}x{n}z" for n in range(random.choice([3, 600]))]
+        text, owners = " ".join(words), []
+        while len(owners) < len(text):
+            piece = text[len(owners) : len(owners) + random.choice([1, 3, 9, 40, 300])]
+            owners += [len(entries)] * len(piece)
+            makers = {"prompt": prompt, "thought": thought, "answer": answer}
+            entries.append(makers[kind](piece) if kind in makers else terminal(str(number), piece))
+            if random.random() < 0.1:
+                entries.append({"sessionUpdate": "usage_update", "used": 1, "size": 2})
+        for n in random.sample(range(len(words) - 1), min(25, len(words) - 1)):
+            expected[f"{words[n]} {words[n + 1]}"] = (kind, owners[text.index(words[n])])
+    while entries:
+        count = random.choice([1, 2, 30])
+        await library.add("s", *entries[:count])
+        library.index()
+        del entries[:count]
+    for phrase, place in expected.items():
+        assert [(hit.kind, hit.position) for hit in library.page(f'"{phrase}"').hits] == [place]
+
+
+async def test_a_pass_does_not_join_separate_messages(library):
+    for entries in (
+        [answer("frag")],
+        [answer("ment")],
+        [TurnEnded("t"), TurnStarted("u", "me")],
+        [answer("next")],
+        [call("a")],
+        [answer("last")],
+    ):
+        await library.add("s", *entries)
+        library.index()
+    assert [[hit.snippet for hit in library.search(w)] for w in ("fragment", "next", "last")] == [
+        ["fragment"],
+        ["next"],
+        ["last"],
+    ]
+    assert library.search('"frag"') == []
+
+
+async def test_output_that_each_update_repeats_is_indexed_once(library):
+    lines = [f"line{number}" for number in range(300)]
+    updates = [result("a", "\n".join(lines[: n + 1]), "in_progress") for n in range(len(lines))]
+    await library.add("s", call("a"), *updates[:150])
+    library.index()
+    await library.add("s", *updates[150:])
+    assert len(library.search("line7")) == len(library.search("line299")) == 1
+    with index.reading(library.store.path) as db:
+        assert db.execute("SELECT count(*) FROM passages").get == 3
+
+
+async def test_messages_of_all_sessions_are_indexed_before_the_rest(library):
+    for name in "ab":
+        await library.add(name, thought("word"), answer("word"))
+    library.indexer.discover()
+    library.indexer.step()
+    assert [hit.kind for hit in library.page("word").hits] == ["answer", "answer"]
+    backlog = library.indexer.backlog()
+    assert (backlog.sessions, backlog.sizes[0], backlog.sizes[1] > 0) == (2, 0, True)
+
+
+async def test_a_batch_that_upkeep_merges_into_an_indexed_one_is_not_missed(library):
+    await library.add("other", answer("early"))
+    await library.store.upkeep.tidy_now()
+    await library.add("s", prompt("first"))
+    library.index()
+    await library.add("s", answer("second"))
+    await library.store.upkeep.tidy_now()
+    assert library.store.db.execute("SELECT count(*) FROM batches").get == 2
+    assert [hit.position for hit in library.search("second")] == [1]
+
+
+@pytest.mark.parametrize("passes", [1, 12])
+async def test_removal_leaves_no_trace(library, monkeypatch, passes):
+    monkeypatch.setattr(indexer, "_PURGE_STEP_PAGES", 2)
+    for number in range(passes):
+        filler = " ".join(f"w{number}x{n}" for n in range(3000))
+        await library.add("kept", prompt(filler), call(str(number), filler))
+        entries = [prompt("qsecretq"), call(str(number), "zprivatez"), used(5, "hidden", input=1)]
+        gone = await library.add("gone", *entries)
+        library.index()
+    traces = (b"secretq", b"privatez", b"hidden")
+    assert all(trace in index_bytes(library) for trace in traces)
+
+    await library.store.remove(gone)
+    assert library.page("qsecretq").hits == []
+    library.index()
+    assert not any(trace in index_bytes(library) for trace in traces)
+    assert library.usage("model").rows == []
+    assert len(library.search("w0x7")) == 2
+
+
+async def test_an_index_that_does_not_fit_its_store_is_replaced(library, tmp_path):
+    await library.add("s", answer("early"))
+    await library.store.upkeep.tidy_now()
+    (tmp_path / "older").mkdir()
+    older = shutil.copy(library.store.path, tmp_path / "older")
+    assert index.prepare(library.store.path, "test")
+    await library.add("s", prompt("late"))
+    library.index()
+    assert not index.prepare(library.store.path, "test")
+
+    for identity, content in (("test", index_bytes(library)), ("test", b"x" * 5000)):
+        path = tmp_path / "older/acphub.db"
+        index.index_path(path).write_bytes(content)
+        assert index.prepare(path, identity), older
+        with index.reading(path) as db:
+            assert db.execute("SELECT count(*) FROM passages").get == 0
+    assert index.prepare(library.store.path, "another store")

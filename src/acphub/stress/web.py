@@ -21,6 +21,8 @@ CHUNKS = 100_000
 HEARTBEAT_MILLISECONDS = 50
 INTERACTION_MILLISECONDS = 170
 _TIMEOUT_MILLISECONDS = 120_000
+# With each new window Chromium loads pages of its own, in processes that compete with ours.
+_BROWSER_START_MILLISECONDS = 2000
 
 # An interaction's delay runs from when it was due until the frame that shows it has been drawn.
 _PROBE = """([beat, gap, selector, marker]) => {
@@ -77,7 +79,8 @@ CASES = {case.name: case for case in _cases()}
 class Result(msgspec.Struct, rename="camel"):
     case: str
     chunks_emitted: int
-    marker_seen: bool
+    #: Every chunk was emitted, and the last one reached the live row. Or the result's end showed.
+    complete: bool
     worst_heartbeat_delay_ms: float
     interaction_delay_ms: float
     heartbeat_samples: int
@@ -97,6 +100,7 @@ def run_case(browser: Browser, hub: ScratchHub, case: Case) -> Result:
     with signed_in(browser, hub, f"/s/{session_id}") as page:
         page.set_default_timeout(_TIMEOUT_MILLISECONDS)
         page.get_by_text("Nothing has been said yet").wait_for()
+        page.wait_for_timeout(_BROWSER_START_MILLISECONDS)
         throttle = {"rate": case.slowdown}
         page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", throttle)
         page.evaluate(_PROBE, [HEARTBEAT_MILLISECONDS, INTERACTION_MILLISECONDS, live, MARKER])
@@ -116,7 +120,7 @@ def run_case(browser: Browser, hub: ScratchHub, case: Case) -> Result:
     return Result(
         case.name,
         emitted,
-        probe["sawMarker"],
+        is_whole,
         round(heartbeat, 1),
         round(interaction, 1),
         len(probe["heartbeats"]),
@@ -145,7 +149,7 @@ def _click(page: Page, selector: str) -> None:
 
 def _read_result(page: Page) -> None:
     """Scroll through some of a long result, and skip to its end."""
-    _until(page, "document.querySelector('.tool .skip:not([hidden])')")
+    _until(page, "document.querySelector('.tool .skip')")
     for _ in range(40):
         page.evaluate("document.querySelector('.tool .body').scrollBy(0, 900)")
         page.wait_for_timeout(50)

@@ -46,9 +46,13 @@ def signed_in(browser: Browser, hub: ScratchHub, path: str = "/", **options: Any
         yield page
 
 
-def new_session(hub: ScratchHub, *prompts: str) -> str:
-    """A session of the demo agent that has run `prompts`, or waits in the last."""
-    fields = {"cwd": str(hub.home.root), "mcpServers": [], "_meta": {"acphub": {"follow": False}}}
+def new_session(hub: ScratchHub, *prompts: str, agent: str | None = None) -> str:
+    """A session that has run `prompts`, or waits in the last."""
+    fields = {
+        "cwd": str(hub.home.root),
+        "mcpServers": [],
+        "_meta": {"acphub": {"agent": agent, "follow": False}},
+    }
     session_id: str = hub.call("session/new", fields)["sessionId"]
     for text in prompts:
         submit(hub, session_id, text)

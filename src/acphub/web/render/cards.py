@@ -103,6 +103,8 @@ class Card:
                 return cut * bool(self._dropped) + body or [pieces.label("No details")]
             case items.Plan(markdown=str(markdown)):
                 return pieces.markdown_pieces(markdown)
+            case items.Plan() as plan:
+                return [pieces.fixed(_steps(plan))]
             case items.Unknown(fields=fields):
                 return list(pieces.output_pieces(describe.pretty_json(fields), "json"))
         return []
@@ -125,14 +127,17 @@ class Card:
             case items.ToolCall() as call:
                 view = self._tool_view(call)
                 before, after = _folded(view.summary(), "panel")
-                preview = f'<div class="preview panel" data-slot>{view.preview(self._recent)}</div>'
+                preview = _preview(view.preview(self._recent))
                 state = (
                     f'data-kind="{escape(call.kind[:40])}" data-status="{escape(call.status[:40])}"'
                 )
                 return f'class="card tool" {state}', before, after + preview
             case items.Plan() as plan:
-                before = f'<div data-slot>{_plan(plan)}</div><div class="body prose">'
-                return 'class="card plan" aria-label="Plan"', before, "</div>"
+                before, after = _folded(_progress(plan), "panel")
+                # A new plan shows whole. Later ones differ by a step, which the row names.
+                is_new = not any(entry.status == "completed" for entry in plan.entries)
+                preview = _preview(self.body()[0].html() if is_new else "")
+                return 'class="card plan"', before, after + preview
             case items.Unknown() as unknown:
                 summary = f'<span class="title">{text_html(one_line(unknown.kind, 100))}</span>'
                 return 'class="card unknown"', *_folded(summary, "panel")
@@ -156,15 +161,25 @@ def _folded(summary: str, body_class: str) -> tuple[str, str]:
     return before, "</div></details>"
 
 
-def _plan(plan: items.Plan) -> str:
+def _preview(html: str) -> str:
+    return f'<div class="preview panel" data-slot>{html}</div>'
+
+
+def _progress(plan: items.Plan) -> str:
     done = sum(entry.status == "completed" for entry in plan.entries)
-    progress = f"<span>{done} of {len(plan.entries)}</span>" if plan.entries else ""
+    current = next((entry.content for entry in plan.entries if entry.status == "in_progress"), "")
+    facts = [f"{done} of {len(plan.entries)} done", one_line(current, 200)]
+    gist = text_html(" · ".join(filter(None, facts))) if done else ""
+    return f'<span class="title">Plan</span><span class="gist">{gist}</span>'
+
+
+def _steps(plan: items.Plan) -> str:
     steps = "".join(
         f'<li data-status="{escape(entry.status[:40])}">{text_html(one_line(entry.content, 500))}'
         f'<span class="unseen">, {escape(entry.status[:40].replace("_", " "))}</span></li>'
         for entry in plan.entries[:MAX_PLAN_ENTRIES]
     )
-    return f"<h2>Plan {progress}</h2><ol>{steps}</ol>"
+    return f'<ol class="steps">{steps}</ol>'
 
 
 def _line(item: items.Item) -> tuple[str, str]:
@@ -172,11 +187,11 @@ def _line(item: items.Item) -> tuple[str, str]:
     match item:
         case items.Ask():
             outcome = describe.ask_outcome(item)
-            said = f"{outcome} by {item.by}" if outcome else "Waiting for an answer"
-            title = one_line(describe.ask_title(item), 300)
+            title = text_html(one_line(describe.ask_title(item), 300) + _answers(item))
+            by = f"by {text_html(one_line(item.by, 100))}" if item.by else ""
             return f'class="card ask" data-outcome="{(outcome or "open").lower()}"', (
-                f"<span>{text_html(one_line(said, 100))}</span>"
-                f'<span class="gist">{text_html(title + _answers(item))}</span>'
+                f"<span>{outcome or 'Waiting for an answer'}</span>"
+                f'<span class="gist">{title}</span><span class="by">{by}</span>'
             )
         case items.Subagent():
             title = text_html(one_line(item.title or "Subagent", 200))

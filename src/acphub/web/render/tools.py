@@ -52,11 +52,19 @@ class ToolView:
             ending = one_line(call.signal or f"exit {call.exit_code}", 40)
             facts.append(f'<span class="removed">{text_html(ending)}</span>')
         status = escape(_STATUS.get(call.status, call.status[:40]))
-        title = text_html(one_line(describe.tool_title(call), TITLE_CHARACTERS))
+        title = one_line(describe.tool_title(call), TITLE_CHARACTERS)
         return (
-            f'<span class="title">{title}</span><span class="facts">{" ".join(facts)}</span>'
-            f'<span class="state">{status}</span>'
+            f'<span class="title">{text_html(title)}</span>{self._unnamed_files(title)}'
+            f'<span class="facts">{" ".join(facts)}</span><span class="state">{status}</span>'
         )
+
+    def _unnamed_files(self, title: str) -> str:
+        """Some agents' titles are just `edit`, or `Editing files`."""
+        paths = [path for path, _ in self._diffs] or [place.path for place in self._call.locations]
+        names = dict.fromkeys(path.rpartition("/")[2] for path in paths)
+        unnamed = one_line(", ".join(name for name in names if name not in title), 200)
+        is_about_files = self._call.kind in ("read", "edit", "delete", "move")
+        return f'<span class="file">{text_html(unnamed)}</span>' * bool(unnamed and is_about_files)
 
     def preview(self, output_end: str) -> str:
         """What shows while the call is folded, given the end of its terminal output."""
@@ -89,7 +97,7 @@ class ToolView:
             yield from (pieces.label(location.path) for location in call.locations)
         for path, lines in self._diffs:
             yield pieces.label(path)
-            yield from pieces.diff_pieces(lines, _language(path))
+            yield from pieces.diff_pieces(lines[1:], _language(path))
         if results := list(self._results(output)):
             yield pieces.label("Output" if call.status != "pending" else "Details")
             yield from results

@@ -45,7 +45,8 @@ interface CardData {
   body?: Pieces;
   /** `partial` means that the call itself is before the window, or missing. */
   tool?: { id: string; partial: boolean };
-  revision?: number;
+  /** Rises when the item changes, but not when it only grows. */
+  revision: number;
 }
 
 interface ContextUse {

@@ -21,6 +21,8 @@ class Window(Request):
     around: Position | None = None
     #: With `around`: show the part of the card that has this text.
     find: str = ""
+    #: A live window that the page has left, which can be forgotten.
+    replaces: str = ""
 
 
 class Next(Request):

@@ -64,6 +64,7 @@ class Views:
                 return {"html": ask_form(_find_ask(source, request))}
 
     def _window(self, source: Source, request: requests.Window) -> Json:
+        self._live.pop(request.replaces, None)
         target, end = None, source.end()
         if request.around is not None:
             stretch, target = windows.around(source, request.around)
@@ -155,7 +156,7 @@ def _is_current(live: _Live, source: Source, card: Card) -> bool:
 
 
 def _is_folded(card: Card) -> bool:
-    return not isinstance(card.item, items.Message | items.Plan)
+    return not isinstance(card.item, items.Message)
 
 
 def _describe(card: Card) -> Json:
@@ -164,11 +165,11 @@ def _describe(card: Card) -> Json:
         "position": card.position,
         "last": card.last_position,
         "ended": card.ended,
+        "revision": card.revision,
         "html": "".join(card.frame()),
     }
     if isinstance(item, items.ToolCall):
         fields["tool"] = {"id": item.tool_call_id[:256], "partial": item.partial}
-        fields["revision"] = card.revision
     return fields
 
 

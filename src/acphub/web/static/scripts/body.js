@@ -15,12 +15,7 @@ export class Body {
   #total = 0;
   #before = make("span", { class: "gap", hidden: true });
   #after = make("span", { class: "gap", hidden: true });
-  #skip = make(
-    "nav",
-    { class: "skip", hidden: true, "aria-label": "Long text" },
-    make("button", { class: "secondary", onclick: () => this.jump({ first: 0 }) }, "Start"),
-    make("button", { class: "secondary", onclick: () => this.jump({}) }, "End"),
-  );
+  #canSkip = false;
 
   /**
    * @param {HTMLElement} element
@@ -31,7 +26,7 @@ export class Body {
     this.element = element;
     this.viewport = viewport;
     this.fetch = fetch;
-    element.replaceChildren(this.#skip, this.#before, this.#after);
+    element.replaceChildren(this.#before, this.#after);
   }
 
   get hasStart() {
@@ -147,6 +142,12 @@ export class Body {
   #showGaps() {
     this.#before.hidden = this.hasStart;
     this.#after.hidden = this.hasEnd;
-    this.#skip.hidden = this.#total <= LONG_PIECES;
+    if (this.#canSkip || this.#total <= LONG_PIECES) return;
+    this.#canSkip = true;
+    /** @param {string} label @param {Part} part */
+    const button = (label, part) =>
+      make("button", { class: "secondary", onclick: () => this.jump(part) }, label);
+    const named = { class: "skip", role: "group", "aria-label": "Skip within this text" };
+    this.element.prepend(make("span", named, button("Start", { first: 0 }), button("End", {})));
   }
 }

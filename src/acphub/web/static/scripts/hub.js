@@ -6,7 +6,7 @@ const MAX_RETRY_MILLISECONDS = 4000;
 const PING_MILLISECONDS = 20_000;
 const PONG_MILLISECONDS = 5000;
 
-export class HubError extends Error {
+class HubError extends Error {
   /** @param {{code: number, message: string, data?: any}} error */
   constructor({ code, message, data }) {
     const details = typeof data?.details === "string" ? `: ${data.details}` : "";
@@ -14,6 +14,9 @@ export class HubError extends Error {
     this.code = code;
   }
 }
+
+/** @param {unknown} error */
+export const isNotFound = (error) => error instanceof HubError && error.code === -32002;
 
 /**
  * @typedef {object} Request
@@ -23,7 +26,10 @@ export class HubError extends Error {
  * @property {(error: unknown) => void} reject
  */
 
-/** Events: `up`, `down`, `refused` (the credential is no good) and `changed` (a session did). */
+/**
+ * Events: `up`, `down`, `refused` (the credential is no good), `changed` (some session did), and
+ * the method of each notification.
+ */
 class Hub extends EventTarget {
   readOnly = false;
   /** @type {WebSocket | undefined} */
@@ -95,11 +101,12 @@ class Hub extends EventTarget {
     socket.onclose = () => this.#lost();
   }
 
-  /** @param {{id?: number, method?: string, result?: any, error?: any}} message */
-  #receive({ id, method, result, error }) {
+  /** @param {{id?: number, method?: string, params?: any, result?: any, error?: any}} message */
+  #receive({ id, method, params, result, error }) {
     this.#heard = Date.now();
-    if (method !== undefined || id === undefined) return;
-    if (id === 0) {
+    if (method !== undefined || id === undefined) {
+      this.dispatchEvent(new CustomEvent(String(method), { detail: params }));
+    } else if (id === 0) {
       this.readOnly = Boolean(result?._meta?.acphub?.readOnly);
       this.#isUp = true;
       this.#failures = 0;

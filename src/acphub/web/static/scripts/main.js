@@ -2,7 +2,7 @@
 
 import { bar, fill, find, make, toast } from "./dom.js";
 import { addressOf } from "./format.js";
-import { HubError, hub } from "./hub.js";
+import { hub, isNotFound } from "./hub.js";
 import { showSignedOut, useLink } from "./login.js";
 import { setTitle } from "./notices.js";
 import { showSearch } from "./search.js";
@@ -15,7 +15,6 @@ import { sleep } from "./tasks.js";
 import { showUsage } from "./usage.js";
 
 const LIST_MILLISECONDS = 200;
-const NOT_FOUND = -32002;
 
 const main = find("main");
 let page = new AbortController();
@@ -56,11 +55,10 @@ async function showPage(sidebar, signal) {
 /** @param {Error} error */
 function showProblem(error) {
   page.abort();
-  const isMissing = error instanceof HubError && error.code === NOT_FOUND;
   const content = make(
     "div",
     { role: "alert" },
-    make("h2", {}, isMissing ? "This session is not here" : "This page cannot be shown"),
+    make("h2", {}, isNotFound(error) ? "This session is not here" : "This page cannot be shown"),
     make("p", {}, error.message),
     make("p", {}, make("a", { href: "#/" }, "Back to the sessions")),
   );
@@ -127,9 +125,7 @@ async function start() {
 
 addEventListener("error", ({ error }) => error && report(error));
 addEventListener("unhandledrejection", (event) => {
-  if (isAbort(event.reason) || event.reason instanceof HubError) event.preventDefault();
-  const isGone = event.reason instanceof HubError && event.reason.code === NOT_FOUND;
-  if (isGone && page.signal.aborted) return;
+  if (isAbort(event.reason)) event.preventDefault();
   report(event.reason);
 });
 start();

@@ -1,44 +1,102 @@
 /** The controls for an agent's mode, model and other options. */
 
-import { make, select } from "./dom.js";
+import { fill, iconButton, make, select } from "./dom.js";
 
 /** @typedef {(method: string, params: object) => unknown} Send */
+/** @typedef {ConfigOption & {set: (value: string | boolean) => unknown}} Setting */
 
-/** Config options replace the older modes and models where an agent has both. @param {Info} info @param {Send} send */
-export function optionControls({ modes, models, configOptions }, send) {
-  const options = configOptions ?? [];
-  /** @param {string} kind */
-  const has = (kind) => options.some(({ id, category }) => category === kind || id === kind);
-  const controls = options.map((option) => configControl(option, send));
-  if (models?.availableModels && !has("model")) {
-    const names = Object.fromEntries(models.availableModels.map((m) => [m.modelId, m.name]));
-    /** @param {string} modelId */
-    const choose = (modelId) => send("session/set_model", { modelId });
-    controls.unshift(select("Model", names, models.currentModelId, choose));
+/** These stand beside the prompt. Values such as "Off" need their name, so the rest are in a menu. */
+const PROMINENT = ["mode", "model"];
+
+export class Options {
+  #shown = "";
+  #send;
+  #prominent = make("div", { class: "prominent" });
+  #menu = make("div", { class: "menu low", id: "options", popover: true });
+  #more = iconButton("settings", "More options", { popovertarget: "options" });
+  elements = [this.#prominent, this.#more, this.#menu];
+
+  /** @param {Send} send */
+  constructor(send) {
+    this.#send = send;
+    this.#more.addEventListener("click", () => {
+      const { left, top } = this.#more.getBoundingClientRect();
+      this.#menu.style.left = `max(0.5rem, min(${left}px, 100vw - 20.5rem))`;
+      this.#menu.style.bottom = `${innerHeight - top + 6}px`;
+    });
   }
-  if (modes?.availableModes && !has("mode")) {
-    const names = Object.fromEntries(modes.availableModes.map((m) => [m.id, m.name]));
-    /** @param {string} modeId */
-    const choose = (modeId) => send("session/set_mode", { modeId });
-    controls.unshift(select("Mode", names, modes.currentModeId, choose));
+
+  /** Show the next state even if it is the same, because the agent may have refused a change. */
+  distrust() {
+    this.#shown = "";
   }
-  return controls;
+
+  /** @param {Info} info */
+  show(info) {
+    const settings = settingsOf(info, this.#send);
+    if (JSON.stringify(settings) === this.#shown) return;
+    this.#shown = JSON.stringify(settings);
+    const focused = this.#prominent.parentElement?.querySelector(":focus")?.ariaLabel;
+    const prominent = PROMINENT.flatMap((kind) => settings.find((each) => isA(each, kind)) ?? []);
+    const others = settings.filter((each) => !prominent.includes(each));
+    fill(this.#prominent, ...prominent.map(controlOf));
+    fill(this.#menu, ...others.map((each) => make("label", {}, each.name, controlOf(each))));
+    this.#more.hidden = !others.length;
+    for (const control of this.#prominent.parentElement?.querySelectorAll("select, input") ?? []) {
+      if (control.ariaLabel === focused) /** @type {HTMLElement} */ (control).focus();
+    }
+  }
 }
 
-/** @param {ConfigOption} option @param {Send} send */
-function configControl({ id, name, type, currentValue, options = [] }, send) {
-  /** @param {object} value */
-  const set = (value) => send("session/set_config_option", { configId: id, ...value });
+/** @param {ConfigOption} option @param {string} kind */
+const isA = ({ id, category }, kind) => category === kind || id === kind;
+
+/**
+ * Config options, and the older modes and models where no option says the same.
+ * @param {Info} info @param {Send} send @returns {Setting[]}
+ */
+function settingsOf({ modes, models, configOptions }, send) {
+  /** @type {Setting[]} */
+  const settings = (configOptions ?? [])
+    .filter(({ type }) => type === "select" || type === "boolean")
+    .map((option) => {
+      const fields = {
+        configId: option.id,
+        type: option.type === "boolean" ? "boolean" : undefined,
+      };
+      return { ...option, set: (value) => send("session/set_config_option", { ...fields, value }) };
+    });
+  /** @param {string} id @param {string} name @param {string} currentValue @param {Choice[]} options */
+  const addOlder = (id, name, currentValue, options) => {
+    /** @param {ConfigOption["options"]} choices */
+    const valuesOf = (choices) => choices?.map((each) => "value" in each && each.value).join();
+    const isCovered = (/** @type {Setting} */ each) =>
+      isA(each, id) || valuesOf(each.options) === valuesOf(options);
+    if (!options.length || settings.some(isCovered)) return;
+    /** @type {Setting["set"]} */
+    const set = (value) => send(`session/set_${id}`, { [`${id}Id`]: value });
+    settings.push({ id, name, type: "select", currentValue, options, set });
+  };
+  const modeChoices = modes?.availableModes?.map(({ id, name }) => ({ value: id, name }));
+  const modelChoices = models?.availableModels?.map(({ modelId, name }) => ({
+    value: modelId,
+    name,
+  }));
+  addOlder("mode", "Mode", modes?.currentModeId ?? "", modeChoices ?? []);
+  addOlder("model", "Model", models?.currentModelId ?? "", modelChoices ?? []);
+  return settings;
+}
+
+/** @param {Setting} setting */
+function controlOf({ name, type, currentValue, options = [], set }) {
   if (type === "boolean") {
-    const box = make("input", { type: "checkbox", checked: Boolean(currentValue) });
-    box.addEventListener("change", () => set({ type, value: box.checked }));
-    return make("label", { class: "check" }, box, name);
+    const state = { type: "checkbox", "aria-label": name, checked: Boolean(currentValue) };
+    return make("input", { ...state, onchange: (event) => set(event.target.checked) });
   }
-  if (type !== "select") return undefined;
   /** @param {Choice} choice */
   const row = (choice) =>
     new Option(choice.name, choice.value, false, choice.value === currentValue);
-  const control = select(name, {}, "", (value) => set({ value }));
+  const control = select(name, {}, "", set);
   for (const each of options) {
     const isGroup = "options" in each;
     control.append(

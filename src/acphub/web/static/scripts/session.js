@@ -5,16 +5,16 @@ import { Asks } from "./asks.js";
 import { Composer } from "./composer.js";
 import { bar, fill, hasKeyboard, iconButton, make } from "./dom.js";
 import { ownerOf, STATUS, short, titleOf, totalOf } from "./format.js";
-import { hub } from "./hub.js";
+import { hub, isNotFound } from "./hub.js";
 import { setTitle } from "./notices.js";
-import { optionControls } from "./options.js";
+import { Options } from "./options.js";
 import { coalesced, uniqueId } from "./tasks.js";
 import { Transcript } from "./transcript.js";
 
 export class SessionPage {
   #info;
   #signal;
-  #shownOptions = "";
+  #options = new Options((method, params) => this.#setOption(method, params));
   #title = make("h1");
   #facts = make("p");
   #status = make("span", { class: "status" });
@@ -31,6 +31,7 @@ export class SessionPage {
     this.transcript = new Transcript(sessionId, listener, signal);
     this.composer = new Composer(sessionId, (prompt) => this.#submit(prompt));
     this.composer.stop.addEventListener("click", () => hub.notify("session/cancel", { sessionId }));
+    this.composer.options.append(...this.#options.elements);
     this.asks = new Asks(sessionId, signal, () => {
       if (hasKeyboard) this.composer.text.focus();
       this.#refresh();
@@ -72,7 +73,13 @@ export class SessionPage {
   #refresh = coalesced(async () => {
     const { sessionId } = this;
     const options = { signal: this.#signal };
-    this.#info = await hub.request("_acphub/info", { session: sessionId }, options);
+    try {
+      this.#info = await hub.request("_acphub/info", { session: sessionId }, options);
+    } catch (error) {
+      if (!isNotFound(error)) throw error;
+      // It was deleted. Going to its address again says so.
+      return dispatchEvent(new Event("hashchange"));
+    }
     this.#show();
     const { peer, status } = this.#info.session._meta.acphub;
     const isQuiet = peer && (this.#barrier || !["running", "waiting"].includes(status));
@@ -93,7 +100,7 @@ export class SessionPage {
   }
 
   #show() {
-    const { session: row, modes, models, configOptions, availableCommands } = this.#info;
+    const { session: row, availableCommands } = this.#info;
     const { status, tokens, agent } = row._meta.acphub;
     const { composer } = this;
     const isBusy = status === "running" || status === "waiting";
@@ -109,15 +116,7 @@ export class SessionPage {
     composer.stop.hidden = !isBusy;
     composer.text.placeholder = isBusy ? "Queue a prompt" : `Message ${agent ?? "the agent"}`;
     composer.commands = availableCommands ?? [];
-    const options = JSON.stringify([modes, models, configOptions]);
-    if (options !== this.#shownOptions) {
-      this.#shownOptions = options;
-      const focused = composer.options.querySelector(":focus")?.ariaLabel;
-      fill(composer.options, ...optionControls(this.#info, this.#setOption.bind(this)));
-      for (const control of composer.options.querySelectorAll("select")) {
-        if (control.ariaLabel === focused) control.focus();
-      }
-    }
+    this.#options.show(this.#info);
   }
 
   /** @param {string} method @param {object} params */
@@ -125,8 +124,7 @@ export class SessionPage {
     try {
       await hub.request(method, { sessionId: this.sessionId, ...params });
     } finally {
-      // If the agent refused, the control must go back.
-      this.#shownOptions = "";
+      this.#options.distrust();
       this.#refresh();
     }
   }

@@ -1,7 +1,7 @@
 /** The page that starts a session, and that welcomes someone to an empty hub. */
 
 import { Composer } from "./composer.js";
-import { bar, fill, hasKeyboard, make, toast } from "./dom.js";
+import { bar, fill, hasKeyboard, make } from "./dom.js";
 import { addressOf } from "./format.js";
 import { hub } from "./hub.js";
 import { askToNotify } from "./notices.js";
@@ -144,11 +144,22 @@ function offer(title, detail, action) {
 
 /** @param {HTMLElement} progress */
 async function importHistory(progress) {
-  progress.textContent = "Importing…";
-  try {
-    await hub.request("_acphub/import");
-    toast("Imported.");
-  } finally {
-    progress.textContent = "";
-  }
+  /** @param {any} event */
+  const show = ({ detail }) => {
+    progress.textContent = `Importing: ${detail.files} of ${detail.totalFiles} files`;
+  };
+  progress.textContent = "Looking for transcripts…";
+  hub.addEventListener("_acphub/import_progress", show);
+  const { sessions, failed } = await hub
+    .request("_acphub/import", { progress: true })
+    .finally(() => {
+      hub.removeEventListener("_acphub/import_progress", show);
+      progress.textContent = "";
+    });
+  const outcome = sessions
+    ? `Imported ${sessions.toLocaleString()} session${sessions === 1 ? "" : "s"}.`
+    : "Found no transcripts. Name a folder with `acphub import PATH`.";
+  progress.textContent = failed
+    ? `${outcome} Unreadable files: ${failed}. \`acphub import\` says why.`
+    : outcome;
 }

@@ -8,11 +8,17 @@
 import { Card } from "./card.js";
 import { announce, iconButton, make } from "./dom.js";
 import { markText } from "./found.js";
-import { hub } from "./hub.js";
+import { hub, isNotFound } from "./hub.js";
 import { coalesced, nextFrame, sleep } from "./tasks.js";
 import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
 
-const UPDATE_MILLISECONDS = 30;
+/** After an update the page rests this many times as long, so a slow device stays responsive. */
+const REST_FACTOR = 12;
+const RETRY_MILLISECONDS = 1000;
+const MAX_REST_MILLISECONDS = 400;
+
+/** The hub keeps state for a live window until this tab says that it has another. */
+let lastLive = "";
 
 /**
  * @typedef {object} Listener
@@ -82,7 +88,11 @@ export class Transcript {
     this.#detach();
     this.#isOpening = true;
     /** @type {CardWindow} */
-    const window = await this.view("window", where, this.#window.signal).finally(() => {
+    const window = await this.view(
+      "window",
+      { ...where, replaces: lastLive },
+      this.#window.signal,
+    ).finally(() => {
       this.#isOpening = false;
     });
     for (const card of this.#cards.splice(0)) card.element.remove();
@@ -116,7 +126,7 @@ export class Transcript {
     const { scrollTop, scrollHeight, clientHeight } = viewport.element;
     const below = scrollHeight - scrollTop - clientHeight;
     if (this.#hasEnd && below < 2) viewport.following = true;
-    this.#latest.hidden = viewport.following;
+    this.#latest.hidden = viewport.following || (this.#hasEnd && below < clientHeight / 4);
     this.#empty.hidden = this.#cards.length > 0 || this.#start > 0;
     for (const { body } of this.#cards) {
       body?.viewport.look();
@@ -126,7 +136,7 @@ export class Transcript {
     const { signal } = this.#window;
     if (!this.#live && below < NEAR_PIXELS) {
       const start = this.#end;
-      const window = await this.view("window", { start }, signal);
+      const window = await this.view("window", { start, replaces: lastLive }, signal);
       if (start === this.#end) viewport.keep(() => this.#takeLater(window));
     } else if (this.#start > 0 && scrollTop < NEAR_PIXELS) {
       const before = this.#start;
@@ -162,8 +172,17 @@ export class Transcript {
     if (window.usage) this.#listener.contextUsed(window.usage);
     if (window.live) {
       this.#live = new AbortController();
+      lastLive = window.live;
       this.#liveFrom = window.start;
-      this.#follow(window.live, this.#live.signal);
+      const { signal } = this.#live;
+      this.#follow(window.live, signal).catch((error) => {
+        if (signal.aborted) return;
+        if (isNotFound(error)) return this.#listener.sessionChanged();
+        // The renderer has started afresh, and so does the following.
+        this.#detach();
+        setTimeout(this.settle, RETRY_MILLISECONDS);
+        throw error;
+      });
       this.#refreshEarlier();
     }
   }
@@ -213,7 +232,6 @@ export class Transcript {
   /** @param {string} live @param {AbortSignal} signal */
   async #follow(live, signal) {
     while (!signal.aborted) {
-      const rest = sleep(UPDATE_MILLISECONDS);
       const unfolded = this.#cards
         .filter((card) => card.details?.open)
         .map((card) => card.data.position);
@@ -227,6 +245,7 @@ export class Transcript {
         this.#detach();
         return this.settle();
       }
+      const began = performance.now();
       this.#end = changes.end;
       this.viewport.keep(() => this.#put(changes.cards));
       this.#announce(changes.cards);
@@ -236,7 +255,7 @@ export class Transcript {
         this.#refreshEarlier();
       }
       this.settle();
-      await rest;
+      await sleep(Math.min((performance.now() - began) * REST_FACTOR, MAX_REST_MILLISECONDS));
     }
   }
 

@@ -1,0 +1,81 @@
+"""A real hub and a real Chromium. Playwright's loop excludes asyncio's, hence the module scope."""
+
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from acphub.stress import web_browser
+from tests.support.hub import TestHub
+from tests.support.scripted_agent import steps
+
+expect.set_options(timeout=30_000)
+
+
+class WebHub(TestHub):
+    def demo(self, *prompts):
+        """A session of the demo agent that has run these prompts."""
+        return web_browser.new_session(self, *prompts, agent="demo")
+
+    def script(self, *actions):
+        """A session of the scripted agent that has begun these steps."""
+        session_id = web_browser.new_session(self, agent="scripted")
+        web_browser.submit(self, session_id, steps(*actions))
+        return session_id
+
+    def wait(self, session_id):
+        self.call("_acphub/wait", {"sessionIds": [session_id]})
+
+
+def _running(folder):
+    hub = WebHub(folder)
+    hub.start()
+    try:
+        yield hub
+    finally:
+        hub.stop()
+    hub.check()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if web_browser.find_chromium() is None:
+        pytest.skip("Chromium is not on PATH")
+    with web_browser.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    """Shared by a module's tests."""
+    yield from _running(tmp_path_factory.mktemp("web"))
+
+
+@pytest.fixture
+def empty_hub(tmp_path):
+    yield from _running(tmp_path)
+
+
+@pytest.fixture
+def visit(browser, request):
+    """Opens a signed-in page, and fails the test on any script error or breach of the policy."""
+    faults = []
+
+    def note(message):
+        if "Content Security Policy" in message.text or "Trusted" in message.text:
+            faults.append(message.text)
+
+    with ExitStack() as stack:
+
+        def visit(path="/", hub=None, *, read_only=False, **options):
+            hub = hub or request.getfixturevalue("hub")
+            page = stack.enter_context(browser.new_context(**options)).new_page()
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("console", note)
+            page.on("request", lambda r: r.url.startswith(hub.url) or faults.append(r.url))
+            page.goto(web_browser.login_link(hub, path, read_only=read_only))
+            page.locator("main .bar").wait_for(state="attached")
+            return page
+
+        yield visit
+    assert not faults

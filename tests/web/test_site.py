@@ -1,0 +1,108 @@
+"""The page's files, its login and `acphub open`, on a real hub."""
+
+import os
+import signal
+from urllib.parse import parse_qs, urlsplit
+
+import aiohttp
+import psutil
+import pytest
+
+from acphub.protocol.jsonrpc import RpcError
+from acphub.stress.web_browser import new_session
+from acphub.transport.pages import PageRequest
+from acphub.web import logins
+from acphub.web.folders import folders_starting
+
+
+@pytest.fixture
+async def http(hub):
+    async with aiohttp.ClientSession(hub.url) as session:
+        yield session
+
+
+def code_of(hub, *options):
+    return parse_qs(urlsplit(hub.acphub("open", "--print", *options).stdout).fragment)["login"][0]
+
+
+async def test_files_are_confined_and_cached(http):
+    page = await http.get("/")
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert "unsafe" not in page.headers["Content-Security-Policy"]
+    assert 'modulepreload" href="static/scripts/hub.js' in await page.text()
+    assert (await http.get("/", headers={"If-None-Match": page.headers["ETag"]})).status == 304
+    for path in ("/static/%2e%2e/files.py", "/static/types.d.ts", "/login"):
+        assert (await http.get(path)).status == 404
+
+
+async def test_a_code_works_once_and_a_browser_keeps_one_token(hub, http):
+    code = code_of(hub)
+    token = (await (await http.post("/login", json={"code": code})).json())["token"]
+    assert token != hub.token
+    assert (await http.post("/login", json={"code": code})).status == 403
+    again = await http.post("/login", json={"code": code_of(hub), "token": token})
+    assert (await again.json())["token"] == token
+    for body in (b"", b"[", b'{"code": 1}', b"\xff"):
+        assert (await http.post("/login", data=body)).status == 400
+    assert code not in hub.log() and token not in hub.log()
+
+    environment = hub.environment | {"ACPHUB_TOKEN": token}
+    successor = hub.acphub("open", "--print", "--hub", hub.url, env=environment)
+    assert "Only the owner's token" in successor.stderr
+    assert (await http.post("/logout", json={"token": token})).status == 200
+    assert hub.call("_acphub/tokens/list")["tokens"] == []
+
+
+async def test_a_read_only_link_gives_a_read_only_token(hub, http):
+    await http.post("/login", json={"code": code_of(hub, "--read-only"), "token": hub.token})
+    assert [token["readOnly"] for token in hub.call("_acphub/tokens/list")["tokens"]] == [True]
+
+
+async def test_a_code_expires(monkeypatch):
+    class WritableHub:
+        def check_writable(self):
+            pass
+
+    monkeypatch.setattr(logins, "LINK_SECONDS", -1)
+    links = logins.Logins(WritableHub())
+    body = b'{"code": "%s"}' % links.new_code(read_only=False).encode()
+    assert (await links.post(PageRequest("POST", "/login", {}, {}, body))).status == 403
+
+
+async def test_open_names_the_session_and_a_phone_needs_a_public_address(hub):
+    session_id = new_session(hub)
+    link = hub.acphub("open", session_id[:6], "--print").stdout
+    assert link.startswith(f"{hub.url}/#login=") and link.endswith(f"&to=/s/{session_id}\n")
+    refused = hub.acphub("open", "--qr")
+    assert refused.returncode == 1 and "public_url" in refused.stderr
+    hub.configure(tables='[network]\npublic_url = "https://hub.example.test"')
+    hub.restart()
+    shown = hub.acphub("open", "--qr").stdout
+    assert "█" in shown and "https://hub.example.test/#login=" in shown
+
+
+async def test_a_renderer_that_hangs_or_dies_does_not_hold_the_hub(hub):
+    params = {"sessionId": new_session(hub, "hello")}
+    cards = hub.call("_acphub/view/window", params)["cards"]
+    children = psutil.Process(hub.pid).children()
+    (renderer,) = (child for child in children if "acphub.web.view.worker" in child.cmdline())
+    client = await hub.connect()
+    os.kill(renderer.pid, signal.SIGSTOP)
+    waiting = client.send("_acphub/view/window", **params)
+    assert await client.call("_acphub/ping") == {}
+    renderer.kill()
+    with pytest.raises(Exception, match="renderer failed"):
+        await client.result(waiting)
+    assert hub.call("_acphub/view/window", params)["cards"] == cards
+    with pytest.raises(RpcError, match="Invalid params"):
+        hub.call("_acphub/view/window", params | {"before": -1})
+
+
+def test_folder_completion(tmp_path):
+    for name in ("app", "apple", ".hidden", "other"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "apfile").touch()
+    assert folders_starting(f"{tmp_path}/ap") == [f"{tmp_path}/app", f"{tmp_path}/apple"]
+    assert len(folders_starting(f"{tmp_path}/")) == 3
+    assert folders_starting(f"{tmp_path}/.") == [f"{tmp_path}/.hidden"]
+    assert folders_starting("relative/") == folders_starting("/no/such/\0") == []

@@ -20,6 +20,7 @@ from acphub.protocol.jsonrpc import Json
 from acphub.transcripts.documents import Document, Unrecognised
 from acphub.transcripts.formats.base import beside
 from acphub.transcripts.opening import as_file
+from acphub.transcripts.recorder import milliseconds
 from acphub.transcripts.sources import File
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -88,6 +89,9 @@ def folder_document(file: File) -> Document | None:
             parts = sorted((storage / "part" / message.stem).glob("*.json"))
             yield {"info": beside(message), "parts": list(map(beside, parts))}
 
+    # By the clock that a database's copy of this session goes by.
+    times = info.get("time", {})
+    file.modified = milliseconds(times.get("updated") or times.get("created")) or file.modified
     return Document(file, partial(_rendered, {"directory": ""} | info, messages))
 
 

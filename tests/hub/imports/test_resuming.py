@@ -1,0 +1,153 @@
+"""Prompting imported sessions. The scripted agent stands in for Claude Code."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from acphub.protocol.events import now
+from acphub.protocol.rows import iso_time
+from tests.support.hub import SCRIPTED_AGENT
+from tests.support.raw import Failed
+from tests.transcripts import writing as w
+
+
+@pytest.fixture
+def transcript(hub, history, tmp_path):
+    """The path of an imported transcript of one turn."""
+    hub.configure(
+        tables=f"[agents.claude]\ncommand = {json.dumps(SCRIPTED_AGENT)}\n"
+        f"env = {{ AGENT_STATE = {json.dumps(str(hub.state))} }}"
+    )
+    (hub.state / f"{w.SESSION}.json").write_text('["prompt 1"]')
+    path = history.home / f".claude/projects/-p/{w.SESSION}.jsonl"
+    w.write(path, w.claude_turn(1, cwd=str(tmp_path)))
+    os.utime(path, (1, 1))
+    history.take(path)
+    return path
+
+
+def add_turn(path, number, at, session=w.SESSION):
+    w.append(path, w.claude_turn(number, timestamp=iso_time(at), session=session))
+    os.utime(path, (number, number))
+
+
+async def prompt(hub, text, session=w.SESSION):
+    """Returns when the turn began."""
+    client = await hub.connect({"events": True, "probe": False})
+    await client.load(session)
+    await client.prompt(session, text)
+    return client.events("turn_started")[-1]["at"]
+
+
+async def test_a_deleted_transcript_is_restored_first(hub, transcript):
+    whole = transcript.read_bytes()
+    transcript.unlink()
+    await prompt(hub, "next")
+    assert transcript.read_bytes() == whole
+    assert [m["params"]["sessionId"] for m in hub.received("session/resume")] == [w.SESSION]
+
+
+async def test_one_from_elsewhere_is_put_where_the_agent_looks(hub, history, transcript, tmp_path):
+    moved = transcript.rename(tmp_path / "download.jsonl")
+    history.take(moved)
+    await prompt(hub, "next")
+    [restored] = history.home.glob(f".claude/projects/*/{w.SESSION}.jsonl")
+    assert restored.parent.name == "".join(c if c.isalnum() else "-" for c in str(tmp_path))
+    assert restored.read_bytes() == moved.read_bytes()
+
+
+async def test_an_existing_file_is_never_written_over(hub, transcript):
+    transcript.write_text("not a transcript any more\n")
+    os.utime(transcript, (2, 2))
+    await prompt(hub, "next")
+    assert transcript.read_text() == "not a transcript any more\n"
+
+
+async def test_turns_in_the_hub_and_elsewhere_each_appear_once(hub, history, transcript):
+    add_turn(transcript, 2, now() - 1000)
+    add_turn(transcript, 3, await prompt(hub, "prompt 3"))
+    time.sleep(0.002)
+    add_turn(transcript, 4, now())
+    add_turn(transcript, 5, await prompt(hub, "prompt 5"))
+    assert history.take(transcript)["sessions"] == 0
+    assert await history.said(w.SESSION) == [
+        *("prompt 1", "answer 1", "prompt 2", "answer 2", "prompt 3", "prompt 3"),
+        *("prompt 4", "answer 4", "prompt 5", "prompt 5"),
+    ]
+    assert history.exported(w.SESSION) == transcript.read_bytes()
+    # The agent that had not heard of turn 4 did not get turn 5.
+    assert len({message["pid"] for message in hub.received("session/prompt")}) == 2
+
+
+async def test_a_rewrite_keeps_the_hubs_own_turns(hub, history, transcript):
+    add_turn(transcript, 2, await prompt(hub, "prompt 2"))
+    transcript.write_bytes(transcript.read_bytes().replace(b"\n", b"\r\n"))
+    time.sleep(0.002)
+    add_turn(transcript, 3, now())
+    history.take(transcript)
+    said = await history.said(w.SESSION)
+    assert said == ["prompt 1", "answer 1", "prompt 2", "prompt 2", "prompt 3", "answer 3"]
+    assert history.exported(w.SESSION) == transcript.read_bytes()
+
+
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_hosted_session_is_archived_and_not_repeated(hub, history, tmp_path, removed):
+    session = await (await hub.connect()).new()
+    await prompt(hub, "prompt 1", session)
+    path = w.write(tmp_path / "t/a.jsonl", [])
+    add_turn(path, 1, now() + 5000, session)
+    if removed:
+        history.remove(session)
+    assert history.take(path.parent)["sessions"] == 0
+    assert list(history.rows()) == ([] if removed else [session])
+    if not removed:
+        assert await history.said(session) == ["prompt 1", "prompt 1"]
+        assert history.exported(session) == path.read_bytes()
+
+
+WRITERS = {
+    "has it open": "file = open(path, 'a'); print(flush=True); input()",
+    "growing just now": "while True: print(file=open(path, 'a')); print(flush=True); sleep(0.1)",
+    r"\(pid \d+\)": (
+        "claim = dict(pid=os.getpid(), sessionId=session, startedAt=int(time() * 1000))\n"
+        "os.makedirs(pids); open(pids + '/1.json', 'w').write(json.dumps(claim))\n"
+        "print(flush=True); input()"
+    ),
+}
+START = "import json, os, sys\nfrom time import sleep, time\npath, pids, session = sys.argv[1:]\n"
+
+
+@pytest.mark.parametrize("sign", WRITERS)
+async def test_another_writer_is_named_and_the_prompt_is_not_sent(hub, history, transcript, sign):
+    script = START + WRITERS[sign]
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        transcript,
+        history.home / ".claude/sessions",
+        w.SESSION,
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        try:
+            writer.stdout.readline()
+            with pytest.raises(Failed, match=sign) as refusal:
+                await prompt(hub, "next")
+        finally:
+            writer.kill()
+    assert (refusal.value.reason, hub.received("session/prompt")) == ("transcript_in_use", [])
+    await prompt(hub, "next")
+
+
+async def test_a_turn_under_way_elsewhere_is_waited_out_and_kept_whole(hub, history, transcript):
+    asked, *answered = w.claude_turn(2, timestamp=iso_time(now()))
+    w.append(transcript, [asked])
+    with pytest.raises(Failed, match="was under way"):
+        await prompt(hub, "early")
+    w.append(transcript, answered)
+    await prompt(hub, "late")
+    assert (await history.said(w.SESSION))[2:] == ["prompt 2", "early", "answer 2", "late", "late"]

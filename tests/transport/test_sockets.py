@@ -15,7 +15,7 @@ from acphub.transport.peer import Refused
 from acphub.transport.unix import serve_unix
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, TOKEN, ToyHub, number_of, toy_server
-from tests.transport.web_clients import encode
+from tests.transport.web_clients import Http1, Streamable, encode
 
 LOAD = encode("session/load", {"sessionId": BIG_SESSION}, 1)
 
@@ -191,6 +191,15 @@ async def test_the_handshake(toy):
         await socket.send(encode("ping", {}, 2), text=True)
         assert json.loads(await socket.recv())["id"] == 2
         await (await socket.ping())
+
+
+@pytest.mark.parametrize("key", ["", "short", "é"])
+async def test_a_malformed_handshake_is_refused(toy, key):
+    upgrade = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    async with Http1(toy.url) as http:
+        reply = await Streamable(http, TOKEN, **upgrade, **{"sec-websocket-key": key}).get()
+        assert reply.status == 400
+    assert toy.connections == []
 
 
 async def test_a_browser_sends_its_token_as_a_subprotocol(toy, caplog):

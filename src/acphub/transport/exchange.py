@@ -42,19 +42,20 @@ class Exchange(ABC):
     """The task that handles an exchange is cancelled when its client goes away."""
 
     def __init__(
-        self, link: Link, method: str, target: str, headers: Iterable[tuple[str, str]]
+        self, link: Link, method: str, target: bytes, headers: Iterable[tuple[bytes, bytes]]
     ) -> None:
-        path, _, query = target.partition("?")
+        path, _, query = target.decode(errors="replace").partition("?")
         self.link = link
         self.method = method
         self.path = unquote(path)
         self.query = dict(parse_qsl(query)) if query else {}
         self.headers: dict[str, str] = {}
-        for spelled, value in headers:
-            name = spelled.lower()
+        for raw_name, raw_value in headers:
+            name, value = raw_name.lower().decode("latin-1"), raw_value.decode(errors="replace")
             if name in self.headers:
                 value = self.headers[name] + ("; " if name == "cookie" else ", ") + value
             self.headers[name] = value
+        self._awaits_consent = self.headers.get("expect", "").lower() == "100-continue"
         #: Added to whatever response is sent.
         self.response_headers: dict[str, str] = {}
 

@@ -33,10 +33,10 @@ log.addFilter(_without_request_text)
 class Http1Exchange(Exchange):
     def __init__(self, request: web.BaseRequest) -> None:
         link = cast("Link", request.transport)
-        super().__init__(link, request.method, request.rel_url.raw_path_qs, request.headers.items())
+        target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
+        super().__init__(link, request.method, target, request.raw_headers)
         self.request = request
         self.response = web.StreamResponse()
-        self._awaits_consent = self.headers.get("expect", "").lower() == "100-continue"
 
     async def read_some(self) -> bytes:
         if self._awaits_consent:

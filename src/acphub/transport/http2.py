@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -157,17 +157,20 @@ class Http2Protocol(asyncio.Protocol):
             self._idle = self._watch_idleness()
 
 
+def _request_parts(
+    fields: Sequence[tuple[bytes, bytes]],
+) -> tuple[str, bytes, list[tuple[bytes, bytes]]]:
+    """The method, target and headers. h2 has checked that any Host agrees with :authority."""
+    named = dict(fields)
+    headers = [field for field in fields if not field[0].startswith(b":")]
+    if b"host" not in named:
+        headers.append((b"host", named[b":authority"]))
+    return named[b":method"].decode("latin-1"), named.get(b":path", b""), headers
+
+
 class _Stream(Exchange):
     def __init__(self, protocol: Http2Protocol, request: events.RequestReceived) -> None:
-        fields = [
-            (name.decode("latin-1"), value.decode(errors="replace"))
-            for name, value in request.headers
-        ]
-        pseudo = {name: value for name, value in fields if name.startswith(":")}
-        headers = (field for field in fields if field[0] not in pseudo)
-        super().__init__(protocol.link, pseudo[":method"], pseudo.get(":path", ""), headers)
-        if ":authority" in pseudo:
-            self.headers["host"] = pseudo[":authority"]
+        super().__init__(protocol.link, *_request_parts(request.headers))
         self.id = request.stream_id
         self.answered = False
         self.window_opened = asyncio.Event()
@@ -176,7 +179,6 @@ class _Stream(Exchange):
         self._body: list[bytes] | None = []  # None once it is no longer wanted.
         self._body_arrived = asyncio.Event()
         self._request_ended = asyncio.Event()
-        self._awaits_consent = self.headers.get("expect", "").lower() == "100-continue"
         self._unsent: deque[memoryview] = deque()
         self._on_stall: Callable[[Closed], None] | None = None
 

@@ -72,6 +72,7 @@ class Link(asyncio.Transport, asyncio.Protocol):
         if self._socket.family != socket.AF_UNIX:
             # A client that has already reset the connection has no name.
             self.address = (transport.get_extra_info("peername") or ("unknown",))[0]
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             self._socket.setsockopt(
                 socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES
             )

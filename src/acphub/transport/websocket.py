@@ -56,7 +56,7 @@ async def serve_websocket(exchange: Http1Exchange, peer: Peer, connections: Conn
         max_msg_size=_MAX_ANSWERED_BYTES,
         decode_text=False,
     )
-    if not socket.can_prepare(exchange.request):
+    if not _is_handshake(socket, exchange.request):
         raise HttpError(HTTPStatus.BAD_REQUEST, "The WebSocket handshake is malformed.")
     socket.headers["Acp-Connection-Id"] = secrets.token_urlsafe(16)
     outbox = Outbox()
@@ -68,6 +68,13 @@ async def serve_websocket(exchange: Http1Exchange, peer: Peer, connections: Conn
         )
     reason = closed.reason.encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
     await socket.close(code=closed.code, message=reason.encode())
+
+
+def _is_handshake(socket: _Socket, request: web.BaseRequest) -> bool:
+    try:
+        return socket.can_prepare(request).ok
+    except ValueError:  # For a header that is not ASCII.
+        return False
 
 
 async def _messages(socket: _Socket) -> AsyncIterator[bytes | Oversized]:

@@ -1,0 +1,52 @@
+// The official TypeScript client over Streamable HTTP. It prints how many message chunks it had seen
+// when each call resolved.   Usage: node typescript_client.mjs MODULES URL PROMPT
+const [modules, url, text] = process.argv.slice(2);
+const sdk = `${modules}/@agentclientprotocol/sdk/dist`;
+const { client, methods } = await import(`${sdk}/v1/stable/acp.js`);
+const { createHttpStream } = await import(`${sdk}/transports/http-stream.js`);
+
+const { session } = methods.agent;
+const headers = { Authorization: `Bearer ${process.env.ACPHUB_TOKEN}` };
+const setup = { cwd: "/", mcpServers: [] };
+const seen = {};
+let chunks = 0;
+
+async function count(name, call) {
+  chunks = 0;
+  await call;
+  seen[name] = chunks;
+}
+
+function connect(work) {
+  return client({ name: "typescript-sdk" })
+    .onNotification(methods.client.session.update, ({ params }) => {
+      if (params.update.sessionUpdate === "agent_message_chunk") chunks += 1;
+    })
+    .onRequest(methods.client.session.requestPermission, () => ({
+      outcome: { outcome: "selected", optionId: "yes" },
+    }))
+    .connectWith(createHttpStream(url, { headers }), async (agent) => {
+      await agent.request(methods.agent.initialize, { protocolVersion: 1 });
+      await work(agent);
+    });
+}
+
+const say = (agent, text) =>
+  agent.request(session.prompt, { sessionId: setup.sessionId, prompt: [{ type: "text", text }] });
+
+await connect(async (agent) => {
+  setup.sessionId = (await agent.request(session.new, setup)).sessionId;
+  await count("prompt", say(agent, text));
+  await count("reload", agent.request(session.load, setup));
+});
+await connect(async (agent) => {
+  const unknown = agent.request(session.resume, { ...setup, sessionId: "nowhere" });
+  seen.unknown = await unknown.catch((error) => error.code);
+  await count("load", agent.request(session.load, setup));
+  await count("afterLoad", say(agent, "hello"));
+});
+await connect(async (agent) => {
+  await count("resume", agent.request(session.resume, setup));
+  await count("afterResume", say(agent, "hello"));
+});
+console.log(JSON.stringify(seen));

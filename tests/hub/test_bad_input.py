@@ -73,6 +73,7 @@ async def test_each_bad_request_is_answered_and_the_connection_goes_on(hub):
         (head + b"[" * 100_000, ("x", -32600)),
         (head + b'"' + b"x" * MAX_LINE_BYTES + b'"}', ("x", -32600)),
         (head + b"5}", ("x", -32602)),
+        (head + b"null}", ("x", -32602)),
         (head + b'{"sessionId":"nope","prompt":[]}}', ("x", -32002)),
         (prompt("text"), ("x", -32602)),
         (prompt([{"type": "image"}]), ("x", -32602)),

@@ -32,6 +32,12 @@ def test_a_stream_decodes_to_typed_messages_and_keeps_what_is_unknown():
     assert (last.is_response, last.id) == (True, 7)
 
 
+@pytest.mark.parametrize("params", [b"", b',"params":null', b',"params":[]', b',"params":{}'])
+def test_an_update_without_its_parameters_is_an_envelope(params):
+    [message] = MessageReader().feed(b'{"method":"session/update"%s}\n' % params)
+    assert message.method == "session/update"
+
+
 def test_journal_lines_decode_one_for_one():
     note = Noted("hello", "info")
     lines = [event_line("s", note), jsonrpc.notification("_x/y", {"sessionId": "s"})]

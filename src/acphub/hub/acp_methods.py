@@ -128,10 +128,13 @@ def load(call: Call, params: _LoadParams) -> object:
     if not (client.peer.grant.read_only or session.record.peer):
         creation.remember_setup(session, call.for_agent())
     was_following = session.id in client.subscriptions
-    result = _with_position(options.state_of(session.record.hosting), session.journal.end)
+    end = session.journal.committed if call.hub.store.problem else session.journal.end
+    result = _with_position(options.state_of(session.record.hosting), end)
     subscription = client.follow(session, position)
     if subscription is None or call.id is UNSET:
         return result
+    if call.hub.store.problem:
+        client.report_problem()
     for turn in ours.own_turns:
         subscription.hide_prompt(turn)
     line = bounded(jsonrpc.response(call.id, result))

@@ -110,6 +110,12 @@ class Connection:
             subscription.move_to(position)
         return subscription
 
+    def report_problem(self) -> None:
+        """Tell one of our own clients why its sessions have paused, or that they go on."""
+        if self.subscriptions and (self.wants_packets or self.wants_events):
+            problem = {"problem": self.hub.store.problem}
+            self.outbox.send(jsonrpc.notification("_acphub/problem", problem))
+
     def send_in_order(self, journal: Journal, line: bytes) -> None:
         """Send `line` after all that the journal has so far."""
         if subscription := self.subscriptions.get(journal.record.id):

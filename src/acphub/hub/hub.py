@@ -68,6 +68,7 @@ class Hub:
         self.is_stopping = False
         #: Its result says whether the agents are to go on.
         self.stop_requested: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        store.on_problem = self._report_problem
         self._sessions: WeakValueDictionary[int, Session] = WeakValueDictionary()
 
     def accept(self, peer: Peer, outbox: Outbox) -> Connection:
@@ -183,6 +184,10 @@ class Hub:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_COMMIT_SECONDS):
                 await self.store.write(lambda db: None)
+
+    def _report_problem(self) -> None:
+        for connection in self.connections:
+            connection.report_problem()
 
 
 @contextlib.asynccontextmanager

@@ -75,7 +75,10 @@ class Subscription:
         ends_load: bool = False,
     ) -> None:
         """Send `line` after all that the journal has so far."""
-        held = _Held(self._journal.end, line, on_turn, ends_load)
+        # History can be loaded while the disk is full, as far as it is stored.
+        is_paused = ends_load and self.connection.hub.store.problem is not None
+        position = self._journal.committed if is_paused else self._journal.end
+        held = _Held(position, line, on_turn, ends_load)
         self._loads += ends_load
         self.connection.held_bytes += len(line)
 
@@ -85,7 +88,10 @@ class Subscription:
                 self._release_held()
             self.connection.outbox.wake()
 
-        self._journal.after_commit(committed)
+        if is_paused:
+            committed()
+        else:
+            self._journal.after_commit(committed)
 
     async def take(self) -> Delivery | None:
         limit = self._journal.committed

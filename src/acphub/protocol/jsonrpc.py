@@ -105,9 +105,10 @@ def decode_envelope(line: bytes | Oversized) -> Envelope | Malformed | None:
 
 def decode_params(params: Raw | bytes, kind: type[T]) -> T:
     """Decode `params` or `result`. Absent or null counts as `{}`. Raises `RpcError`."""
+    if len(params) <= 4 and bytes(params) in (b"", b"null"):
+        params = b"{}"
     try:
-        absent = len(params) <= 4 and bytes(params) in (b"", b"null")
-        return msgspec.json.decode(b"{}" if absent else params, type=kind)
+        return msgspec.json.decode(params, type=kind)
     except DECODE_ERRORS:
         # The slow path repairs broken characters, or names the fault.
         value = LineDecoder[T](kind).decode(bytes(params))

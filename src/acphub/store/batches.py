@@ -19,6 +19,9 @@ BATCH_BYTES = MIB
 #: A reader that is behind gets small batches joined up to this size.
 READ_BYTES = 256 * KIB
 
+#: The memo with the id of the last row looked at for packing. No row up to it changes again.
+PACKED_THROUGH = "packed_through"
+
 _ZSTD_LEVEL = 3
 _NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX)
 

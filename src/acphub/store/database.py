@@ -35,7 +35,7 @@ def open_reader(path: Path) -> apsw.Connection:
 def open_writer(path: Path) -> apsw.Connection:
     """The connection that writes, to a store created or migrated as needed. Raises `StoreError`."""
     try:
-        version = _checked_version(path) if path.exists() else 0
+        version = checked_version(path) if path.exists() else 0
         if version == 0:
             path.touch(mode=0o600)
         db = apsw.Connection(str(path))
@@ -73,7 +73,7 @@ def value_of(db: apsw.Connection, query: str, *values: SqlValue) -> Any:
     return rows[0][0] if rows else None
 
 
-def _checked_version(path: Path) -> int:
+def checked_version(path: Path) -> int:
     """Look through a read-only connection, so that a store we refuse is not changed."""
     db = open_reader(path)
     try:

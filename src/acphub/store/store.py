@@ -13,11 +13,12 @@ from weakref import WeakValueDictionary
 import apsw
 
 from acphub.store import catalogue
+from acphub.store.batches import PACKED_THROUGH
 from acphub.store.database import SqlValue, StoreError, damaged, open_reader, open_writer, value_of
 from acphub.store.journal import Changes, Journal, write_changes
 from acphub.store.recent import RecentBatches
 from acphub.store.records import Record
-from acphub.store.upkeep import PACKED_THROUGH, Upkeep
+from acphub.store.upkeep import Upkeep
 from acphub.store.writer import Job, Writer
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Store:
         #: Why nothing can be written just now.
         self.problem: str | None = None
         #: Called when `problem` changes.
-        self.problem_listeners: set[Callable[[], object]] = set()
+        self.on_problem: Callable[[], object] = lambda: None
         #: Called with each journal that has had a commit or was removed.
         self.listeners: set[Callable[[Journal], object]] = set()
         #: Rises with each committed change to a record.
@@ -184,8 +185,7 @@ class Store:
 
     def _set_problem(self, problem: str | None) -> None:
         self.problem = problem
-        for listener in [*self.problem_listeners]:
-            listener()
+        self.on_problem()
 
     def _largest(self, *queries: str) -> int:
         return max(int(value_of(self.db, query) or 0) for query in queries)

@@ -16,16 +16,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
-from acphub.store.batches import BATCH_BYTES, Batch, Packed, stored_data
+from acphub.store.batches import BATCH_BYTES, PACKED_THROUGH, Batch, Packed, stored_data
 from acphub.store.database import value_of
 from acphub.store.writer import Writer
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-#: The memo that holds the id of the last batch that was looked at for packing.
-PACKED_THROUGH = "packed_through"
 
 _LULL_SECONDS = 2.0
 _MAX_DELAY_SECONDS = 30.0

@@ -79,7 +79,6 @@ class Library:
         self.indexer.discover()
         while not self.indexer.backlog().is_empty:
             self.indexer.step()
-        self.indexer.tidy()
 
     def page(self, query, **params):
         return self._ask(find.find, find.Search(query=query, **params), Hits)

@@ -45,7 +45,7 @@ async def test_a_pass_does_not_join_separate_messages(library):
     for entries in (
         [answer("frag")],
         [answer("ment")],
-        [TurnEnded("t"), TurnStarted("u", "me")],
+        [TurnEnded("t"), TurnStarted("u", "me", at=77)],
         [answer("next")],
         [call("a")],
         [answer("last")],
@@ -58,6 +58,16 @@ async def test_a_pass_does_not_join_separate_messages(library):
         ["last"],
     ]
     assert library.search('"frag"') == []
+    assert library.search("next")[0].at == 77
+
+
+async def test_long_tool_output_parts_messages_as_short_output_does(library):
+    for size in (1, 9000):
+        during = [call("a"), answer("jo"), result("a", "x" * size), answer("ined")]
+        between = [call("b", "x" * size), answer("two"), result("c", "x" * size), answer("three")]
+        await library.add(str(size), *during, *between)
+    for word in ("joined", "two", "three"):
+        assert [hit.snippet for hit in library.search(word)] == [word, word]
 
 
 async def test_output_that_each_update_repeats_is_indexed_once(library):
@@ -116,16 +126,16 @@ async def test_an_index_that_does_not_fit_its_store_is_replaced(library, tmp_pat
     await library.add("s", answer("early"))
     await library.store.upkeep.tidy_now()
     (tmp_path / "older").mkdir()
-    older = shutil.copy(library.store.path, tmp_path / "older")
+    older = shutil.copy(library.store.path, tmp_path / "older/acphub.db")
     assert index.prepare(library.store.path, "test")
     await library.add("s", prompt("late"))
     library.index()
     assert not index.prepare(library.store.path, "test")
 
-    for identity, content in (("test", index_bytes(library)), ("test", b"x" * 5000)):
-        path = tmp_path / "older/acphub.db"
-        index.index_path(path).write_bytes(content)
-        assert index.prepare(path, identity), older
-        with index.reading(path) as db:
+    library.indexer.tidy()
+    for content in (index.index_path(library.store.path).read_bytes(), b"x" * 5000):
+        index.index_path(older).write_bytes(content)
+        assert index.prepare(older, "test")
+        with index.reading(older) as db:
             assert db.execute("SELECT count(*) FROM passages").get == 0
     assert index.prepare(library.store.path, "another store")

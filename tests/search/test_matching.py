@@ -145,4 +145,5 @@ async def test_base64_does_not_swell_the_index(library):
     noise = base64.b64encode(Random(1).randbytes(600_000)).decode()
     await library.add("s", call("a"), result("a", f"before {noise} after"))
     assert library.marked("after") == [["after"]]
+    library.indexer.tidy()
     assert library.store.path.with_name("search.db").stat().st_size < 150_000

@@ -1,7 +1,7 @@
 """`acphub search`."""
 
+import time
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, get_args
 
 import click
@@ -12,6 +12,8 @@ from acphub.cli.wording import folder
 from acphub.protocol.history import SEARCH, Hit, Hits, Kind
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.text import one_line, printable
+
+_PAGE_HITS = 200
 
 
 @command(
@@ -49,14 +51,17 @@ def search(
     first, the best match at the top.
     """
     params = scope_params(options) | {"query": " ".join(words), "kinds": kinds}
-    count = 0
+    previous = None
     for page in _pages(hub, params, limit):
         if as_json:
             print_json(*page.hits)
-        elif page.hits:
-            click.echo("\n" * bool(count) + "\n\n".join(map(_described, page.hits)))
-        count += len(page.hits)
-    if not as_json and not count:
+            continue
+        for hit in page.hits:
+            if hit.session_id != previous:
+                click.echo("\n" * (previous is not None) + _heading(hit))
+            click.echo(_match(hit))
+            previous = hit.session_id
+    if not as_json and previous is None:
         has_words = any(character.isalnum() for character in params["query"])
         note("No hits." if has_words else "No hits: only letters and digits are searched.")
     if not as_json and page.next_cursor:
@@ -68,7 +73,7 @@ def search(
 def _pages(hub: str | None, params: Json, limit: int) -> Iterator[Hits]:
     left = limit or float("inf")
     while True:
-        page = call(hub, SEARCH, params | {"limit": min(left, 1000)}, Hits)
+        page = call(hub, SEARCH, params | {"limit": min(left, _PAGE_HITS)}, Hits)
         yield page
         left -= len(page.hits)
         if page.next_cursor is None or not left:
@@ -76,23 +81,23 @@ def _pages(hub: str | None, params: Json, limit: int) -> Iterator[Hits]:
         params |= {"cursor": page.next_cursor}
 
 
-def _described(hit: Hit) -> str:
-    day = datetime.fromtimestamp(hit.at / 1000).strftime("%Y-%m-%d %H:%M")
-    facts = filter(None, [hit.agent, day, f"position {hit.position}", folder(hit.cwd)])
-    heading = [
-        click.style(_shown(hit.name or hit.session_id), fg="cyan"),
-        click.style(_shown(hit.title or ""), bold=True),
-    ]
+def _heading(hit: Hit) -> str:
+    facts = filter(None, [hit.agent, folder(hit.cwd)])
+    name = click.style(_shown(hit.name or hit.session_id, 200), fg="cyan")
+    heading = f"{name}  {click.style(_shown(' · '.join(facts), 100), dim=True)}"
+    return f"{heading}\n{click.style(_shown(hit.title, 80), bold=True)}" if hit.title else heading
+
+
+def _match(hit: Hit) -> str:
     snippet, start = "", 0
     for first, last in hit.marks:
         marked = click.style(printable(hit.snippet[first:last]), fg="yellow", bold=True)
         snippet, start = snippet + printable(hit.snippet[start:first]) + marked, last
-    return (
-        f"{'  '.join(heading)}\n"
-        f"  {click.style(_shown(' · '.join(facts), 200), dim=True)}\n"
-        f"  {click.style(f'{hit.kind}:', fg='green')} {snippet}{printable(hit.snippet[start:])}"
-    )
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(hit.at // 1000))
+    place = click.style(f"{when} #{hit.position}", dim=True)
+    kind = click.style(f"{hit.kind}:", fg="green")
+    return f"  {place} {kind} {snippet}{printable(hit.snippet[start:])}"
 
 
-def _shown(text: str, length: int = 80) -> str:
+def _shown(text: str, length: int) -> str:
     return printable(one_line(text, length))

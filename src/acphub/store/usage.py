@@ -9,26 +9,18 @@ from typing import Any
 import apsw
 import msgspec
 
-from acphub.protocol.events import TokensUsed
 from acphub.protocol.history import Group
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import MIB
-from acphub.protocol.rows import Tokens
 from acphub.protocol.zones import zone_named
 from acphub.store import pages
 from acphub.store.database import SqlValue, value_of
 from acphub.store.pages import Key
 from acphub.store.search.scope import Scope
+from acphub.store.search.tally import LAST_SLOT, SLOT, SLOT_SECONDS
 
-#: Usage is kept by the quarter of an hour, on which every time zone's day begins.
-_SLOT_SECONDS = 15 * 60
-_SLOT = _SLOT_SECONDS * 1000
-# Beyond these, an event is nonsense that would overflow a date or a sum.
-_LAST_SLOT = 250_000_000
-_MAX_COUNT = 1 << 40
 _PAGE_BYTES = 2 * MIB
 
-_COUNTS = ("input", "cache_read", "cache_write", "output")
 _SUMS = (
     "'sessions', count(DISTINCT session), 'tokens', json_object('input', sum(input),"
     " 'cacheRead', sum(cache_read), 'cacheWrite', sum(cache_write), 'output', sum(output))"
@@ -47,30 +39,6 @@ _GROUPS: dict[Group, tuple[str, str]] = {
 }
 
 
-class Tally:
-    """Events on their way into the index."""
-
-    def __init__(self) -> None:
-        self._sums: dict[tuple[int, int, str], Tokens] = {}
-
-    def add(self, session: int, events: Iterable[TokensUsed]) -> None:
-        for event in events:
-            key = (min(max(event.at // _SLOT, 0), _LAST_SLOT), session, (event.model or "")[:200])
-            earlier = self._sums.get(key)
-            self._sums[key] = earlier + event.tokens if earlier else event.tokens
-
-    def write(self, db: apsw.Connection) -> None:
-        added = (f"{n} = coalesce({n} + excluded.{n}, {n}, excluded.{n})" for n in _COUNTS)
-        db.executemany(
-            "INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?)"
-            f" ON CONFLICT DO UPDATE SET {', '.join(added)}",
-            [
-                (*key, *(n and min(max(n, 0), _MAX_COUNT) for n in msgspec.structs.astuple(tokens)))
-                for key, tokens in self._sums.items()
-            ],
-        )
-
-
 class Question(Scope, kw_only=True):
     by: list[Group] = msgspec.field(default_factory=lambda: ["day"])
     #: An IANA name. Days are the hub's own without it.
@@ -84,8 +52,8 @@ def summed(db: apsw.Connection, question: Question) -> Json:
     after = Key.parse(question.cursor)
     by = [*dict.fromkeys(question.by)]
     in_scope, values = question.condition()
-    first = (question.since or 0) // _SLOT
-    last = _LAST_SLOT if question.until is None else (question.until - 1) // _SLOT
+    first = (question.since or 0) // SLOT
+    last = LAST_SLOT if question.until is None else (question.until - 1) // SLOT
     where = f"WHERE {in_scope} AND +slot BETWEEN {first} AND {last}"
     total: Any = db.execute(f"SELECT json_object({_SUMS}) FROM usage {where}", values).get
     reply: Json = {"rows": [], "total": msgspec.Raw(total)}
@@ -130,7 +98,7 @@ def _days(
     """Each day that has usage, with its first slot and the next day's."""
     query = "SELECT min(slot) FROM usage WHERE slot BETWEEN ? AND ?"
     while (start := value_of(db, query, slot, last)) is not None:
-        day = datetime.fromtimestamp(start * _SLOT_SECONDS, zone).date()
+        day = datetime.fromtimestamp(start * SLOT_SECONDS, zone).date()
         midnight = datetime.combine(day + timedelta(days=1), datetime.min.time(), zone)
-        slot = max(int(midnight.timestamp()) // _SLOT_SECONDS, start + 1)
+        slot = max(int(midnight.timestamp()) // SLOT_SECONDS, start + 1)
         yield day.isoformat(), start, slot

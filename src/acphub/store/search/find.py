@@ -31,7 +31,7 @@ from acphub.store.search.scope import Scope
 from acphub.store.search.snippets import Marker
 
 WINDOW = 2000
-_MAX_HITS = 1000
+_MAX_HITS = 200
 _PAGE_BYTES = MIB
 _READ_BYTES = 128 * KIB
 _TITLE_CHARACTERS = 200

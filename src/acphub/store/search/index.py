@@ -11,10 +11,10 @@ import zstandard
 
 from acphub.protocol.history import Kind
 from acphub.protocol.limits import MIB
+from acphub.store.batches import PACKED_THROUGH
 from acphub.store.database import open_reader, value_of
 from acphub.store.search.passages import Passage
 from acphub.store.search.words import TOKENIZER
-from acphub.store.upkeep import PACKED_THROUGH
 
 #: Raise it with any change to the tables, to words or to passages.
 _VERSION = 1

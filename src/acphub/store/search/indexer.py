@@ -10,7 +10,6 @@ import msgspec
 
 from acphub.protocol.events import TokensUsed
 from acphub.protocol.messages import decode_entries
-from acphub.store import usage
 from acphub.store.batches import BATCH_BYTES, read_batches
 from acphub.store.database import open_reader, value_of
 from acphub.store.search.index import (
@@ -24,6 +23,8 @@ from acphub.store.search.index import (
 from acphub.store.search.passages import Bookmark, Cutter
 from acphub.store.search.reports import Backlog
 from acphub.store.search.shelf import IndexShelf
+from acphub.store.search.skim import skim_entries
+from acphub.store.search.tally import Tally
 
 _STEP_SECONDS = 0.5
 _STEP_SESSIONS = 2000
@@ -96,10 +97,11 @@ class Indexer:
     def step(self) -> None:
         """Do the most urgent work for a moment."""
         with self._index:
-            for tier in range(len(TIERS)):
-                if self._advance_tier(tier):
-                    return
-            self._purge()
+            if any(map(self._advance_tier, range(len(TIERS)))):
+                return
+            has_purged = self._purge()
+        if has_purged:
+            self.tidy()
 
     def tidy(self) -> None:
         """Give freed pages back, and empty the WAL: both may hold text that was removed."""
@@ -116,14 +118,14 @@ class Indexer:
         ).fetchall()
         deadline = time.monotonic() + _STEP_SECONDS
         shelf = IndexShelf(self._index, TIERS[tier])
-        tally = usage.Tally()
+        tally = Tally()
         moved = []
         for session, position, done, size, saved in cursors:
             shelf.session = session
             bookmark = _decode_bookmark(saved)
             cutter = Cutter(TIERS[tier].kinds, position, bookmark, shelf)
             for batch in read_batches(self._store, session, position):
-                entries = decode_entries(batch.lines())
+                entries = (decode_entries if tier else skim_entries)(batch.lines())
                 cutter.feed(entries, large=len(batch.data) > BATCH_BYTES)
                 if tier == 0 and not batch.plain:
                     tally.add(session, [each for each in entries if type(each) is TokensUsed])
@@ -160,8 +162,11 @@ class Indexer:
         for table in ("passages", "usage", "cursors"):
             index.execute(f"DELETE FROM {table} WHERE session = ?", (session,))
 
-    def _purge(self) -> None:
-        """Merge a tier's segments into one, a part at a time, which leaves deleted words out."""
+    def _purge(self) -> bool:
+        """Merge some of a tier's segments into one, which leaves deleted words out.
+
+        Returns whether that finished a purge.
+        """
         index = self._index
         first: list[Any] = index.execute("SELECT tier, started FROM purges LIMIT 1").fetchall()
         for tier, started in first:
@@ -172,5 +177,6 @@ class Indexer:
             index.execute(f"INSERT INTO {table} ({table}, rank) VALUES ('merge', ?)", (pages,))
             if index.total_changes() - before < 2:
                 index.execute("DELETE FROM purges WHERE tier = ?", (tier,))
-            else:
-                index.execute("UPDATE purges SET started = 1 WHERE tier = ?", (tier,))
+                return True
+            index.execute("UPDATE purges SET started = 1 WHERE tier = ?", (tier,))
+        return False

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, Protocol, cast, get_args
 
 import msgspec
 
@@ -26,6 +26,7 @@ from acphub.conversation.items import (
     ToolCall,
     TurnEnd,
 )
+from acphub.protocol.events import Event
 from acphub.protocol.history import Kind
 from acphub.protocol.messages import Entry
 from acphub.store.search.query import MAX_QUERY_CHARACTERS
@@ -36,7 +37,10 @@ _OVERLAP = MAX_QUERY_CHARACTERS + 200
 _NOT_A_WORD = re.compile(r"[\W_]")
 # Bounds `lengths` where much else comes between two pieces of a command's output.
 _MAX_ENTRIES = 200_000
+# An imported or a peer's event may claim any time.
+_LATEST = 1 << 47
 
+_EVENTS = frozenset(get_args(Event))
 _TOOL_FIELDS: dict[Kind, tuple[str, ...]] = {
     "command": ("title", "raw_input", "locations"),
     "output": ("content", "raw_output"),
@@ -115,6 +119,8 @@ class Cutter:
             elif isinstance(item, ToolCall):
                 fields = change.fields if isinstance(change, Changed) else item.__struct_fields__
                 state.sources |= dict.fromkeys(fields, None if large else item.last_position)
+        times = (cast("Event", entry).at for entry in reversed(entries) if type(entry) in _EVENTS)
+        self._bookmark.at = next(times, self._bookmark.at)
 
     def finish(self) -> None:
         """Shelve the open items as they stand."""
@@ -124,7 +130,6 @@ class Cutter:
 
     def _begin(self, item: Item) -> None:
         bookmark = self._bookmark
-        bookmark.at = item.at or bookmark.at
         kind = _streamed_kind(item)
         key = f"{kind}:{getattr(item, 'message_id', None) or getattr(item, 'tool_call_id', '')}"
         earlier = bookmark.open.pop(key, None)
@@ -134,7 +139,9 @@ class Cutter:
             bookmark.open = {k: v for k, v in bookmark.open.items() if k.startswith("output:")}
         if kind in self._kinds:
             began, stream = earlier if earlier and item.partial else (item.position, None)
-            self._open[item] = _Open(key, began, bookmark.at, stream)
+            self._open[item] = _Open(
+                key, began, min(max(item.at or bookmark.at, 0), _LATEST), stream
+            )
 
     def _append(self, state: _Open, change: Appended, entries: list[Any]) -> None:
         text = change.content

@@ -14,9 +14,8 @@ _WIDTH = 200
 _LEAD = 50
 _MAX_MATCHES = 100
 
-_NOT_ASCII = re.compile(f"[^\x00-\x7f{UNSPACED}]")
-_IN_WORD = re.compile(rf"[^\W_{UNSPACED}]{{2}}")
-_REST_OF_WORD = re.compile(rf"[^\W_{UNSPACED}]{{0,40}}")
+_FOLDABLE = f"[^\x00-\x7f{UNSPACED}]"
+_REST_OF_WORD = rf"[^\W_{UNSPACED}]{{0,40}}"
 _SPACES = re.compile(r"\s+")
 
 
@@ -90,18 +89,18 @@ def _closeness(matches: list[_Match]) -> tuple[int, int]:
 
 
 def _is_edge(text: str, at: int) -> bool:
-    return at == 0 or not _IN_WORD.match(text, at - 1) or HUMP.match(text, at) is not None
+    return at == 0 or _end_of_word(text, at - 1) <= at or HUMP.match(text, at) is not None
 
 
 def _end_of_word(text: str, at: int) -> int:
-    rest = _REST_OF_WORD.match(text, at)
+    rest = re.compile(_REST_OF_WORD).match(text, at)
     return rest.end() if rest else at
 
 
 def _folded(text: str) -> str:
     """`text` without case and Latin accents, as the tokenizer has it, and of the same length."""
     if not text.isascii():
-        text = _NOT_ASCII.sub(lambda found: _folded_letter(found[0]), text)
+        text = re.sub(_FOLDABLE, lambda found: _folded_letter(found[0]), text)
     return text.lower()
 
 

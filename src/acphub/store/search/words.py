@@ -18,8 +18,8 @@ UNSPACED = (
 )
 # The tokenizer knows Unicode 6.1, and takes later emoji and icon fonts' glyphs for letters.
 _PICTURES = "\u2b00-\u2bff\ue000-\uf8ff\U0001f000-\U0001faff"
-_SPECIAL = re.compile(f"[{UNSPACED}{_PICTURES}]+")
-_PICTURE = re.compile(f"[{_PICTURES}]")
+# Such wide classes take milliseconds to compile, so they are left to the first use.
+_SPECIAL = f"[{UNSPACED}{_PICTURES}]+"
 
 _COLOUR = re.compile("\x1b\\[[0-?]*[ -/]*[@-~]")
 
@@ -46,7 +46,8 @@ def spaced(text: str) -> str:
     """Readable text with a space wherever a token ends that the tokenizer would not see."""
     if text.isascii():
         return text
-    return _SPECIAL.sub(lambda run: f" {' '.join(_PICTURE.sub(' ', run[0]))} ", text)
+    picture = re.compile(f"[{_PICTURES}]")
+    return re.sub(_SPECIAL, lambda run: f" {' '.join(picture.sub(' ', run[0]))} ", text)
 
 
 def split_humps(text: str) -> str:

@@ -32,8 +32,6 @@ def serve(indexer: Indexer) -> None:
         indexer.step()
         backlog = indexer.backlog()
         busy = not backlog.is_empty
-        if not busy:
-            indexer.tidy()
         os.write(1, msgspec.json.encode(Report(request, backlog)) + b"\n")
 
 
@@ -46,6 +44,7 @@ def main() -> None:
     try:
         with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
             serve(indexer)
+            indexer.tidy()
     except BrokenPipeError:
         pass  # The hub is gone.
     except apsw.Error as error:

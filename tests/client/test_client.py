@@ -163,6 +163,17 @@ async def test_an_unread_turn_holds_little_memory_and_blocks_nothing(hub):
         assert numbers == list(range(1000))
 
 
+async def test_a_session_that_was_let_go_holds_nothing(hub):
+    async with connect(home=hub.home.root) as client:
+        await (await client.new_session(name="a")).submit(steps(["count", 100, 100_000]))
+        await client.wait("a")
+        session = await client.load_session("a")
+        assert client._channel.backlogs[session.id]._in_memory == 0
+        turn = session.prompt("kept")
+        await client.load_session("a")
+        assert await turn.text() == "kept"
+
+
 async def test_a_question_can_be_answered_by_another_client(hub):
     async with connect(home=hub.home.root) as client, connect(home=hub.home.root) as other:
         turn = (await client.new_session()).prompt(steps(["ask"]))

@@ -31,12 +31,13 @@ from acphub.client.content import Content, file_block
 from acphub.client.racing import first_of
 from acphub.client.session import Session
 from acphub.client.streams import Turn
+from acphub.protocol.events import TurnQueued
 from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.protocol.rows import Policy
 from acphub.protocol.text import one_line, printable
 
-_ASK_TYPES = frozenset({PermissionRequest, Elicitation})
+_NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued})
 
 
 @dataclass(slots=True)
@@ -244,12 +245,14 @@ class _Conversation:
     async def _print(self, turn: Turn, printer: Printer) -> None:
         async for batch in turn.batches():
             printer.feed(batch)
-            if _ASK_TYPES.isdisjoint(map(type, batch)):
+            if _NOTABLE.isdisjoint(map(type, batch)):
                 continue
             for item in batch:
                 if isinstance(item, Ask):
                     printer.pause()
                     await self._ask(item)
+                elif isinstance(item, TurnQueued) and item.turn == turn.id:
+                    note("Another turn is running. This prompt waits in the queue.")
 
     async def _ask(self, ask: Ask) -> None:
         try:

@@ -108,6 +108,8 @@ class Renderer:
                 if page.start(item):
                     page.line(f"? {describe.ask_title(item)}", YELLOW)
                 page.line(f"  {outcome} by {item.by}", GREEN if outcome == "Allowed" else DIM)
+                if call := self._tools.open_call(item.tool):
+                    page.pass_on(item, call)
             case items.Subagent():
                 page.start(item)
                 title = item.title or item.description or item.session_id
@@ -136,7 +138,7 @@ class Renderer:
             self._page.line(text, lead=self._page.paint(f"  {mark} ", style))
 
     def _show_question(self, ask: items.Ask) -> None:
-        if self._page.pass_on(ask.tool and self._tools.headed(ask.tool), ask):
+        if self._page.pass_on(self._tools.headed(ask.tool), ask):
             self._page.line("? Needs permission", YELLOW)
         else:
             self._page.start(ask)

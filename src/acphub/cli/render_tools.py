@@ -44,8 +44,9 @@ class ToolPrinter:
             return
         if isinstance(change, Appended):
             self._collect(call, progress, str(change.content))
-        # Claude announces a call under a generic title, before it knows its input.
-        is_known = call.status != "pending" or call.raw_input or call.locations or is_last
+        # Some agents announce a call under a generic title, before they know its input.
+        has_input = describe.tool_command(call) if call.kind == "execute" else call.raw_input
+        is_known = call.status != "pending" or has_input or call.locations or is_last
         if is_known and progress.heading is None:
             self._heading(call, progress)
         if is_last:
@@ -57,18 +58,21 @@ class ToolPrinter:
             if call.finished and not progress.has_result:
                 self._result(call, progress)
 
-    def headed(self, request: ToolCall) -> ToolCall | None:
-        """The open call that a request is about, if its heading is the whole title."""
-        title = describe.tool_title(request)
-        for call, progress in self._calls.items():
-            if call.tool_call_id == request.tool_call_id and progress.heading == title:
-                return call
-        return None
+    def open_call(self, request: ToolCall | None) -> ToolCall | None:
+        """The call that a request is about."""
+        wanted = request and request.tool_call_id
+        return next((call for call in self._calls if call.tool_call_id == wanted), None)
+
+    def headed(self, request: ToolCall | None) -> ToolCall | None:
+        """That call, if its heading has the request's whole title."""
+        call = self.open_call(request)
+        heading = call and self._calls[call].heading
+        return call if request and heading and describe.tool_title(request) in heading else None
 
     def show_request(self, call: ToolCall) -> None:
         """All that a person must see to allow a call, uncut."""
         command = describe.tool_command(call)
-        diffs = self._asked_diffs = [part for part in call.content if part.type == "diff"]
+        diffs = self._asked_diffs = _diffs(call)
         if command and command not in describe.tool_title(call):
             self._page.line(f"$ {command}", lead="  ")
         for diff in diffs:
@@ -91,6 +95,8 @@ class ToolPrinter:
         if not self._page.start(call):
             return
         title = describe.tool_title(call)
+        if call.locations and (path := call.locations[0].path).rpartition("/")[2] not in title:
+            title += "" if call.kind == "execute" else f" {path}"
         command = describe.tool_command(call)
         progress.heading = self._cut(title)
         self._page.line(progress.heading, BOLD, lead=self._page.paint("● ", CYAN))
@@ -103,7 +109,7 @@ class ToolPrinter:
     def _result(self, call: ToolCall, progress: _Progress) -> None:
         progress.has_result = True
         # A diff that was shown with its permission request is not shown again.
-        diffs = [it for it in call.content if it.type == "diff" and it not in self._asked_diffs]
+        diffs = [diff for diff in _diffs(call) if diff not in self._asked_diffs]
         texts = [progress.output] if progress.output else list(describe.tool_texts(call))
         if not (diffs or any(texts)) and call.status in ("completed", "pending", "in_progress"):
             return
@@ -143,6 +149,18 @@ class ToolPrinter:
             self._page.line(text if limit is None else _clipped(text), style, lead="  ")
         if rest := sum(1 for _ in lines):
             self._page.line(f"… {wording.counted(rest, 'more line')}", DIM, lead="  ")
+
+
+def _diffs(call: ToolCall) -> list[ToolContent]:
+    """A call's diffs. Agents often send a part of a file, whose missing line end means nothing."""
+    diffs = []
+    for part in call.content:
+        if part.type == "diff":
+            old, new = part.old_text or "", part.new_text or ""
+            if not (old.endswith("\n") or new.endswith("\n")):
+                old, new = old and old + "\n", new and new + "\n"
+            diffs.append(ToolContent("diff", path=part.path, old_text=old, new_text=new))
+    return diffs
 
 
 def _clipped(line: str) -> str:

@@ -16,10 +16,11 @@ _MAX_MEMORY = 32 * MIB
 
 
 class Demand:
-    """Counts who waits for something from one connection."""
+    """What the backlogs of one connection share: who waits for it, and how much they hold."""
 
     def __init__(self) -> None:
         self.count = 0
+        self.in_memory = 0
         self.changed = asyncio.Event()
 
     @contextmanager
@@ -52,16 +53,21 @@ class Backlog(Generic[T]):
         self._in_file = 0
         self._file: IO[bytes] | None = None
         self._filled = asyncio.Event()
+        #: False while nobody could read it, and all is dropped.
+        self.is_wanted = True
 
     def mark(self, marker: T) -> None:
-        self._items.append(marker)
-        self._filled.set()
+        if self.is_wanted:
+            self._items.append(marker)
+            self._filled.set()
 
     async def put(self, lines: bytes) -> None:
         """Add whole lines, and wait until the connection should read more."""
-        if self._in_memory < _MAX_MEMORY:
+        if not self.is_wanted:
+            return
+        if self._demand.in_memory < _MAX_MEMORY or self._in_memory < _HIGH_WATER:
             self._items.append(lines)
-            self._in_memory += len(lines)
+            self._count(len(lines))
         else:
             self._items.append(self._spill(lines))
         if not self._filled.is_set():
@@ -81,14 +87,27 @@ class Backlog(Generic[T]):
         if isinstance(item, _Spilled):
             return self._unspill(item)
         if isinstance(item, bytes):
-            self._in_memory -= len(item)
+            self._count(-len(item))
         return item
 
     def clear(self) -> None:
         self._items.clear()
-        self._in_memory = self._in_file = 0
+        self._count(-self._in_memory)
+        self._in_file = 0
         self._demand.changed.set()
         self._close_file()
+
+    def abandon(self) -> None:
+        self.is_wanted = False
+        self.clear()
+
+    def remove(self, kind: type) -> None:
+        """Take out the markers of a kind."""
+        self._items = deque(item for item in self._items if not isinstance(item, kind))
+
+    def _count(self, size: int) -> None:
+        self._in_memory += size
+        self._demand.in_memory += size
 
     def _spill(self, lines: bytes) -> _Spilled:
         import tempfile

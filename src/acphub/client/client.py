@@ -18,7 +18,7 @@ from acphub.client.ledger import unique_id
 from acphub.client.link import Target, command_target, local_target, url_target
 from acphub.client.paging import one_page_limit, split_page
 from acphub.client.session import Session, Setup, meta
-from acphub.client.streams import Detail, Replay, Sorter
+from acphub.client.streams import Detail, Replay, Sorters
 from acphub.home import Home
 from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
@@ -79,6 +79,7 @@ class Client:
         self._twin = partial(Client, target, label=label, asks=False, reconnect=reconnect)
         self._label = label
         self._channel = Channel(target, {"events": True, "probe": False, "asks": asks}, reconnect)
+        self._sorters = Sorters(self._channel)
         self._replayer: Client | None = None
 
     async def __aenter__(self) -> Self:
@@ -130,7 +131,7 @@ class Client:
         if self.is_hub:
             params |= meta(agent=agent, name=name, policy=policy, peer=peer)
         setup = await self.request("session/new", params, Setup)
-        session = Session(self._channel, setup.session_id or "", folder, setup)
+        session = Session(self._sorters, setup.session_id or "", folder, setup)
         if policy and not self.is_hub:
             await session.set_policy(policy)
         return session
@@ -147,20 +148,23 @@ class Client:
 
         `Session.updates` starts now, or at `position`: 0 for all the past.
         """
-        method = "session/load"
         params: Json = {"sessionId": session, "cwd": os.path.abspath(cwd)}
         if self.is_hub:
-            info = await self.info(session)
-            params = {"sessionId": info.row.session_id, "cwd": info.row.cwd}
-            params |= meta(position=info.position if position is None else position)
-        elif position is None and self._capabilities().get("resume") is not None:
-            method = "session/resume"
-        backlog = self._channel.backlogs[params["sessionId"]]
-        backlog.clear()
+            row = (await self.info(session)).row
+            params = {"sessionId": row.session_id, "cwd": row.cwd, **meta(position=position)}
+        sorter = self._sorters.of(params["sessionId"])
+        can_resume = self.is_hub or self._capabilities().get("resume") is not None
+        is_replayed = position is not None or not can_resume
+        if is_replayed and sorter.streams:
+            raise ValueError("A session cannot be replayed while one of its turns is unread.")
+        if is_replayed:
+            sorter.backlog.clear()
+        sorter.backlog.remove(Exception)
+        method = "session/load" if is_replayed else "session/resume"
         setup = await self.request(method, {**params, "mcpServers": mcp_servers}, Setup)
-        if position is None and not self.is_hub and method == "session/load":
-            backlog.clear()
-        return Session(self._channel, params["sessionId"], params["cwd"], setup)
+        if is_replayed and position is None:
+            sorter.backlog.clear()
+        return Session(self._sorters, params["sessionId"], params["cwd"], setup)
 
     async def history(
         self,
@@ -184,11 +188,13 @@ class Client:
                 return await self._replayer.history(
                     session, last_bytes=last_bytes, events=events, untyped=untyped
                 )
-        sorter, key = Sorter(channel, params["sessionId"]), unique_id()
+        sorter, key = self._sorters.of(params["sessionId"]), unique_id()
         replay = sorter.streams[key] = Replay(sorter, Detail(events, untyped))
 
+        mark_end = sorter.finisher(key)
+
         def finish(outcome: Raw | Exception) -> None:
-            sorter.finisher(key)(outcome)
+            mark_end(outcome)
             if self.is_hub:
                 channel.backlogs.pop(params["sessionId"], None)
 

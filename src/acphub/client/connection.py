@@ -34,6 +34,7 @@ log = logging.getLogger("acphub.client")
 
 REMOVED = "_acphub/removed"
 _CLOSED = "_acphub/closed"
+_PROBLEM = "_acphub/problem"
 _RECEIPT = "_acphub/receipt"
 
 _FIRST_DELAY = 0.02
@@ -310,6 +311,10 @@ class Connection:
             if message.method == _CLOSED:
                 reason = jsonrpc.decode_params(message.params, Json).get("reason")
                 raise Unreachable(f"The hub closed the connection: {reason}.")
+            if message.method == _PROBLEM:
+                problem = jsonrpc.decode_params(message.params, Json).get("problem")
+                log.warning("%s", printable(str(problem or "The journal can be written again.")))
+                return False
             if message.method == REMOVED:
                 self.ledger.forget(session_of(message.params))
             return True

@@ -22,14 +22,14 @@ class Descriptor:
         self._drained = True
         os.set_blocking(number, False)
 
-    async def read(self) -> bytes:
+    async def read(self, size: int = _READ_BYTES) -> bytes:
         """The next bytes, or none at the end."""
         if not self._drained:
             await asyncio.sleep(0)  # A source that is always ready must not starve other tasks.
         self._drained = False
         while True:
             try:
-                return os.read(self.number, _READ_BYTES)
+                return os.read(self.number, size)
             except BlockingIOError:
                 self._drained = True
                 await self._ready(self._loop.add_reader, self._loop.remove_reader)

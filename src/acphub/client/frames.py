@@ -7,7 +7,10 @@ from typing import Literal, TypeAlias, cast
 import msgspec
 
 from acphub.protocol.framer import Framer, LineDecoder, Oversized
+from acphub.protocol.limits import KIB
 from acphub.protocol.packets import PACKET_PREFIX, decode_header
+
+_READ_BYTES = 64 * KIB
 
 
 class Packet(msgspec.Struct, gc=False):
@@ -29,6 +32,11 @@ class StreamFrames:
         self._framer = Framer()
         self._packet: Packet | None = None
         self._missing = 0
+
+    @property
+    def wanted(self) -> int:
+        """The size of the next read. One that is all inside a packet is never copied."""
+        return self._missing or _READ_BYTES
 
     def feed(self, data: bytes) -> list[Frame]:
         """Take the next read, and return the frames that it completes."""

@@ -46,13 +46,13 @@ def connect_or_start(home: Home, *, after_loss: bool = False) -> socket.socket:
     deadline = time.monotonic() + _START_SECONDS
     complaint = ""
     while (connection := connect_if_running(home)) is None:
-        if complaint:
-            raise Refused(f"The hub did not start. {complaint.removeprefix('Error: ')}")
         if after_loss and home.stopped.exists():
             raise NotRunning("The hub was stopped. The next request starts it again.")
         if time.monotonic() > deadline:
             raise Refused(f"The hub did not start in {_START_SECONDS} s. See `acphub logs`.")
         if not is_locked(home):
+            if complaint:
+                raise Refused(f"The hub did not start. {complaint.removeprefix('Error: ')}")
             complaint = _spawn(home)
         time.sleep(_POLL_SECONDS)
     return connection

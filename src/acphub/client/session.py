@@ -5,10 +5,11 @@ from typing import Any
 import msgspec
 
 from acphub.client.asks import Ask
-from acphub.client.channel import Began, Channel
+from acphub.client.channel import Began
 from acphub.client.content import Content, to_block
+from acphub.client.errors import Unreachable
 from acphub.client.ledger import unique_id
-from acphub.client.streams import Detail, Sorter, Stream, Turn
+from acphub.client.streams import Detail, Sorters, Stream, Turn
 from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Policy
@@ -28,14 +29,15 @@ class Session:
     Read one of its streams at a time. To send prompts while reading `updates`, use `submit`.
     """
 
-    def __init__(self, channel: Channel, session_id: str, cwd: str, setup: Setup) -> None:
+    def __init__(self, sorters: Sorters, session_id: str, cwd: str, setup: Setup) -> None:
         self.id = session_id
         self.cwd = cwd
         #: ACP's `modes` and `configOptions`, as of the last response that had them.
         self.modes = setup.modes
         self.config_options = setup.config_options or []
-        self._channel = channel
-        self._sorter = Sorter(channel, session_id)
+        self._sorters = sorters
+        self._channel = sorters.channel
+        self._sorter = sorters.of(session_id)
         self._updates = Stream(self._sorter, Detail())
 
     def __repr__(self) -> str:
@@ -73,7 +75,9 @@ class Session:
     def updates(self, *, events: bool = False, untyped: bool = False) -> Stream:
         """All that happens in the session, whoever prompts it, apart from turns that you hold."""
         self._updates._detail = Detail(events, untyped)
-        self._channel.connection.wake()
+        if self._channel.is_hub:  # Try again after an earlier loss.
+            self._sorter.backlog.remove(Unreachable)
+            self._channel.connection.wake()
         return self._updates
 
     async def cancel(self) -> None:
@@ -110,7 +114,7 @@ class Session:
         """A new session that starts with this one's context, where the agent can do that."""
         params = {"sessionId": self.id, "cwd": self.cwd, "mcpServers": [], **meta(name=name)}
         setup = await self._channel.request("session/fork", params, Setup)
-        return Session(self._channel, setup.session_id or "", self.cwd, setup)
+        return Session(self._sorters, setup.session_id or "", self.cwd, setup)
 
     async def close(self) -> None:
         """Stop the session's agent. A hub keeps the history."""

@@ -37,7 +37,7 @@ class SocketLink:
 
     async def receive(self) -> list[Frame]:
         with suppress(OSError):
-            if data := await self._descriptor.read():
+            if data := await self._descriptor.read(self._frames.wanted):
                 return self._frames.feed(data)
         raise Unreachable("The hub closed the connection. See `acphub logs`.")
 
@@ -84,7 +84,7 @@ class ProcessLink:
             await self._stdin.write(line)
 
     async def receive(self) -> list[Frame]:
-        if data := await self._stdout.read():
+        if data := await self._stdout.read(self._frames.wanted):
             return self._frames.feed(data)
         await self._exited()
         await asyncio.wait([self._stderr_reader], timeout=0.1)

@@ -3,14 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from itertools import dropwhile
 from typing import Any, NamedTuple, TypeAlias, get_args
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import msgspec
 
 from acphub.client.asks import Ask, Elicitation, PermissionRequest, denial
-from acphub.client.channel import Began, Channel, Finished, Outcome
+from acphub.client.backlog import Backlog
+from acphub.client.channel import Began, Channel, Finished, Marker, Outcome
 from acphub.protocol import events, updates
 from acphub.protocol.framer import LineDecoder, split_lines
 from acphub.protocol.jsonrpc import Json, decode_params
@@ -162,7 +164,8 @@ class Sorter:
         self._current: str | None = None
 
     def finisher(self, key: str) -> Callable[[Outcome], None]:
-        return lambda outcome: self.backlog.mark(Finished(key, outcome))
+        backlog = self.backlog  # Not `self`, which the request must not keep alive.
+        return lambda outcome: backlog.mark(Finished(key, outcome))
 
     async def advance(self, reader: Stream) -> None:
         """Sort the next thing in the backlog. What belongs to no stream goes to `reader`."""
@@ -212,6 +215,35 @@ class Sorter:
             stream._take(entries)
         else:
             reader._take_stray(entries)
+
+
+class Sorters:
+    """One sorter for each session. When the caller has let go of it, its updates are dropped."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._living: WeakValueDictionary[str, Sorter] = WeakValueDictionary()
+
+    def of(self, session_id: str) -> Sorter:
+        sorter = self._living.get(session_id)
+        if sorter is None or sorter.backlog is not self.channel.backlogs[session_id]:
+            sorter = self._living[session_id] = Sorter(self.channel, session_id)
+            sorter.backlog.is_wanted = True
+            loop = asyncio.get_running_loop()
+            finalize(sorter, self._released, loop, session_id, sorter.backlog)
+        return sorter
+
+    def _released(
+        self, loop: asyncio.AbstractEventLoop, session_id: str, backlog: Backlog[Marker]
+    ) -> None:
+        def abandon() -> None:
+            successor = self._living.get(session_id)
+            if successor is None or successor.backlog is not backlog:
+                backlog.abandon()
+
+        # The collector may run on any thread, and after the loop has closed.
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(abandon)
 
 
 class _UntypedParams(msgspec.Struct):

@@ -1,11 +1,12 @@
 import asyncio
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 
-from acphub.agents.process import keeper_ids, stop_unclaimed
+from acphub.agents.process import AgentProcess, keeper_ids, stop_unclaimed
 from tests.support.processes import alive, until
 
 # Prints the pids of a plain child, one in its own group with no environment, one in its own
@@ -59,6 +60,13 @@ async def test_the_next_hub_cleans_up_after_a_keeper_that_died_alone(keepers):
     assert await keepers.adopt(heard.process.id, 0) is None
     assert not any(map(alive, pids))
     assert keeper_ids(keepers.directory) == []
+
+
+async def test_a_hub_on_a_copy_of_the_home_leaves_the_original_alone(keepers, tmp_path):
+    heard, pids = await family(keepers)
+    subprocess.run(["cp", "-a", keepers.directory, tmp_path / "copy"], check=True)
+    assert await AgentProcess.adopt(tmp_path / "copy", heard.process.id, 0, heard) is None
+    assert all(map(alive, pids))
 
 
 async def test_stop_unclaimed(keepers):

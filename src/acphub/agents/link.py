@@ -16,7 +16,7 @@ from acphub.home import short_socket_path
 #: A keeper answers at once, unless it is ending a tree that resists, or the machine is swamped.
 ANSWER_SECONDS = 30
 
-_BOOT = "import sys; sys.path += sys.argv[2:3]; from keeper.main import main; main(*sys.argv[3:])"
+_BOOT = "import sys; sys.path += sys.argv[2:3]; from keeper.main import main; main(sys.argv[3])"
 
 
 class Link(asyncio.Protocol):
@@ -102,6 +102,7 @@ def spawn_keeper(path: Path) -> socket.socket:
 
     The connection is made first, so a keeper whose hub dies now reads its end, and goes.
     """
+    stem = str(path.with_suffix(""))
     command = [sys.executable, "-I", "-S", "-c", _BOOT, wire.TITLE, str(Path(__file__).parent)]
     with socket.socket(socket.AF_UNIX) as listener:
         with short_socket_path(path) as name:
@@ -110,12 +111,12 @@ def spawn_keeper(path: Path) -> socket.socket:
         listener.listen()
         with connect(path) as connection:
             started = subprocess.run(
-                [*command, str(path.parent.absolute()), path.stem],
+                [*command, stem],
                 stdin=listener.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 cwd="/",
-                env={wire.MARKER: path.stem, **_loader_environment()},
+                env={wire.MARKER: stem, **_loader_environment()},
                 start_new_session=True,
             )
             if started.returncode:

@@ -70,8 +70,9 @@ class AgentProcess:
         self.delivered = 0
         #: The agent takes no more input. An earlier hub may have begun to stop it.
         self.stopping = False
-        self._socket = directory / (id + wire.SOCKET_SUFFIX)
-        self._remains = directory / (id + wire.REMAINS_SUFFIX)
+        self._stem = str(directory.resolve() / id)
+        self._socket = Path(self._stem + wire.SOCKET_SUFFIX)
+        self._remains = Path(self._stem + wire.REMAINS_SUFFIX)
         self._listener = listener
         self._link: Link | None = None
         self._received = self._committed = self._acknowledged = offset
@@ -83,7 +84,7 @@ class AgentProcess:
         """Start an agent in `cwd`. Raises AgentUnavailable."""
         self = cls(directory, os.urandom(8).hex(), 0, listener)
         try:
-            start = _start_payload(self.id, launch, cwd)
+            start = _start_payload(self._stem, launch, cwd)
             self._link = await Link.over(await asyncio.to_thread(spawn_keeper, self._socket))
             self._link.send(wire.START, 0, start)
             if (hello := await self._link.hello()) is None:
@@ -140,7 +141,7 @@ class AgentProcess:
                 await self._done.wait()
         except TimeoutError:
             log.warning("Keeper %s does not answer; ending it.", self.id)
-            await asyncio.to_thread(Tree(self.id, session=self.pid).end)
+            await asyncio.to_thread(Tree(self._stem, session=self.pid).end)
             await self._done.wait()
         if self._ending:
             await asyncio.wait([self._ending])
@@ -233,7 +234,7 @@ class AgentProcess:
     async def _clear_away(self) -> None:
         """Do what a lost keeper would have done. The files go last: they say that work is left."""
         self._hang_up()
-        await asyncio.to_thread(Tree(self.id, session=self.pid or None).end)
+        await asyncio.to_thread(Tree(self._stem, session=self.pid or None).end)
         for path in self._socket.parent.glob(f"{self.id}.*"):
             path.unlink(missing_ok=True)
 
@@ -264,11 +265,11 @@ async def stop_unclaimed(directory: Path, id: str) -> None:
     process.release()
 
 
-def _start_payload(id: str, launch: Launch, cwd: str) -> bytes:
+def _start_payload(stem: str, launch: Launch, cwd: str) -> bytes:
     """The launch, which may hold secrets and so goes on no command line and no disk."""
     psutil = importlib.util.find_spec("psutil")
     assert psutil and psutil.origin
-    env = {**launch.env, wire.MARKER: id}
+    env = {**launch.env, wire.MARKER: stem}
     return marshal.dumps(
         (
             [os.fsencode(argument) for argument in launch.argv],

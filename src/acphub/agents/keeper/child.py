@@ -21,7 +21,7 @@ _STDERR_REPORTED = 4 << 10
 class Child:
     """A running agent. A pipe's descriptor is -1 once it is closed."""
 
-    def __init__(self, keeper_id: str, argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    def __init__(self, marker: str, argv: list[bytes], env: dict[bytes, bytes]) -> None:
         self._inherits_orphans = inherit_orphans()
         its_stdin, self.stdin = os.pipe()
         self.stdout, its_stdout = os.pipe()
@@ -42,7 +42,7 @@ class Child:
             os.set_blocking(fd, False)
         self.returncode: int | None = None
         self.unwritten = bytearray()
-        self._tree = Tree(keeper_id, session=self.pid, root=os.getpid())
+        self._tree = Tree(marker, session=self.pid, root=os.getpid())
         self._stderr_end = b""
         self._secrets: dict[bytes, bytes] = {}
 

@@ -284,7 +284,7 @@ def _watch_signals() -> int:
     return reading
 
 
-def _keep(keeper_id: str, stem: str) -> None:
+def _keep(stem: str) -> None:
     link = _accept()
     incoming = bytearray()
     while not (start := wire.take_frame(incoming)):
@@ -296,7 +296,7 @@ def _keep(keeper_id: str, stem: str) -> None:
     signals = _watch_signals()
     try:
         os.chdir(cwd)
-        child = Child(keeper_id, argv, env)
+        child = Child(stem, argv, env)
     except (OSError, ValueError) as error:
         if isinstance(error, OSError):
             why = f"{os.fsdecode(error.filename or argv[0])}: {error.strerror}"
@@ -310,13 +310,13 @@ def _keep(keeper_id: str, stem: str) -> None:
     Keeper(child, stem, patience, signals).run(link, incoming)
 
 
-def main(directory: str, keeper_id: str) -> None:
+def main(stem: str) -> None:
+    """`stem` is the path of the keeper's files, without a suffix."""
     # The hub waits for the first process only, so it never has a keeper to reap.
     if os.fork():
         os._exit(0)
     os.dup2(1, 2)  # Lets go of the pipe on which the hub would see a failure to start.
-    stem = os.path.join(directory, keeper_id)
     try:
-        _keep(keeper_id, stem)
+        _keep(stem)
     finally:
         _remove(stem + wire.SOCKET_SUFFIX)

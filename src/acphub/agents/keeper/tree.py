@@ -35,9 +35,9 @@ def inherit_orphans() -> bool:
 class Tree:
     """The processes of one keeper, never including the caller."""
 
-    def __init__(self, keeper_id: str, session: int | None = None, root: int | None = None) -> None:
+    def __init__(self, marker: str, session: int | None = None, root: int | None = None) -> None:
         """`session` and `root` must be current: a pid from long ago may be a stranger's by now."""
-        self._id = keeper_id
+        self._marker = marker
         self._session = session
         self._root = root
         self._seen: set[Process] = set()
@@ -93,7 +93,7 @@ class Tree:
         return (
             process in self._seen
             or os.getsid(process.pid) == self._session
-            or process.environ().get(MARKER) == self._id
+            or process.environ().get(MARKER) == self._marker
         )
 
     def _stands_alone(self, process: "Process") -> bool:
@@ -106,6 +106,6 @@ class Tree:
             return False
         return (
             process.pid == os.getpid()
-            or (TITLE in command and self._id not in command)
+            or (TITLE in command and self._marker not in command)
             or command[-3:] == ["acphub", "serve", "--background"]
         )

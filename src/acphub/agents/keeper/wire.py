@@ -14,7 +14,8 @@ WINDOW = 4 << 20
 #: The window stretches this far for one unfinished line: past the longest that the hub accepts.
 STRETCHED_WINDOW = (64 << 20) + WINDOW
 
-#: Names the keeper in its own environment, its agent's, and so in all that the agent starts.
+#: Names the keeper in its own environment, its agent's, and so in all that the agent starts. The
+#: value is a path, so that a hub on a copy of the home never takes the original's processes.
 MARKER = "ACPHUB_KEEPER"
 #: An argument on every keeper's command line.
 TITLE = "acphub-keeper"

@@ -12,15 +12,16 @@ from bench.figures import Figure, cells
 from bench.harness import Bench, Missing, Wrong
 
 USUAL = ("framer", "relay", "sse", "clients", "scale", "imports", "search", "web", "fleet")
-ON_DEMAND = ("everything", "limits", "soak")
+ON_DEMAND = ("everything", "untuned", "limits", "soak")
 
 
 @click.command(epilog=f"Without NAMES: {', '.join(USUAL)}. On demand: {', '.join(ON_DEMAND)}.")
 @click.argument("names", nargs=-1, type=click.Choice(USUAL + ON_DEMAND), metavar="[NAMES]...")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs behind each median.")
+@click.option("--minutes", type=click.FloatRange(1), default=20, help="How long `soak` runs.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a figure.")
 @click.option("--save", is_flag=True, help="Update bench/results.json and docs/performance.md.")
-def main(names: tuple[str, ...], repeats: int, as_json: bool, save: bool) -> None:
+def main(names: tuple[str, ...], repeats: int, minutes: float, as_json: bool, save: bool) -> None:
     """Measure acphub beside its peers. Exits with 1 if a target is missed or a run goes wrong."""
     passed = True
     for name in names or USUAL:
@@ -30,7 +31,7 @@ def main(names: tuple[str, ...], repeats: int, as_json: bool, save: bool) -> Non
         figures = []
         try:
             with tempfile.TemporaryDirectory(prefix="acphub-bench-") as folder:
-                for figure in module.run(Bench(Path(folder), repeats)):
+                for figure in module.run(Bench(Path(folder), repeats, minutes)):
                     figures.append(figure)
                     click.echo(_json(name, figure) if as_json else _line(figure))
         except Missing as error:

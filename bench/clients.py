@@ -30,10 +30,12 @@ def run(bench: Bench) -> Iterator[Figure]:
         }
 
         def turn(name: str) -> float:
-            rest(hub.pid)
-            return bench.time(*commands[name])
+            elapsed = bench.time(*commands[name])
+            if name == _OURS:
+                rest(hub.target())
+            return elapsed
 
-        times = bench.medians({name: partial(turn, name) for name in commands}, more=3)
+        times = bench.medians({name: partial(turn, name) for name in commands}, more=2)
         yield better(
             "An empty turn with `acphub run`", times[_OURS], "acpx", times["acpx"], times=3
         )

@@ -43,6 +43,7 @@ class Bench:
     #: An empty folder, removed afterwards.
     folder: Path
     repeats: int = 3
+    soak_minutes: float = 20
 
     @property
     def environment(self) -> dict[str, str]:

@@ -15,6 +15,8 @@ from acphub.stress.target import Target
 from bench.harness import Bench, Wrong
 
 TIMEOUT_SECONDS = 120
+#: A hub tidies its store only once it has had two quiet seconds.
+_HUB_LULL_SECONDS = 2.2
 
 
 def checked(outcome: Outcome, tolerated: Iterable[str] = ()) -> Outcome:
@@ -32,14 +34,17 @@ def cpu_seconds(processes: Iterable[psutil.Process]) -> float:
     return total
 
 
-def rest(pid: int | None, limit: float = 60) -> None:
+def rest(target: Target, limit: float = 300) -> None:
     """Wait until a relay's background work is over, so that it slows no other contender."""
-    deadline = time.monotonic() + limit
-    while pid and time.monotonic() < deadline:
-        processes = relay_processes(pid)
+    needed = _HUB_LULL_SECONDS if target.name.startswith("acphub") else 0
+    start = busy_at = time.monotonic()
+    while target.pid and time.monotonic() < start + limit:
+        processes = relay_processes(target.pid)
         before = cpu_seconds(processes)
         time.sleep(0.1)
-        if cpu_seconds(processes) - before < 0.015:
+        if cpu_seconds(processes) - before > 0.015:
+            busy_at = time.monotonic()
+        elif time.monotonic() - busy_at > needed:
             return
 
 
@@ -52,5 +57,5 @@ def race(
         for outcome in run_sitting(target, "", sitting, TIMEOUT_SECONDS):
             checked(outcome, tolerated)
             samples[target.name, outcome.case].append(outcome.seconds or 0)
-        rest(target.pid)
+        rest(target)
     return {key: statistics.median(times) for key, times in samples.items()}

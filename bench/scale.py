@@ -57,7 +57,7 @@ def _keeper_and_idle(hub: ScratchHub) -> Iterator[Figure]:
         client.prompt(client.new_session(), "hello")
         # The hub packs and indexes a turn a few seconds after its end.
         time.sleep(_IDLE_SECONDS)
-        rest(hub.pid)
+        rest(hub.target())
         processes = relay_processes(hub.pid)
         before = cpu_seconds(processes)
         time.sleep(_IDLE_SECONDS)
@@ -72,7 +72,7 @@ def _p99_delays(bench: Bench, target: Target) -> tuple[float, float]:
         clients = [stack.enter_context(target.connect(_TIMEOUT_SECONDS)) for _ in range(_SESSIONS)]
         for client in clients:
             client.new_session()
-        rest(target.pid)
+        rest(target)
         groups = (clients[:1], clients)
         one, many = bench.medians({len(group): partial(_p99, group) for group in groups}).values()
     return one, many

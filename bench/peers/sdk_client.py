@@ -8,7 +8,7 @@ import sys
 import time
 
 import acp
-from acp.schema import AgentThoughtChunk
+from acp.schema import AgentThoughtChunk, TextContentBlock
 
 PROMPT, *AGENT = sys.argv[1:]
 
@@ -25,9 +25,13 @@ async def main():
     async with acp.spawn_agent_process(counter, *AGENT) as (agent, _):
         await agent.initialize(protocol_version=1)
         session_id = (await agent.new_session(cwd="/")).session_id
-        await agent.prompt(session_id=session_id, prompt=[acp.text_block(f"/prepare {PROMPT}")])
+        await agent.prompt(
+            session_id=session_id, prompt=[TextContentBlock(type="text", text=f"/prepare {PROMPT}")]
+        )
         start = time.perf_counter()
-        await agent.prompt(session_id=session_id, prompt=[acp.text_block(PROMPT)])
+        await agent.prompt(
+            session_id=session_id, prompt=[TextContentBlock(type="text", text=PROMPT)]
+        )
         print(time.perf_counter() - start, counter.thoughts)
 
 

@@ -122,7 +122,7 @@ def test_curl(hub, option):
     script = documented("sh").replace("http://127.0.0.1:7431", hub.url)
     script = script.replace("--http2-prior-knowledge", option).replace("acphub", shlex.join(ACPHUB))
     done = subprocess.run(["sh", "-c", script], env=hub.environment, capture_output=True, text=True)
-    assert done.stdout == 'id: 1\ndata: {"jsonrpc":"2.0","id":2,"result":{"sessions":[]}}\n\n'
+    assert done.stdout == ':\n\nid: 1\ndata: {"jsonrpc":"2.0","id":2,"result":{"sessions":[]}}\n\n'
     assert hub.call("_acphub/status")["connections"] == 1
 
 

@@ -185,7 +185,7 @@ async def test_posts_wait_while_their_answers_are_unread(toy, acp):
 async def test_delete_ends_the_streams_and_the_connection(toy, acp):
     streams = [await acp.stream(), await acp.stream("1x1")]
     assert (await acp.delete()).status == 202
-    assert [await stream.body() for stream in streams] == [b"", b""]
+    assert [event for stream in streams async for event in stream.events()] == []
     assert (await acp.post(PING)).status == 404
     await until(lambda: toy.connections[0].times_closed)
 
@@ -213,10 +213,15 @@ async def test_only_an_abandoned_connection_expires(version, caplog):
         await until(lambda: toy.connections[0].times_closed)
 
 
+async def test_a_stream_starts_with_a_comment_so_that_proxies_pass_its_headers_on(acp):
+    assert await (await acp.stream()).read_some() == b":\n\n"
+
+
 async def test_an_idle_stream_gets_comments(version):
     async with toy_server(stall_seconds=0.8) as toy, version(toy.url) as http:
         stream = await (await Streamable(http, TOKEN).initialize()).stream()
-        assert (await stream.read_some()).startswith(b":\n\n")
+        for _ in range(3):
+            assert (await stream.read_some()).startswith(b":\n\n")
 
 
 async def test_a_stream_without_progress_ends_with_a_reason_and_can_be_resumed(version, caplog):

@@ -153,6 +153,8 @@ class EventStream:
     async def _send(self, receiver: _Receiver, after: int | None) -> None:
         exchange = receiver.exchange
         with closing_on_failure(receiver.stop, exchange.link.address):
+            # Over HTTP/2, nginx keeps the headers until some body follows; clients wait for them.
+            await exchange.write(KEEPALIVE_COMMENT)
             if after is not None:
                 await self._history.resend(after, exchange.write)
             while True:

@@ -11,6 +11,7 @@ import socket
 import sys
 import termios
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, cast
 
 from acphub.protocol.limits import KIB
@@ -23,6 +24,8 @@ BACKLOG = 1024
 _HIGH_WATER_BYTES = 64 * KIB
 # Without this the kernel queues megabytes, and a heartbeat waits behind them on a slow network.
 _KERNEL_UNSENT_BYTES = 512 * KIB
+# The default is less than one delivery, which makes the hub and the relay take turns.
+_UNIX_BUFFER_BYTES = 1024 * KIB
 _LINGER_SECONDS = 1.0
 _FLUSH_POLL_SECONDS = 0.005
 _SO_NWRITE = 0x1024  # From macOS's sys/socket.h.
@@ -69,7 +72,10 @@ class Link(asyncio.Transport, asyncio.Protocol):
         self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
         self._socket: socket.socket = transport.get_extra_info("socket")
         self._timer = self._loop.call_later(self.beat_seconds, self._check_progress)
-        if self._socket.family != socket.AF_UNIX:
+        if self._socket.family == socket.AF_UNIX:
+            with suppress(OSError):  # macOS refuses a size that Linux would cap.
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _UNIX_BUFFER_BYTES)
+        else:
             # A client that has already reset the connection has no name.
             self.address = (transport.get_extra_info("peername") or ("unknown",))[0]
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

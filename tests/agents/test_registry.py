@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import msgspec
 import pytest
@@ -22,6 +23,10 @@ def registry(default=None, **tables):
     return Registry(msgspec.convert(tables, dict[str, AgentSettings]), default)
 
 
+def packages_of(launch):
+    return [word.removeprefix("--package=") for word in launch.argv if "--package=" in word]
+
+
 def test_an_installed_program_wins_over_npx(having, tmp_path):
     launch = registry().launch("gemini", having("gemini", "npx"))
     assert (launch.argv, launch.downloads) == ([f"{tmp_path}/gemini", "--acp"], False)
@@ -30,13 +35,23 @@ def test_an_installed_program_wins_over_npx(having, tmp_path):
 def test_npx_fetches_only_what_is_missing(having):
     launch = registry().launch("pi", having("npx"))
     assert launch.downloads
-    assert launch.argv[3:] == [
-        "--package=pi-acp@0.0.34",
-        "--package=@earendil-works/pi-coding-agent@1.11.0",
-        "--",
-        "pi-acp",
-    ]
-    assert registry().launch("pi", having("pi")).argv[3:-2] == ["--package=pi-acp@0.0.34"]
+    assert packages_of(launch) == ["pi-acp@0.0.34", "@earendil-works/pi-coding-agent@1.11.0"]
+    assert packages_of(registry().launch("pi", having("pi"))) == ["pi-acp@0.0.34"]
+
+
+def test_npx_runs_outside_the_project_and_the_agent_inside(having, tmp_path):
+    env = having("npx")
+    (tmp_path / "npx").write_text(
+        '#!/bin/sh\npwd; for last; do :; done; PATH="${0%/*}/fetched" /bin/sh -c "${last#--call=}"'
+    )
+    (tmp_path / "fetched").mkdir()
+    (tmp_path / "fetched/gemini").write_text('#!/bin/sh\npwd -P; echo "$@"')
+    (tmp_path / "fetched/gemini").chmod(0o755)
+    project = tmp_path.resolve() / "it's a $project"
+    project.mkdir()
+    launch = registry().launch("gemini", env)
+    output = subprocess.check_output(launch.argv, env=launch.env, cwd=project, text=True)
+    assert output.splitlines() == ["/", str(project), "--acp"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from msgspec import Meta, Struct
 _HUB_SCHEMES = ("ws", "wss", "http", "https", "ssh")
 # -P keeps the session's folder off the import path.
 _ACPHUB = [sys.executable, "-P", "-m", "acphub"]
+# In the session's folder, npx would obey a cloned project's .npmrc and run its node_modules.
+_FROM_ROOT = ["/bin/sh", "-c", 'export ACPHUB_CWD="$PWD" && cd / && exec "$@"', "sh"]
 
 
 class AgentUnavailable(Exception):
@@ -206,7 +209,8 @@ def _launch_built_in(name: str, env: dict[str, str]) -> Launch:
         return Launch(name, _locate(name, built_in.command, env), env, built_in.login_hint)
     if npx := _which("npx", env):
         packages = [f"--package={package}" for package in missing]
-        argv = [npx, "--yes", "--prefer-offline", *packages, "--", *built_in.command]
+        call = f'--call=cd "$ACPHUB_CWD" && exec {shlex.join(built_in.command)}'
+        argv = [*_FROM_ROOT, npx, "--yes", "--prefer-offline", *packages, call]
         return Launch(name, argv, env, built_in.login_hint, downloads=True)
     raise AgentUnavailable(
         f"{name} is not installed, and there is no npx to fetch it. Install Node.js 22 or newer; "

@@ -110,11 +110,12 @@ def test_stdin_and_files_reach_the_agent(hub, tmp_path):
     (tmp_path / "d.bin").write_bytes(b"\0\1")
     files = ["-f", "a b.txt", "--image", "c.png", "-f", "d.bin"]
     out(hub.acphub("run", *files, "Review:", "-", input="\ufeffone\r\ntwo\r\n"))
-    text, note, image, blob = hub.received("session/prompt")[0]["params"]["prompt"]
+    text, note, image, link, blob = hub.received("session/prompt")[0]["params"]["prompt"]
     assert text["text"] == "Review:\none\r\ntwo"
     assert note["resource"] == {"uri": (tmp_path / "a b.txt").as_uri(), "text": "naïve\r\n"}
     assert (image["type"], image["mimeType"], image["data"]) == ("image", "image/png", "iVBORw==")
-    assert blob["resource"]["blob"] == "AAE="
+    assert (link["name"], blob["resource"]["blob"]) == ("d.bin", "AAE=")
+    assert "not UTF-8" in hub.acphub("run", input="h\0i\0").stderr
 
 
 @pytest.mark.parametrize(

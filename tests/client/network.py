@@ -13,7 +13,7 @@ class Network:
         #: Directions, `up` and `down`, in which the open connections lose all bytes in silence.
         self.losing = set()
         self.lost = b""
-        self.sent_up = b""
+        self._sent = {}
         self.is_down = False
         #: Called for each read from the hub; says how many of its bytes pass before a cut, if any.
         self.cut_within = lambda data: None
@@ -27,6 +27,10 @@ class Network:
         self.cut()
         await asyncio.gather(*self._tasks)
 
+    @property
+    def sent_up(self):
+        return b"".join(self._sent.values())
+
     def url(self, scheme):
         return f"{scheme}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
@@ -35,10 +39,11 @@ class Network:
             writer.transport.abort()
         self._writers, self.losing, self.lost = [], set(), b""
 
-    def go_silent(self):
-        """The open connections stay open and carry nothing. New ones work."""
+    def go_silent(self, after=b""):
+        """Connections on which the client has sent `after` stay open and carry nothing."""
         for writer in self._writers:
-            writer.transport.pause_reading()
+            if after in self._sent.get(writer, b""):
+                writer.transport.pause_reading()
 
     async def _join(self, reader, writer):
         self._tasks.add(asyncio.current_task())
@@ -60,7 +65,8 @@ class Network:
                     writer.write(data[:kept])
                     self.cut()
                 else:
-                    self.sent_up += data if direction == "up" else b""
+                    if direction == "up":
+                        self._sent[writer] = self._sent.get(writer, b"") + data
                     writer.write(data)
                     await writer.drain()
         writer.close()

@@ -16,6 +16,7 @@ import trustme
 from acphub.client import PermissionRequest, Refused, connect
 from acphub.stress.scratch import ACPHUB, clean_environment
 from bench import peers
+from tests.support.hub import SCRIPTED_AGENT
 from tests.support.kit import needs
 from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
@@ -117,6 +118,19 @@ async def test_the_client_with_an_sdk_s_server(sdk_server):
         turn = session.prompt("/permission")
         allowed = [await client.allow(it) async for it in turn if isinstance(it, PermissionRequest)]
         assert (allowed, turn.stop_reason) == ([True], "end_turn")
+
+
+@pytest.mark.lane
+@pytest.mark.parametrize("name", [peers.TYPESCRIPT_HTTP, peers.PYTHON])
+async def test_a_replay_over_an_sdk_s_http_comes_before_its_end(name, tmp_path, monkeypatch):
+    needs("sdk/node_modules")
+    monkeypatch.setattr(peers, "DEMO_AGENT", SCRIPTED_AGENT)
+    prompts = [str(number) for number in range(50)]
+    (tmp_path / "old.json").write_text(json.dumps(prompts))
+    with peers.peer(name, clean_environment(tmp_path) | {"AGENT_STATE": str(tmp_path)}) as server:
+        async with connect(server.url.replace("ws:", "http:")) as client:
+            replayed = [update.content.text async for update in await client.history("old")]
+    assert replayed == [f"replayed {prompt}" for prompt in prompts]
 
 
 @pytest.mark.lane

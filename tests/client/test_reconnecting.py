@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from acphub.client import Refused, Unreachable, connect, pulse
+from acphub.client import Refused, Unreachable, connect, http_link, pulse
 from tests.support.processes import until
 from tests.support.scripted_agent import steps
 
@@ -152,6 +152,16 @@ async def test_a_half_open_link_is_found_by_pings(hub, network, scheme, monkeypa
         turn = (await client.new_session()).prompt(steps(["gate", "go"], ["say", "done"]))
         await until(lambda: hub.received("session/prompt"))
         network.go_silent()
+        hub.open_gate("go")
+        assert await turn.text() == "done"
+
+
+async def test_one_silent_event_stream_is_found(hub, network, monkeypatch):
+    monkeypatch.setattr(http_link, "HUB_SILENCE_SECONDS", 0.5)
+    async with connect(network.url("http"), token=hub.token) as client:
+        turn = (await client.new_session()).prompt(steps(["gate", "go"], ["say", "done"]))
+        await until(lambda: hub.received("session/prompt"))
+        network.go_silent(after=b"text/event-stream\r\nAcp-Session-Id")
         hub.open_gate("go")
         assert await turn.text() == "done"
 

@@ -10,7 +10,7 @@ from acphub.cli import questions, settings
 from acphub.cli.chat_screen import Screen
 from acphub.cli.common import explain
 from acphub.cli.link_news import report_link
-from acphub.cli.prompting import attachment
+from acphub.cli.prompting import attachments
 from acphub.cli.render import Renderer
 from acphub.cli.show import print_end
 from acphub.client.asks import Ask
@@ -96,7 +96,7 @@ class _Chat:
             self._heading,
             "working" if self._is_running else "idle",
             self._queued and f"{len(self._queued)} queued",
-            self._attachments and f"{len(self._attachments)} attached",
+            self._attachments and "files attached",
             self._context,
             "Ctrl-C cancels, Ctrl-D detaches" if self._is_running else "Ctrl-D detaches",
         ]
@@ -124,7 +124,7 @@ class _Chat:
             return
         word, _, rest = text.partition(" ")
         if word == "/file":
-            self._attachments += [attachment(Path(it).expanduser()) for it in shlex.split(rest)]
+            self._attachments += attachments(Path(it).expanduser() for it in shlex.split(rest))
         elif word == "/set":
             changes = settings.parse_assignments(shlex.split(rest))
             await settings.apply(self._client, self._session, {**changes})

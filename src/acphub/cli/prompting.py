@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from acphub.cli.output import Printer, output_options, printer_for
 from acphub.cli.render import Renderer
 from acphub.client.asks import Ask, Elicitation, PermissionRequest
 from acphub.client.client import Client
-from acphub.client.content import Content, file_block
+from acphub.client.content import Content, file_blocks
 from acphub.client.racing import first_of
 from acphub.client.session import Session
 from acphub.client.streams import Turn
@@ -154,6 +154,8 @@ def _content(options: _Options) -> list[Content]:
                 f"Stdin is over the limit of {MAX_LINE_BYTES // MIB} MiB for a prompt. "
                 "Save it to a file and name that in the prompt."
             )
+        if b"\0" in data:
+            raise Failure("Stdin is not UTF-8 text. Convert it, or attach it with --file.")
         place = words.index("-")
         piped = data.decode("utf-8-sig", errors="replace").rstrip()
         words = [
@@ -163,14 +165,14 @@ def _content(options: _Options) -> list[Content]:
     text.encode()  # Refuses arguments in another encoding before a session is made.
     if not text.strip() and not options.files:
         raise click.UsageError("Give a PROMPT, as an argument or on stdin.")
-    return [text] * bool(text.strip()) + [attachment(path) for path in options.files]
+    return [text] * bool(text.strip()) + attachments(options.files)
 
 
-def attachment(path: Path) -> Content:
+def attachments(paths: Iterable[Path]) -> list[Content]:
     try:
-        return file_block(path)
+        return [block for path in paths for block in file_blocks(path)]
     except OSError as error:
-        raise Failure(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise Failure(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
     except ValueError as error:
         raise Failure(str(error)) from None
 

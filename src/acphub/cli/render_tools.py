@@ -45,8 +45,9 @@ class ToolPrinter:
         if isinstance(change, Appended):
             self._collect(call, progress, str(change.content))
         # Some agents announce a call under a generic title, before they know its input.
-        has_input = describe.tool_command(call) if call.kind == "execute" else call.raw_input
-        is_known = call.status != "pending" or has_input or call.locations or is_last
+        is_command = call.kind == "execute"
+        has_input = describe.tool_command(call) if is_command else call.raw_input or call.locations
+        is_known = call.status != "pending" or has_input or is_last
         if is_known and progress.heading is None:
             self._heading(call, progress)
         if is_last:

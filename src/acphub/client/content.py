@@ -1,6 +1,7 @@
 """What a prompt is made of."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -18,13 +19,13 @@ MAX_FILE_BYTES = MAX_LINE_BYTES * 3 // 4 - MIB
 _IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
-def to_block(content: Content) -> ContentBlock | Json:
+def to_blocks(content: Content) -> Sequence[ContentBlock | Json]:
     if isinstance(content, Path):
-        return file_block(content)
-    return text_block(content) if isinstance(content, str) else content
+        return file_blocks(content)
+    return [text_block(content) if isinstance(content, str) else content]
 
 
-def file_block(path: Path) -> ContentBlock:
+def file_blocks(path: Path) -> list[ContentBlock]:
     """A file's content as an image, a sound or an embedded resource, so that it travels.
 
     Raises `OSError`, and `ValueError` for a file too large for a prompt.
@@ -42,13 +43,15 @@ def file_block(path: Path) -> ContentBlock:
     mime_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
     uri = path.absolute().as_uri()
     if mime_type in _IMAGE_TYPES:
-        return ContentBlock("image", data=_base64(data), mime_type=mime_type, uri=uri)
+        return [ContentBlock("image", data=_base64(data), mime_type=mime_type, uri=uri)]
     if (text := _text(data)) is not None:
-        return ContentBlock("resource", resource={"uri": uri, "text": text})
+        return [ContentBlock("resource", resource={"uri": uri, "text": text})]
+    # Some agents skip sounds and binary resources. With the link they can open the file.
+    link = ContentBlock("resource_link", uri=uri, name=path.name, mime_type=mime_type)
     if mime_type.startswith("audio/"):
-        return ContentBlock("audio", data=_base64(data), mime_type=mime_type)
+        return [link, ContentBlock("audio", data=_base64(data), mime_type=mime_type)]
     resource = {"uri": uri, "mimeType": mime_type, "blob": _base64(data)}
-    return ContentBlock("resource", resource=resource)
+    return [link, ContentBlock("resource", resource=resource)]
 
 
 def _text(data: bytes) -> str | None:

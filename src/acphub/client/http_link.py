@@ -1,6 +1,8 @@
 """A link over Streamable HTTP: POST to send, and a stream of events for each session."""
 
 import asyncio
+import math
+import time
 from contextlib import suppress
 from io import BytesIO
 from typing import Self
@@ -12,10 +14,15 @@ from msgspec import UNSET
 from acphub.client.endpoint import Endpoint
 from acphub.client.errors import Unreachable
 from acphub.client.frames import EventFrames, Frame, message_frame
+from acphub.client.ledger import greets_as_hub
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import LineDecoder
-from acphub.protocol.jsonrpc import Code, RequestId, RpcError
+from acphub.protocol.jsonrpc import Code, Envelope, RequestId, RpcError
 
+#: A hub writes on each stream every 15 s. Pings test only the connection's own stream.
+HUB_SILENCE_SECONDS = 40.0
+
+_REPLAY_PAUSE_SECONDS = 0.2
 _CONNECTION_ID = "Acp-Connection-Id"
 _SESSION_ID = "Acp-Session-Id"
 _ENDING = frozenset({"session/close", "session/delete"})
@@ -47,6 +54,9 @@ class HttpLink:
         self._headers: dict[str, str] = {}
         self._arrived: asyncio.Queue[list[Frame] | Unreachable] = asyncio.Queue(1)
         self._streams: dict[str | None, asyncio.Task[None]] = {}
+        self._is_hub = False
+        self._loads: set[object] = set()
+        self._quiet_since: dict[str | None, float] = {}
         self._opening = asyncio.Lock()
         self._ending: set[str | None] = set()
         # The session of each open request, theirs and ours: a response does not name it.
@@ -68,9 +78,11 @@ class HttpLink:
         with self._endpoint.errors():
             if session_id and session_id.isprintable() and self._headers:
                 headers[_SESSION_ID] = session_id
-                # Until a session's stream is open, its replay and the response to the load share
-                # the connection's stream, and so stay in order.
                 if route.method != "session/load":
+                    await self._listen(session_id)
+                elif not self._is_hub:
+                    # A hub keeps a replay and its response in order by itself.
+                    self._loads.add(route.id)
                     await self._listen(session_id)
             if route.method in _ENDING:
                 self._ending.add(session_id)
@@ -83,6 +95,8 @@ class HttpLink:
         if response.ok:
             if not self._headers and _CONNECTION_ID in response.headers:
                 self._headers[_CONNECTION_ID] = response.headers[_CONNECTION_ID]
+                greeting = jsonrpc.decode_envelope(body)
+                self._is_hub = isinstance(greeting, Envelope) and greets_as_hub(greeting.result)
                 await self._listen(None)
             if response.status == 200 and body:
                 await self._arrived.put([message_frame(body)])
@@ -143,11 +157,38 @@ class HttpLink:
         events = EventFrames()
         with suppress(aiohttp.ClientError, OSError):
             async with response:
-                async for data in response.content.iter_any():
-                    await self._arrived.put(events.feed(data))
+                while data := await self._next_bytes(response):
+                    self._quiet_since[session_id] = math.inf
+                    frames = events.feed(data)
+                    if self._loads and session_id is None:
+                        await self._let_replays_pass(frames)
+                    await self._arrived.put(frames)
+                    self._quiet_since[session_id] = time.monotonic()
+        self._quiet_since.pop(session_id, None)
         if session_id not in self._ending:
-            await self._arrived.put(Unreachable(f"{self._endpoint.name} ended its event stream."))
+            await self._arrived.put(
+                Unreachable(f"{self._endpoint.name} has ended an event stream, or gone silent.")
+            )
         del self._streams[session_id]
+
+    async def _next_bytes(self, response: aiohttp.ClientResponse) -> bytes:
+        async with asyncio.timeout(HUB_SILENCE_SECONDS if self._is_hub else None):
+            return await response.content.readany()
+
+    async def _let_replays_pass(self, frames: list[Frame]) -> None:
+        """Hold a load's response until the session's stream falls quiet.
+
+        The protocol sends the two on different streams, and marks no end of the replay.
+        """
+        for route in map(_route, frames):
+            if route.method is None and route.id is not UNSET and route.id in self._loads:
+                self._loads.remove(route.id)
+                session_id = self._our_requests.get(route.id, "")
+                await asyncio.sleep(_REPLAY_PAUSE_SECONDS)
+                while (
+                    self._quiet_since.get(session_id, 0) > time.monotonic() - _REPLAY_PAUSE_SECONDS
+                ):
+                    await asyncio.sleep(_REPLAY_PAUSE_SECONDS)
 
     async def close(self) -> None:
         readers = list(self._streams.values())
@@ -158,6 +199,6 @@ class HttpLink:
             if self._headers:
                 with suppress(aiohttp.ClientError, OSError):
                     async with asyncio.timeout(1):
-                        await self._http.delete(self._endpoint.url, headers=self._headers)
+                        (await self._http.delete(self._endpoint.url, headers=self._headers)).close()
         finally:
             await self._http.close()

@@ -60,6 +60,12 @@ def params_of(raw: Raw) -> Params | None:
         return None
 
 
+def greets_as_hub(result: Raw) -> bool:
+    """Whether the result of `initialize` is a hub's."""
+    reply = params_of(result)
+    return reply is not None and "version" in reply.ours
+
+
 @dataclass(slots=True)
 class _Request:
     method: str
@@ -174,9 +180,8 @@ class Ledger:
         elif request.method == "session/close" and request.session_id in self._sessions:
             self._sessions[request.session_id].is_followed = False
         elif request.method == "initialize":
-            reply = params_of(result)
             self._initialize = request.params
-            self.is_hub = reply is not None and "version" in reply.ours
+            self.is_hub = greets_as_hub(result)
         elif request.method in _OPENING and (reply := params_of(result)):
             self._opened(request.params, reply)
 

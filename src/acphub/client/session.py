@@ -6,7 +6,7 @@ import msgspec
 
 from acphub.client.asks import Ask
 from acphub.client.channel import Began
-from acphub.client.content import Content, to_block
+from acphub.client.content import Content, to_blocks
 from acphub.client.errors import Unreachable
 from acphub.client.ledger import unique_id
 from acphub.client.streams import Detail, Sorters, Stream, Turn
@@ -127,7 +127,10 @@ class Session:
         return await self._channel.request(method, {"sessionId": self.id, **params}, dict[str, Any])
 
     def _prompt_params(self, content: tuple[Content, ...], turn: str, from_summary: bool) -> Json:
-        params = {"sessionId": self.id, "prompt": list(map(to_block, content))}
+        params = {
+            "sessionId": self.id,
+            "prompt": [block for part in content for block in to_blocks(part)],
+        }
         if not self._channel.is_hub:
             return params
         return params | meta(turn=turn, fromSummary=from_summary or None)

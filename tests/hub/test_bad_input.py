@@ -124,7 +124,7 @@ async def test_a_missing_or_unknown_agent_says_what_to_do(hub):
 
 async def test_limits_refuse_with_the_setting_to_raise(hub):
     hub.configure(tables="[limits]\nmax_agents = 1\nmax_queued_prompts = 1")
-    client = await hub.connect({"probe": False})
+    client = await hub.connect()
     session = await client.new()
     with pytest.raises(Failed, match="max_agents") as failure:
         await client.new()

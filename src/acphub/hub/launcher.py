@@ -89,6 +89,8 @@ class Launcher:
             client.spare = None
             lobby = await spare.starting
         else:
+            if client and spare and not spare.is_used:
+                await self._drop_spare(client, spare)
             lobby = await self._start(launch, cwd, client, capabilities)
         async with _stopped_on_failure(lobby.channel):
             yield lobby
@@ -156,7 +158,8 @@ class Launcher:
         folders = (client.environment.get("PWD", ""), os.path.expanduser("~"), "/")
         cwd = next(folder for folder in folders if os.path.isabs(folder) and os.path.isdir(folder))
         starting = asyncio.create_task(self._start(launch, cwd, client, client.capabilities))
-        self._drop_spare(client, client.spare)
+        if client.spare:
+            self._drop_spare(client, client.spare)
         spare = client.spare = Spare(launch.name, cwd, starting)
         client.on_close.append(lambda: self._drop_spare(client, spare))
 
@@ -174,19 +177,21 @@ class Launcher:
             loop = asyncio.get_running_loop()
             spare.expiry = loop.call_later(seconds, self._drop_spare, client, spare)
 
-    def _drop_spare(self, client: "Connection", spare: Spare | None) -> None:
-        if spare is None or client.spare is not spare:
-            return
-        client.spare = None
-        self._keep_spare(client, spare, 0)
+    def _drop_spare(self, client: "Connection", spare: Spare) -> "asyncio.Future[None]":
+        is_kept = client.spare is spare
+        if is_kept:
+            client.spare = None
+            self._keep_spare(client, spare, 0)
 
         async def stop() -> None:
+            if not is_kept:
+                return
             spare.starting.cancel()
             await asyncio.wait([spare.starting])
             if not _is_dead(spare):
                 await spare.starting.result().channel.process.stop()
 
-        self._hub.tasks.start(stop())
+        return asyncio.shield(self._hub.tasks.start(stop()))
 
 
 def _greeting_key(launch: Launch) -> str:

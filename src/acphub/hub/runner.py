@@ -42,7 +42,9 @@ class Runner:
     @property
     def is_ready(self) -> bool:
         process = self._hosting.process
-        return bool(self.channel and process and process.ready and not self.stop_reason)
+        if self.channel is None or self.channel.process.stopping or self.stop_reason:
+            return False
+        return bool(process and process.ready)
 
     @property
     def setup(self) -> Json:

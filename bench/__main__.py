@@ -7,12 +7,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from bench import results
+from acphub.stress.scratch import unwind_on_termination
+from bench import publish, results
 from bench.figures import Figure, cells
 from bench.harness import Bench, Missing, Wrong
 
 USUAL = ("framer", "relay", "sse", "clients", "scale", "imports", "search", "web", "fleet")
-ON_DEMAND = ("everything", "untuned", "limits", "soak")
+ON_DEMAND = ("everything", "untuned", "imports_tenfold", "limits", "soak")
 
 
 @click.command(epilog=f"Without NAMES: {', '.join(USUAL)}. On demand: {', '.join(ON_DEMAND)}.")
@@ -23,6 +24,7 @@ ON_DEMAND = ("everything", "untuned", "limits", "soak")
 @click.option("--save", is_flag=True, help="Update bench/results.json and docs/performance.md.")
 def main(names: tuple[str, ...], repeats: int, minutes: float, as_json: bool, save: bool) -> None:
     """Measure acphub beside its peers. Exits with 1 if a target is missed or a run goes wrong."""
+    unwind_on_termination()
     passed = True
     for name in names or USUAL:
         module = import_module(f"bench.{name}")
@@ -44,7 +46,7 @@ def main(names: tuple[str, ...], repeats: int, minutes: float, as_json: bool, sa
                 results.save(name, results.result_of(title, repeats, figures))
         passed &= all(figure.met is not False for figure in figures)
     if save:
-        import_module("bench.publish").publish()
+        publish.publish()
     raise SystemExit(0 if passed else 1)
 
 

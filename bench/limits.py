@@ -196,7 +196,7 @@ def _transcript(bench: Bench, hub: ScratchHub, size: int) -> bool:
     path = bench.folder / "session.jsonl"
     path.write_text("".join(f"{json.dumps(record)}\n" for record in (start, said, long)))
     counts = bench.output([*ACPHUB, "import", "--json", str(path)], hub.environment)
-    return json.loads(counts.splitlines()[-1])["malformedLines"] == 0
+    return not json.loads(counts.splitlines()[-1])["malformedLines"]
 
 
 def _config(hub: ScratchHub, size: int) -> bool:

@@ -2,12 +2,15 @@ import json
 import shlex
 import subprocess
 
+import psutil
 import pytest
+import trustme
 
 from acphub.cli.stress import SCENARIO_NAMES, TRANSPORT_NAMES
 from acphub.stress.scenarios import SCENARIOS
 from acphub.stress.scratch import ACPHUB, TRANSPORTS, clean_environment, scratch_hub
 from tests.stress.test_checks import bridge
+from tests.support.processes import alive
 
 
 @pytest.fixture
@@ -43,6 +46,33 @@ def test_a_hub_by_url_needs_its_token_and_keeps_no_session(stress):
     assert (refused.returncode, done.returncode) == (1, 0)
     assert "ACPHUB_TOKEN" in refused.stderr
     assert "its own list" in done.stdout
+
+
+def test_tls_on_each_network_transport(stress, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(trusted := tmp_path / "authority.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        certificate := tmp_path / "hub.pem"
+    )
+    with scratch_hub(f'[network]\ntls_cert = "{certificate}"\n') as hub:
+        variables = {"ACPHUB_TOKEN": hub.token, "SSL_CERT_FILE": str(trusted)}
+        for transport in ("ws", "http1", "http2"):
+            url = hub.target(transport).url
+            done = stress("--only=burst", f"--transport={transport}", url, **variables)
+            assert done.stdout.endswith("2 passed, 0 failed\n"), done.stderr
+        assert "certificate verify failed" in stress(url).stderr
+
+
+def test_termination_leaves_no_scratch_hub(tmp_path):
+    environment = {**clean_environment(tmp_path), "TMPDIR": str(tmp_path)}
+    command = [*ACPHUB, "stress", "--only", "slow-client"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"acphub, ws\n"
+        started = psutil.Process(process.pid).children()
+        process.terminate()
+        process.stdout.read()
+    assert started and not any(alive(child.pid) for child in started)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_failure_is_spelled_out_and_exits_with_1(stress):

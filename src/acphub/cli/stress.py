@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -11,8 +10,6 @@ import click
 from acphub.cli.common import Exit, Failure, command, json_option, print_json
 
 if TYPE_CHECKING:
-    from acphub.stress.cases import Outcome
-    from acphub.stress.scenarios import Sizes
     from acphub.stress.scratch import Transport
     from acphub.stress.target import Target
 
@@ -89,8 +86,10 @@ def stress(
     as a bearer token. The exit code is 1 if a check fails.
     """
     from acphub.stress import report
-    from acphub.stress.scenarios import Sizes
+    from acphub.stress.scenarios import Sizes, run_scenario
+    from acphub.stress.scratch import scratch_hub, unwind_on_termination
 
+    unwind_on_termination()
     sizes = Sizes(scale)
     names = [name for name in SCENARIO_NAMES if name in only or not only]
     outcomes = []
@@ -100,15 +99,13 @@ def stress(
         elif pid:
             raise click.UsageError("--pid needs the URL of the bridge.")
         else:
-            from acphub.stress.scratch import scratch_hub
-
             hub = stack.enter_context(scratch_hub(rows=sizes.rows if "big-list" in names else None))
             targets = [hub.target(transport) for transport in transports or ("ws",)]
         for target in targets:
             _verify(target, timeout)
             if not as_json:
                 click.echo(report.heading(target.name))
-            for outcome in _run(target, names, sizes, timeout):
+            for outcome in (o for n in names for o in run_scenario(target, n, sizes, timeout)):
                 outcomes.append(outcome)
                 if as_json:
                     print_json(outcome)
@@ -120,13 +117,6 @@ def stress(
         click.echo(report.summary(outcomes))
     if any(outcome.failures for outcome in outcomes):
         raise SystemExit(Exit.FAILED)
-
-
-def _run(target: "Target", names: list[str], sizes: "Sizes", timeout: float) -> "Iterator[Outcome]":
-    from acphub.stress.scenarios import run_scenario
-
-    for name in names:
-        yield from run_scenario(target, name, sizes, timeout)
 
 
 def _verify(target: "Target", timeout: float) -> None:

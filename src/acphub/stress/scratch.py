@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -43,6 +44,12 @@ def clean_environment(folder: Path) -> dict[str, str]:
     if "PYTHONPATH" in os.environ:
         environment["PYTHONPATH"] = str(Path(acphub.__file__).parents[1])
     return environment
+
+
+def unwind_on_termination() -> None:
+    """Let SIGTERM and SIGHUP unwind the stack as Ctrl-C does, so that no child is left behind."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 class ScratchHub:

@@ -15,6 +15,8 @@ from acphub.stress.probes.websocket import WebSocketLink
 from acphub.stress.probes.wire import Fault, Link, Unsuitable
 
 _TIDY_SECONDS = 10
+#: Its name, its model and the end of its session ids. A relay may hide some of them.
+_SIGNS_OF_DEMO = ("'acphub-demo'", "'demo-1'", "-demo'")
 _HELLO = {
     "protocolVersion": PROTOCOL_VERSION,
     "clientCapabilities": {},
@@ -81,7 +83,7 @@ class Client:
         if not isinstance(session_id, str):
             raise Fault("protocol", "session/new gave no sessionId")
         # A real agent would send each workload's prompt to its model.
-        if not any(sign in str([self._agent, session]) for sign in ("acphub-demo", "demo-1")):
+        if not any(sign in str([self._agent, session]) for sign in _SIGNS_OF_DEMO):
             raise Unsuitable("Its agent is not the demo agent. Let it run `acphub demo-agent`.")
         self.created.append(session_id)
         self.probe.link.follow(session_id)

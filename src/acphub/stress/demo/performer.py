@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 from acphub.protocol.jsonrpc import Code, Json, RpcError
+from acphub.protocol.text import one_line
 from acphub.stress.demo import commands
 from acphub.stress.demo.tour import tour
 from acphub.stress.demo.turn import Batch, Turn, batches
@@ -12,6 +13,7 @@ from acphub.stress.workloads import Reasoning, Workload, chunk
 
 _CONTEXT_WINDOW = 200_000
 _TITLE_CHARACTERS = 60
+_MAX_PREPARED_BYTES = 2_000_000_000
 _FORM = {
     "type": "object",
     "properties": {
@@ -40,7 +42,7 @@ class Performer:
             case Workload():
                 turn.play(command, self._prepared.get((turn.session.id, command)))
             case commands.Prepare():
-                self._prepare(turn.session.id, text)
+                self._prepare(turn, text)
             case commands.BigList():
                 self.big_list = command
             case commands.Help():
@@ -60,8 +62,8 @@ class Performer:
     def _converse(self, turn: Turn, prompt: str, *, ask: bool) -> None:
         session = turn.session
         if session.title is None:
-            title = "Fix the rounding of totals" if ask else " ".join(prompt.split())
-            session.title = title[:_TITLE_CHARACTERS]
+            title = "Fix the rounding of totals" if ask else prompt
+            session.title = one_line(title, _TITLE_CHARACTERS)
             turn.send({"sessionUpdate": "session_info_update", "title": session.title})
         tour(turn, ask=ask or session.settings["mode"] == "ask")
         used = min(session.context_tokens + usage(turn, prompt)["outputTokens"], _CONTEXT_WINDOW)
@@ -75,11 +77,18 @@ class Performer:
         closing = "\n```\n\n" if workload.name == "fence" else ""
         turn.send(chunk("message", closing + report))
 
-    def _prepare(self, session_id: str, prompt: str) -> None:
+    def _prepare(self, turn: Turn, prompt: str) -> None:
         workload, _ = commands.parse(prompt)
         if not isinstance(workload, Workload):
             raise RpcError(Code.INVALID_PARAMS, "Name a workload, as in: /prepare /burst")
-        self._prepared = {(session_id, workload): list(batches(workload, session_id))}
+        self._prepared.clear()
+        prepared, size = [], 0
+        for batch in batches(workload, turn.session.id):
+            turn.check_cancelled()
+            prepared.append(batch)
+            if (size := size + len(batch[0])) > _MAX_PREPARED_BYTES:
+                raise RpcError(Code.INVALID_PARAMS, "That is over 2 GB. Play it without /prepare.")
+        self._prepared[turn.session.id, workload] = prepared
 
     def _question(self, turn: Turn) -> None:
         if not self.client_fills_forms:

@@ -70,6 +70,9 @@ class Turn:
     def sleep(self, seconds: float) -> None:
         if seconds:
             self.clock.sleep(seconds, self.cancelled)
+        self.check_cancelled()
+
+    def check_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled
 
@@ -86,7 +89,7 @@ class Turn:
 
     def ask(self, method: str, params: Json) -> Json:
         result = self._link.ask(method, {"sessionId": self.session.id, **params}, self._inbox)
-        self.sleep(0)
+        self.check_cancelled()
         return result
 
     def play(self, workload: Workload, prepared: Iterable[Batch] | None = None) -> None:
@@ -98,9 +101,9 @@ class Turn:
                     self._write(b"".join(due), len(due))
             else:
                 for data, count in prepared or batches(workload, self.session.id):
-                    self.sleep(0)
+                    self.check_cancelled()
                     self._write(data, count)
-            self.sleep(0)
+            self.check_cancelled()
         finally:
             sent = self.updates_sent - before
             self.session.history.append(lambda session_id: islice(workload.lines(session_id), sent))

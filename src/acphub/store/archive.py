@@ -12,7 +12,7 @@ import msgspec
 import zstandard
 
 from acphub.protocol.limits import MIB
-from acphub.store.batches import read_batches
+from acphub.store.batches import stored_data
 
 MAX_CHUNK_BYTES = 4 * MIB
 
@@ -80,11 +80,13 @@ def read_chunk(db: apsw.Connection, original: Original, offset: int) -> bytes:
     if found is None:
         return b""
     session, start, position, count, data = found
-    lines = []
-    for batch in read_batches(db, session, position) if count else ():
-        lines.append(batch.between(position, position + count).data)
-        if batch.end >= position + count:
-            break
+    # An import's batches arrive compressed, so they are never merged with their neighbours.
+    batches: list[Any] = db.execute(
+        "SELECT id FROM batches WHERE session = ? AND position >= ? AND position < ?"
+        " ORDER BY position",
+        (session, position, position + count),
+    ).fetchall()
+    lines = [stored_data(db, batch, packed=True) for (batch,) in batches]
     decompressor = zstandard.ZstdDecompressor(dict_data=_dictionary(lines))
     return decompressor.decompress(data)[offset - start :]
 

@@ -49,6 +49,10 @@ class Unrecognised(Exception):
     """Well-formed JSON, but no conversation in a known format."""
 
 
+class Unfinished(Exception):
+    """So far there is only the start of a first line."""
+
+
 class Records:
     """Decodes a document's pieces to `(line, record)` pairs."""
 
@@ -89,7 +93,7 @@ def pieces(file: BinaryIO) -> Iterator[bytes]:
 
 
 def recognise(document: Document) -> Recognised:
-    """Raises `Unrecognised`, or `OSError` for a file that cannot be read as JSON."""
+    """Raises `Unrecognised`, `Unfinished`, or `OSError` for a file that cannot be read as JSON."""
     with document.open() as file:
         first = file.readline(_PIECE_BYTES)
         if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
@@ -106,7 +110,11 @@ def recognise(document: Document) -> Recognised:
             for format in FORMATS.values() if isinstance(record, dict) else ():
                 if identity := format.identify(record, path):
                     return Recognised(format, _checked(identity), is_one_value)
-    if fault and not has_json:
+    if first.startswith(b"{") and fault and not first.endswith(b"\n") and len(first) < _PIECE_BYTES:
+        raise Unfinished
+    # Agents keep all sorts of `.json` files beside their transcripts.
+    is_other = path.suffix == ".json" and not path.name.startswith("ses")
+    if fault and not has_json and (document.file.is_named or not is_other):
         raise OSError(f"it is not JSON or JSONL ({fault.reason})")
     raise Unrecognised
 

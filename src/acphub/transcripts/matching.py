@@ -25,7 +25,7 @@ from acphub.transcripts.messages import Outcome
 from acphub.transcripts.recorder import KnownTurn, Story, digest
 
 # A longer file that has grown in place is compared with the archive only at its two ends.
-_COMPARED_WHOLE = 8 * MIB
+_COMPARED_WHOLE = MIB
 
 
 class Plan(msgspec.Struct):
@@ -147,11 +147,9 @@ class Matcher:
             plan.original.number = len(originals)
             return plan
         [rewritten, *_] = here or rivals
-        if (
-            not here
-            and file.modified <= rewritten.modified
-            and os.path.exists(rewritten.path.partition(b"#")[0])
-        ):
+        # Of two copies that differ, the later one counts. A database's path ends in `#ID`.
+        is_later = file.modified >= rewritten.modified
+        if not (here or is_later) and os.path.exists(rewritten.path.partition(b"#ses")[0]):
             raise Left("duplicate")
         plan.original.number = rewritten.number
         if format.is_rewritten:

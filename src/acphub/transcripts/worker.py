@@ -20,7 +20,7 @@ from acphub.store.database import open_reader
 from acphub.store.imports import Seen
 from acphub.transcripts import opencode_store
 from acphub.transcripts.conversion import Conversion, Unpacked
-from acphub.transcripts.documents import Document, Unrecognised, recognise
+from acphub.transcripts.documents import Document, Unfinished, Unrecognised, recognise
 from acphub.transcripts.matching import Left, Matcher
 from acphub.transcripts.messages import LENGTH, Barrier, Done, FileDone, Job, Message, Step, framed
 from acphub.transcripts.opening import open_bytes
@@ -92,6 +92,8 @@ class _Run:
                 seen = self._read_file(file)
             except Unrecognised:
                 self._link.send(_unrecognised(file))
+            except Unfinished:
+                self._link.send(Done("skipped", Seen(file.path, "", None), unfinished=1))
             except BrokenPipeError:
                 raise
             except Exception as error:

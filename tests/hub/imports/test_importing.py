@@ -44,10 +44,11 @@ async def test_a_file_that_grows_by_any_bytes_gives_the_same_session(history, tm
     data = w.jsonl(w.rollout(3) if seed else [r for n in (1, 2, 3) for r in w.claude_turn(n)])
     session = w.THREAD if seed else w.SESSION
     first_line, malformed = data.index(b"\n"), 0
-    for end in [first_line, *sorted(random.sample(range(first_line, len(data)), 5)), len(data)]:
+    for end in [9, first_line, *sorted(random.sample(range(first_line, len(data)), 5)), len(data)]:
         with path.open("ab") as file:
             file.write(data[file.tell() : end])
-        malformed += history.take(path)["malformedLines"]
+        report = history.take(path)
+        malformed += report["malformedLines"] + report["failed"]
     assert (await history.said(session), malformed) == (talk(1, 2, 3), 0)
     assert history.rows()[session]["tokens"]["output"] == 30
     assert history.exported(session) == data

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator
@@ -15,6 +16,12 @@ from acphub.transcripts.messages import LENGTH, Job, Message, framed
 
 # An agent at work changes its transcript every few seconds, and a start costs a tenth of one.
 _LINGER_SECONDS = 20
+# Left to itself, glibc keeps all that the longest line needed, and once more for each thread.
+_MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2 * MIB),
+    "MALLOC_TRIM_THRESHOLD_": str(8 * MIB),
+}
 
 _decode = msgspec.msgpack.Decoder(Message).decode
 
@@ -88,7 +95,12 @@ class Workers:
         try:
             # In a session of its own, Ctrl-C reaches only the hub, which then ends it.
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, limit=MIB // 2, start_new_session=True
+                *command,
+                stdin=PIPE,
+                stdout=PIPE,
+                limit=MIB // 2,
+                env=os.environ | _MALLOC,
+                start_new_session=True,
             )
         except OSError as error:
             raise errors.failed(f"Cannot start the import's worker: {error}.") from error

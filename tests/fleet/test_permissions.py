@@ -25,7 +25,7 @@ def as_user(server, user):
 
 @pytest.fixture
 def locked(fleet):
-    """A server whose users have what `acphub fleet permissions` prints, and the hubs ada and bob."""
+    """A server whose users have the printed permissions, and the hubs ada and bob."""
     ada, bob = fleet.hub(), fleet.hub()
     printed = ada.acphub("fleet", "permissions", "NAME").stdout
     users = [{"user": "admin", "password": "admin-pw"}] + [

@@ -42,8 +42,9 @@ _decoder: LineDecoder[_Line] = LineDecoder(_Line)
 class Checked(NamedTuple):
     lines: list[bytes]
     plain: bool
-    #: The frame as it came, if the store can keep it so.
-    packed: Packed | None
+    #: The frame as it came, if the store can keep it so, and what it holds.
+    packed: Packed | None = None
+    data: bytes = b""
 
 
 def check(frame: bytes, session_id: str, peer: str) -> Checked:
@@ -62,11 +63,10 @@ def check(frame: bytes, session_id: str, peer: str) -> Checked:
     plain = all(_is_plain(line) for line in distinct)
     if not all(_is_allowed(line) and line.params.session_id == session_id for line in distinct):  # type: ignore[union-attr]
         mended = [_mend(*pair, session_id, peer) for pair in zip(lines, decoded, strict=True)]
-        return Checked(mended, False, None)
-    is_a_batch = len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1)
-    return Checked(
-        lines, plain, Packed(len(lines), len(data), plain, frame) if is_a_batch else None
-    )
+        return Checked(mended, False)
+    if len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1):
+        return Checked(lines, plain, Packed(len(lines), len(data), plain, frame), data)
+    return Checked(lines, plain)
 
 
 def _is_allowed(line: object) -> bool:

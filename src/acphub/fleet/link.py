@@ -134,8 +134,8 @@ class Link:
         if "permissions violation" in str(error) and not self.ended.done():
             self.ended.set_result(
                 f"NATS refused: {describe(error)}. Check that the name fits the NATS user, that "
-                "the user has what `acphub fleet permissions NAME` prints, and that an administrator "
-                "has run `acphub fleet setup`."
+                "the user has what `acphub fleet permissions NAME` prints, and that an "
+                "administrator has run `acphub fleet setup`."
             )
 
     async def _note_close(self) -> None:

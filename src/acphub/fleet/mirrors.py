@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import operator
 from collections.abc import Iterable
+from functools import partial, reduce
 from typing import Any
 
 import msgspec
@@ -17,6 +17,7 @@ from acphub.fleet.wire import History, Question, Row
 from acphub.hub.hub import Hub
 from acphub.protocol.events import Asked, Noted, event_line
 from acphub.protocol.rows import Status
+from acphub.store.batches import Batch
 from acphub.store.database import value_of
 from acphub.store.journal import Journal
 from acphub.store.records import Record
@@ -97,7 +98,7 @@ class Mirrors:
     def checksum(self, peer: str) -> int:
         if peer not in self._checksums:
             marks = self._column("SELECT mark FROM mirrors WHERE peer = ?", peer)
-            self._checksums[peer] = functools.reduce(operator.xor, marks, 0)
+            self._checksums[peer] = reduce(operator.xor, marks, 0)
         return self._checksums[peer]
 
     def incomplete(self) -> list[tuple[str, str]]:
@@ -136,7 +137,10 @@ class Mirrors:
             was_behind, updated_at = mirror.is_behind, journal.record.updated_at
             known = mirror.position - position
             if known == 0 and checked.packed:
+                batch = Batch(journal.end, len(checked.lines), checked.data, checked.plain)
                 journal.append_packed(checked.packed, at=history.at)
+                if journal.listeners:  # Spares live readers the decompression.
+                    journal.after_commit(partial(self._store.recent.add, journal.key, batch))
             elif known >= 0:
                 journal.append(checked.lines[known:], plain=checked.plain, at=history.at)
             else:  # There is a gap, which the owner will fill.

@@ -4,23 +4,26 @@ import asyncio
 from typing import NamedTuple
 
 import msgspec
+import zstandard
 
 from acphub.fleet.journal_masker import JournalMasker
 from acphub.fleet.secrets import Secrets
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
-from acphub.store.batches import Batch, Packed, batches_of
+from acphub.store.batches import BATCH_BYTES, Batch, batches_of
 from acphub.store.database import value_of
 from acphub.store.journal import Journal
 from acphub.store.store import Store
 
-_PORTION_BYTES = 2 * MIB
+# A portion ends with the read that passes this, and so usually fits one batch.
+_PORTION_BYTES = BATCH_BYTES * 5 // 8
+_ZSTD_LEVEL = 1
 # Held lines that add up to more than this are let go.
 _MAX_HELD_BYTES = 8 * MIB
 # Enough small chunks to hold the start of a private key.
 _LOOK_BACK_BYTES = MIB
-#: Less than this is done at once, where a thread would cost more than it saves.
-THREAD_BYTES = 64 * KIB
+# Less than this is done at once, where a thread would cost more than it saves.
+_THREAD_BYTES = 64 * KIB
 
 
 class Portion(NamedTuple):
@@ -45,35 +48,41 @@ class Outgoing:
 
     async def take(self, end: int, *, hold: bool) -> Portion | None:
         """Some lines before `end`. With `hold`, None if all of them may be part of a secret."""
+        self._store.upkeep.note_write()  # This is no lull to tidy the store in.
         if not self._has_context:
-            before = self._read(self._look_back(), self.position, _MAX_HELD_BYTES)
+            before = Batch.joined(self._read(self._look_back(), self.position, _MAX_HELD_BYTES))
             await asyncio.to_thread(self._masker.mask, before.data, hold=False)
             self._has_context = True
         for size in (_PORTION_BYTES, _MAX_HELD_BYTES):
-            batch = self._read(self.position, end, size)
-            may_hold = hold if batch.end >= end else size < _MAX_HELD_BYTES
-            if len(batch.data) < THREAD_BYTES:
-                count, frames = self._prepare(batch, may_hold)
+            start, run = self.position, self._read(self.position, end, size)
+            is_all = run[-1].end >= end
+            may_hold = hold if is_all else size < _MAX_HELD_BYTES
+            if sum(len(batch.data) for batch in run) < _THREAD_BYTES:
+                count, frames = self._prepare(run, may_hold)
             else:
-                count, frames = await asyncio.to_thread(self._prepare, batch, may_hold)
+                count, frames = await asyncio.to_thread(self._prepare, run, may_hold)
             if count:
                 self.position += count
-                return Portion(batch.position, self.position, self._time_of(batch.position), frames)
-            if batch.end >= end:
+                return Portion(start, self.position, self._time_of(start), frames)
+            if is_all:
                 break
         return None
 
-    def _read(self, start: int, end: int, size: int) -> Batch:
+    def _read(self, start: int, end: int, size: int) -> list[Batch]:
+        """Batches until they make `size` bytes."""
         run = [Batch(start, 0, b"", True)]
         while size > 0 and run[-1].end < end and (batch := self._journal.read(run[-1].end)):
-            run.append(batch.between(start, end))
             size -= len(batch.data)
-        return Batch.joined(run)
+            run.append(batch.between(start, end))
+        return run[1:] or run
 
-    def _prepare(self, batch: Batch, hold: bool) -> tuple[int, list[bytes]]:
-        data = _readdressed(batch.data, self._journal.record.id, self._session_id)
+    def _prepare(self, run: list[Batch], hold: bool) -> tuple[int, list[bytes]]:
+        data = _readdressed(Batch.joined(run).data, self._journal.record.id, self._session_id)
         masked, count = self._masker.mask(data, hold=hold)
-        return count, [Packed.of(each).data for each in batches_of(split_lines(masked), 0, True)]
+        blocks = [masked]
+        if len(masked) > BATCH_BYTES:
+            blocks = [batch.data for batch in batches_of(split_lines(masked), 0, True)]
+        return count, [zstandard.compress(block, _ZSTD_LEVEL) for block in blocks]
 
     def _look_back(self) -> int:
         start = value_of(

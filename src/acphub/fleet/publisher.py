@@ -17,7 +17,7 @@ from acphub.fleet import streams, subjects, wire
 from acphub.fleet.follower import read_row
 from acphub.fleet.link import Link
 from acphub.fleet.membership import Sharing
-from acphub.fleet.outgoing import Outgoing
+from acphub.fleet.outgoing import Outgoing, Portion
 from acphub.fleet.rota import Rota
 from acphub.fleet.secrets import Secrets
 from acphub.fleet.shared_rows import epoch_of, pack_row, row_of, shared_id
@@ -29,6 +29,7 @@ from acphub.store.store import Store
 
 _VISITORS = 16
 _PORTIONS_AT_ONCE = 2
+_PORTIONS_A_VISIT = 16
 #: A row whose status and questions are the same goes out at most this often.
 _ROW_SECONDS = 0.5
 #: Small chunks gather this long, so that a fast talker costs the fleet few messages.
@@ -229,7 +230,7 @@ class Publisher:
             is_live = bool(snapshot.waiters) or snapshot.row.status in ("running", "waiting")
             # At a first visit, the rows of other sessions go before this one's old history.
             if not await self._announce(session, snapshot.row) or is_live:
-                pause = await self._send_history(session, journal, snapshot.row)
+                pause = await self._send_history(session, journal, snapshot.row, sharing)
             if session.length < snapshot.end:
                 self._rota.add(session.slot, urgent=is_live)
                 return pause
@@ -266,22 +267,37 @@ class Publisher:
         elif row.status not in ("running", "waiting"):
             session.outgoing = None
 
-    async def _send_history(self, session: _Session, journal: Journal, row: Row) -> float:
+    async def _send_history(
+        self, session: _Session, journal: Journal, row: Row, sharing: Sharing
+    ) -> float:
         outgoing = session.outgoing = session.outgoing or Outgoing(
             self._store, journal, self._secrets, f"{row.id}@{self._name}", session.length
         )
         held = time.monotonic() - session.held_since if session.held_since else 0
         may_go_on = journal.record.status in ("running", "waiting") and held < _HOLD_SECONDS
-        async with self._portions:
-            portion = await outgoing.take(journal.committed, hold=may_go_on)
-            if portion is None:
-                session.held_since = session.held_since or time.monotonic()
-                return _GATHER_SECONDS
-            history = History(row.id, row.epoch, portion.position, portion.at)
-            data = wire.pack(history, self._secrets, portion.frames)
-            await self._link.store_in_parts(subjects.history(self._name, session.slot), data)
-        session.length, session.held_since = portion.end, None
-        return _GATHER_SECONDS if len(data) < _GATHER_BYTES else 0
+        sending, size = None, 0
+        # One portion is made while NATS takes the one before.
+        async with self._portions, asyncio.TaskGroup() as tasks:
+            for _ in range(_PORTIONS_A_VISIT):
+                if sharing is not self._sharing() or journal.removed:
+                    break
+                portion = await outgoing.take(journal.committed, hold=may_go_on)
+                if sending:
+                    await sending
+                if portion is None:
+                    session.held_since = session.held_since or time.monotonic()
+                    return _GATHER_SECONDS
+                session.held_since, size = None, sum(map(len, portion.frames))
+                sending = tasks.create_task(self._send(session, row, portion))
+                if size < _GATHER_BYTES or portion.end >= journal.committed or held:
+                    break
+        return _GATHER_SECONDS if size < _GATHER_BYTES else 0
+
+    async def _send(self, session: _Session, row: Row, portion: Portion) -> None:
+        history = History(row.id, row.epoch, portion.position, portion.at)
+        data = wire.pack(history, self._secrets, portion.frames)
+        await self._link.store_in_parts(subjects.history(self._name, session.slot), data)
+        session.length = portion.end
 
     async def _put(self, session: _Session, row: Row) -> None:
         row.length = session.length

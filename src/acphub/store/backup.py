@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,7 @@ def copy_store(source: Path, target: Path, progress: Callable[[int, int], object
 
 
 def _detach(copy: apsw.Connection) -> None:
-    """A hub on the copy must not use the original's index, end its agents or rerun its prompts."""
+    """A hub on the copy must neither use the original's index nor run its prompts again."""
     copy.execute("DELETE FROM memos WHERE key = ?", (IDENTITY,))
     hosted: list[Any] = copy.execute("SELECT key, revision FROM sessions WHERE hosted").fetchall()
     for key, revision in hosted:
@@ -58,9 +57,7 @@ def _detach(copy: apsw.Connection) -> None:
             [(key, turn.id) for turn in record.hosting.queue],
         )
         record.hosting.queue.clear()
-        if process := record.hosting.process:
-            # That hub finds no such keeper, and closes the turn as it would after a power cut.
-            process.keeper = secrets.token_hex(8)
-        elif record.status == "running":
+        # A turn that has an agent is closed by that hub, as after a power cut.
+        if record.hosting.process is None and record.status == "running":
             record.status = "idle"
         catalogue.write(copy, [catalogue.Saved.of(key, revision, record)])

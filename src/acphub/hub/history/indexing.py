@@ -8,6 +8,7 @@ import secrets
 import sys
 import time
 from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
 
 import apsw
 import msgspec
@@ -34,15 +35,17 @@ _decode_report = msgspec.json.Decoder(Report).decode
 class Indexing:
     """Make it before anything is appended to the store, and let a task own `run`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, is_delivering: Callable[[], bool]) -> None:
+        """`is_delivering` says whether a client is catching up, which is no lull either."""
         self._store = store
+        self._is_delivering = is_delivering
         self._worker: Process | None = None
         self._request = 0
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
         self._problem: str | None = None
         self._is_damaged = False
-        self._last_commit = 0.0
+        self._last_activity = 0.0
         self._deadline = math.inf
         self._changed = asyncio.Event()
         self._wanted = asyncio.Event()
@@ -53,7 +56,8 @@ class Indexing:
         try:
             if index.prepare(store.path, self._identity):
                 self._changed.set()
-                self._last_commit = time.monotonic()
+                self._last_activity = now = time.monotonic()
+                self._deadline = now + _MAX_DELAY_SECONDS
         except (apsw.Error, OSError):
             self.discard()
 
@@ -107,9 +111,10 @@ class Indexing:
 
     def _note(self, journal: Journal) -> None:
         if journal.size:
-            self._last_commit = now = time.monotonic()
-            is_live = journal.record.hosting.process is not None and not journal.removed
-            delay = _MAX_DELAY_SECONDS if is_live else _SOON_SECONDS
+            self._last_activity = now = time.monotonic()
+            record = journal.record
+            is_live = record.hosting.process or record.hosting.queue or record.peer
+            delay = _MAX_DELAY_SECONDS if is_live and not journal.removed else _SOON_SECONDS
             self._deadline = min(self._deadline, now + delay)
             self._changed.set()
 
@@ -117,7 +122,9 @@ class Indexing:
         while True:
             await self._changed.wait()
             await asyncio.sleep(_SOON_SECONDS)
-            due = min(self._last_commit + _LULL_SECONDS, self._deadline)
+            if self._is_delivering():
+                self._last_activity = time.monotonic()
+            due = min(self._last_activity + _LULL_SECONDS, self._deadline)
             if self._changed.is_set() and time.monotonic() >= due:
                 self._ask()
 

@@ -115,7 +115,7 @@ class _History:
 @contextlib.asynccontextmanager
 async def open_history(hub: Hub) -> AsyncIterator[None]:
     """Keep the index current and serve the methods. Enter it before anything is appended."""
-    indexing = Indexing(hub.store)
+    indexing = Indexing(hub.store, lambda: any(c.outbox.has_ready_feed for c in hub.connections))
     threads = ThreadPoolExecutor(_THREADS, "history")
     history = _History(hub, indexing, threads)
     hub.methods.add(SEARCH, reads=True)(history.search)

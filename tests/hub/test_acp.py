@@ -276,6 +276,17 @@ async def test_environments_and_mcp_credentials_are_stored_nowhere(hub):
     assert not [file for file in files if b"-secret" in file.read_bytes()]
 
 
+async def test_a_load_with_new_mcp_servers_brings_them_to_an_idle_agent(hub):
+    client = await hub.connect()
+    session = await client.new()
+    await client.prompt(session, "hi")
+    servers = [{"name": "docs", "command": "/bin/true", "args": [], "env": []}]
+    for _ in range(2):
+        await client.call("session/load", sessionId=session, cwd="/", mcpServers=servers)
+        await client.prompt(session, "again")
+    assert [m["params"]["mcpServers"] for m in hub.received("session/resume")] == [servers]
+
+
 async def test_a_restarted_agent_gets_the_prompting_clients_environment(hub):
     first = await hub.connect({"env": {"WHO": "first"}})
     second = await hub.connect({"env": {"WHO": "second"}})

@@ -84,6 +84,9 @@ def remember_setup(session: "Session", params: Json) -> None:
     if wanted != (hosting.mcp_server_names, hosting.additional_directories):
         hosting.mcp_server_names, hosting.additional_directories = wanted
         session.journal.save()
+    process = hosting.process
+    if process and set(names) - set(process.mcp_server_names) and session.runner.can_be_stopped:
+        session.runner.stop_soon("it has to start again to get new MCP servers")
 
 
 async def once(hub: "Hub", key: str | None, make: Callable[[], Coroutine[Any, Any, Made]]) -> Made:

@@ -47,6 +47,14 @@ class Runner:
         return bool(process and process.ready)
 
     @property
+    def can_be_stopped(self) -> bool:
+        """The agent has nothing to do, and would lose nothing by starting again."""
+        if self.channel is None or self._session.is_busy:
+            return False
+        can_restore = any(supports(self.channel.greeting, way) for way in ("resume", "load"))
+        return can_restore or not self._hosting.prompted
+
+    @property
     def setup(self) -> Json:
         """`mcpServers` and the like for the next start. They may hold secrets: never stored."""
         return self._session.hub.setups.get(self._session.id, {})
@@ -58,6 +66,8 @@ class Runner:
             raise channel.exit_error()
         capabilities = {"agentCapabilities": member(channel.greeting, "agentCapabilities")}
         process = Process(channel.process.id, capabilities, ready, asks=self._session.asks.open)
+        if self.setup.get("mcpServers"):
+            process.mcp_server_names = self._hosting.mcp_server_names
         self._hosting.process = process
         self._journal.source = 0
         intake = Intake(self._session, process)
@@ -155,10 +165,7 @@ class Runner:
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
-        if not self.channel or self._session.is_busy:
-            return
-        greeting = self.channel.greeting
-        if supports(greeting, "resume") or supports(greeting, "load") or not self._hosting.prompted:
+        if self.channel and self.can_be_stopped:
             seconds = self._session.hub.settings().limits.idle_seconds
             loop = asyncio.get_running_loop()
             self._idle_timer = loop.call_later(seconds, self._stop_if_quiet, self.channel.received)

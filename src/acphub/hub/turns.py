@@ -210,7 +210,9 @@ class Turns:
     def _begin(self, turn: Turn, params: Json, failure: RpcError | None) -> None:
         session, process = self._session, self._hosting.process
         self._hosting.queue.remove(turn)
-        session.record.title = session.record.title or one_line(turn.preview, _TITLE_CHARACTERS)
+        session.record.title = (
+            session.record.title or one_line(turn.preview, _TITLE_CHARACTERS) or None
+        )
         session.emit(TurnStarted(turn.id, turn.by))
         self._journal.append(prompt_lines(session.id, turn.id, params["prompt"]), plain=False)
         if failure:

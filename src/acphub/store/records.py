@@ -59,6 +59,7 @@ class Process(_Stored):
     #: A later batch's `source` says the same for its own end.
     offset: int = 0
     position: int = 0
+    mcp_server_names: list[str] = []
     marks: int = 0
     outgoing: list[Outgoing] = []
     turn: Turn | None = None

@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from acphub.agents import link
 from acphub.agents.process import AgentProcess, keeper_ids, stop_unclaimed
 from tests.support.processes import alive, until
 
@@ -67,6 +68,15 @@ async def test_a_hub_on_a_copy_of_the_home_leaves_the_original_alone(keepers, tm
     subprocess.run(["cp", "-a", keepers.directory, tmp_path / "copy"], check=True)
     assert await AgentProcess.adopt(tmp_path / "copy", heard.process.id, 0, heard) is None
     assert all(map(alive, pids))
+
+
+async def test_a_keeper_that_cannot_inherit_orphans_finds_them(keepers, monkeypatch):
+    """As on macOS. Without ctypes the keeper cannot ask Linux for them."""
+    monkeypatch.setattr(link, "_BOOT", "import sys; sys.modules['ctypes'] = None; " + link._BOOT)
+    heard, pids = await family(keepers)
+    assert psutil.Process(pids[-1]).parent() != heard.keeper
+    await heard.process.stop()
+    assert not any(map(alive, pids))
 
 
 async def test_stop_unclaimed(keepers):

@@ -2,7 +2,8 @@
 
 Usage: agent.py RECORDS resume|load
 
-A prompt's text is JSON: `turn`, `count` updates, a `seed` for their sizes and pauses, and `askAt`.
+A prompt's text is JSON: `turn`, `count` updates, a `seed` for their sizes and pauses, `askAt`, and
+perhaps a `command` to run first and the weight of `large` updates.
 Update N of a turn starts with "TURN N ". RECORDS/TURN gets a line for each thing that happens.
 """
 
@@ -48,6 +49,8 @@ def play(session, plan):
     turn, choose = plan["turn"], random.Random(plan["seed"])
     note(turn, "prompted")
     subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, start_new_session=True)
+    if command := plan.get("command"):
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
     for number in range(plan["count"]):
         if number == plan["askAt"]:
             ask = {"sessionId": session, "toolCall": {"toolCallId": turn}, "options": OPTIONS}

@@ -54,7 +54,13 @@ class Scene:
 
     async def acphub(self, *arguments):
         process = await asyncio.create_subprocess_exec(
-            *ACPHUB, *arguments, env=self.env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+            *ACPHUB,
+            *arguments,
+            env=self.env,
+            cwd=self.folder,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=STDOUT,
         )
         output, _ = await process.communicate()
         return process.returncode, output.decode()

@@ -42,7 +42,7 @@ class Child:
             os.set_blocking(fd, False)
         self.returncode: int | None = None
         self.unwritten = bytearray()
-        self._tree = Tree(marker, session=self.pid, root=os.getpid())
+        self._tree = Tree(marker, self.pid, self._inherits_orphans)
         self._stderr_end = b""
         self._secrets: dict[bytes, bytes] = {}
 

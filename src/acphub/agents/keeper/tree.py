@@ -1,9 +1,11 @@
 """Ending everything that an agent started.
 
-Agents run shell commands in groups and sessions of their own, so no one signal reaches them all. A
-process belongs to the tree if it has the keeper's marker in its environment, shares the agent's
-session, was seen in the tree earlier, or descends from one that belongs. On Linux the keeper also
-inherits orphans, which makes them its descendants. psutil is imported only for a search.
+Agents run shell commands in groups and sessions of their own, so no one signal reaches them all. On
+Linux the keeper inherits orphans, so the tree is just its descendants. Elsewhere, or once the
+keeper is gone, a process belongs if it has the keeper's marker in its environment, shares the
+agent's session, was seen in the tree earlier, or descends from one that belongs.
+
+psutil is imported only for a search.
 """
 
 import os
@@ -32,14 +34,24 @@ def inherit_orphans() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
+def _all_processes() -> "list[Process]":
+    import psutil
+
+    psutil.process_iter.cache_clear()  # A cached process may have given its pid to another.
+    return list(psutil.process_iter())
+
+
 class Tree:
     """The processes of one keeper, never including the caller."""
 
-    def __init__(self, marker: str, session: int | None = None, root: int | None = None) -> None:
-        """`session` and `root` must be current: a pid from long ago may be a stranger's by now."""
+    def __init__(self, marker: str, session: int | None = None, inherited: bool = False) -> None:
+        """`inherited`: the caller inherits the tree's orphans.
+
+        `session` must be current: a pid from long ago may be a stranger's by now.
+        """
         self._marker = marker
         self._session = session
-        self._root = root
+        self._inherited = inherited
         self._seen: set[Process] = set()
 
     def search(self) -> "set[Process]":
@@ -48,15 +60,15 @@ class Tree:
 
         children: dict[int, list[Process]] = {}
         pending = []
-        for pid in psutil.pids():
+        me = psutil.Process()
+        for process in me.children(recursive=True) if self._inherited else _all_processes():
             try:
-                process = psutil.Process(pid)
                 with process.oneshot():
                     parent = process.ppid()
                     if process.status() == psutil.STATUS_ZOMBIE:
                         continue
                 children.setdefault(parent, []).append(process)
-                if parent == self._root or self._is_marked(process):
+                if parent == me.pid if self._inherited else self._is_marked(process):
                     pending.append(process)
             except (psutil.Error, OSError):
                 continue  # Gone, or another user's.

@@ -190,6 +190,25 @@ async def test_nats_loses_all_its_data(fleet):
     assert follower.said() == ["before", "after"]
 
 
+async def test_a_journal_that_lost_its_end_is_mirrored_anew(fleet, tmp_path):
+    ada, bob = fleet.pair("read")
+    session = await (await ada.connect()).new()
+    ada.stop()
+    shutil.copytree(ada.home.root, tmp_path / "earlier")
+    ada.start()
+    await (await ada.connect()).prompt(session, "lost")
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
+
+    ada.stop()
+    shutil.rmtree(ada.home.root)
+    shutil.move(tmp_path / "earlier", ada.home.root)
+    ada.start()
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
+    await (await ada.connect()).prompt(session, "kept")
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
+    assert (await bob.history(f"{session}@ada")).said() == ["kept"]
+
+
 async def test_a_peer_unheard_for_the_retention_is_dropped(fleet):
     server, ada = fleet.server(), fleet.hub()
     assert ada.acphub("fleet", "setup", server.url, "--days", str(4 / 86_400)).returncode == 0

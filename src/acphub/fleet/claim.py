@@ -16,7 +16,7 @@ _THIS_RUN = wire.new_id()
 _WRONG_SEQUENCE = (10071, 10164)
 
 
-class NameTaken(FleetError):
+class ClaimChanged(LinkDown):
     pass
 
 
@@ -43,11 +43,11 @@ class Claim:
         probe = wire.pack(Call(wire.new_id()), self._secrets)
         if holder.interval and await caller.exchange(self._name, probe):
             who = "a copy of this hub's folder" if is_own else "another hub"
-            raise NameTaken(
+            raise FleetError(
                 f"The name {self._name} is taken by {who}, which is online. Choose another name."
             )
         if not (is_own or take_over):
-            raise NameTaken(
+            raise FleetError(
                 f"The name {self._name} is taken by another hub, which is offline. Choose another "
                 "name, or join with --take-over if that hub is gone for good."
             )
@@ -65,5 +65,7 @@ class Claim:
             self._sequence = await self._link.store(self._subject, data, headers)
         except APIError as error:
             if error.err_code in _WRONG_SEQUENCE:
-                raise LinkDown(f"The claim on the name {self._name} changed. Try again.") from error
+                raise ClaimChanged(
+                    f"The claim on the name {self._name} changed. Try again."
+                ) from error
             raise

@@ -40,9 +40,18 @@ class Cursor:
         created, _, sequence = str(store.memo(self._key(stream.name)) or "").rpartition(" ")
         is_valid = created == stream.created and int(sequence) <= stream.last_sequence
         self.sequence = int(sequence) if is_valid else 0
+        self._saved, self._saved_at = self.sequence, time.monotonic()
+
+    @property
+    def unsaved_seconds(self) -> float:
+        return time.monotonic() - self._saved_at
 
     def save(self) -> None:
-        self._store.set_memo(self._key(self.stream.name), f"{self.stream.created} {self.sequence}")
+        saved, self._saved, self._saved_at = self._saved, self.sequence, time.monotonic()
+        if saved != self.sequence:
+            self._store.set_memo(
+                self._key(self.stream.name), f"{self.stream.created} {self.sequence}"
+            )
 
     @staticmethod
     def _key(stream: str) -> str:
@@ -85,7 +94,6 @@ class Follower:
             tasks.create_task(self._mend())
 
     async def _follow_rows(self, on_damage: Callable[[str], object]) -> None:
-        saved_at = time.monotonic()
         groups = streams.follow(self._link, subjects.ROWS_STREAM, self.rows.sequence)
         async with contextlib.aclosing(groups):
             async for entries, is_last in groups:
@@ -93,8 +101,7 @@ class Follower:
                 if entries:
                     self.rows.sequence = entries[-1].sequence
                     self._mirrors.wake()
-                if had_rows or time.monotonic() - saved_at > _SAVE_SECONDS:
-                    saved_at = time.monotonic()
+                if had_rows or self.rows.unsaved_seconds > _SAVE_SECONDS:
                     await self._peers.save()
                     self.rows.save()
                 if is_last:
@@ -183,6 +190,7 @@ class Follower:
                             _warn(stored.hub, error)
                 if entries and not assembler.is_midway:
                     self._history.sequence = entries[-1].sequence
+                if not entries or self._history.unsaved_seconds > 1:
                     self._history.save()
                 self._history_was_idle |= is_last
 

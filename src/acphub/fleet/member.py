@@ -13,7 +13,7 @@ import nats.errors
 
 from acphub.fleet import streams, subjects
 from acphub.fleet.caller import Caller
-from acphub.fleet.claim import Claim
+from acphub.fleet.claim import Claim, ClaimChanged
 from acphub.fleet.follower import Cursor, Follower
 from acphub.fleet.forwarder import Forwarder
 from acphub.fleet.link import Link, LinkDown, connect, describe
@@ -79,7 +79,7 @@ class Member:
     ) -> None:
         self._hub.peers = self._forwarder
         self._hub.before_turn.append(self._learn_secrets)
-        self._task = asyncio.create_task(self._run(take_over, on_claim))
+        self._task = self._hub.tasks.start(self._run(take_over, on_claim))
 
     async def joined(self) -> None:
         """Wait for the first attempt to claim the name. Raises `FleetError` if that fails."""
@@ -169,7 +169,11 @@ class Member:
         cursors = Cursor(store, rows), Cursor(store, history)
         follower = Follower(link, name, self.mirrors, self.peers, self._caller, *cursors)
         running = _Running(claim, publisher, follower)
-        await self._beat(running)
+        try:
+            await self._beat(running)
+        except ClaimChanged:  # Another hub was quicker, or a beat of the last link came late.
+            await claim.check(self._caller, take_over=False)
+            await self._beat(running)
         if on_claim:
             on_claim()
         store.set_memo(_RETENTION_MEMO, rows.seconds)

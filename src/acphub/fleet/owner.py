@@ -14,7 +14,7 @@ from acphub.fleet.membership import Level, Sharing, allows
 from acphub.fleet.outgoing import Outgoing
 from acphub.fleet.publisher import Publisher
 from acphub.fleet.secrets import Secrets
-from acphub.fleet.shared_rows import epoch_of, shared_id
+from acphub.fleet.shared_rows import shared_id
 from acphub.fleet.wire import Call, History, Reply
 from acphub.hub import errors
 from acphub.hub.capabilities import member
@@ -187,7 +187,7 @@ class Owner:
             portion = await outgoing.take(journal.committed, hold=may_go_on)
         if portion is None:
             return self._pack(Reply("done"))
-        history = History(call.session or "", epoch_of(journal), position, portion.at)
+        history = History(call.session or "", self._publisher.epoch(journal), position, portion.at)
         return wire.pack(Reply("done", history=history), self._secrets, portion.frames)
 
     async def _session(self, call: Call) -> Session:

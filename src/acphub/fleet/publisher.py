@@ -20,7 +20,7 @@ from acphub.fleet.membership import Sharing
 from acphub.fleet.outgoing import Outgoing, Portion
 from acphub.fleet.rota import Rota
 from acphub.fleet.secrets import Secrets
-from acphub.fleet.shared_rows import epoch_of, pack_row, row_of, shared_id
+from acphub.fleet.shared_rows import pack_row, row_of, shared_id
 from acphub.fleet.wire import History, Question, Row
 from acphub.protocol.limits import KIB
 from acphub.protocol.rows import Status
@@ -32,8 +32,9 @@ _PORTIONS_AT_ONCE = 2
 _PORTIONS_A_VISIT = 16
 #: A row whose status and questions are the same goes out at most this often.
 _ROW_SECONDS = 0.5
-#: Small chunks gather this long, so that a fast talker costs the fleet few messages.
-_GATHER_SECONDS = 0.02
+#: After a few small portions in a row, chunks gather, so that a fast talker costs few messages.
+_GATHER_AFTER = 4
+_GATHER_SECONDS = 0.05
 _GATHER_BYTES = 4 * KIB
 #: How long the start of what may be a secret waits for its end.
 _HOLD_SECONDS = 2
@@ -77,6 +78,7 @@ class _Session(msgspec.Struct):
     #: None for a row on NATS that no session here accounts for.
     local_id: str | None = None
     shared_id: str = ""
+    epoch: str = ""
     stored: _Stored | None = None
     #: How much of the history NATS has acknowledged.
     length: int = 0
@@ -84,6 +86,7 @@ class _Session(msgspec.Struct):
     snapshot: _Snapshot | None = None
     outgoing: Outgoing | None = None
     held_since: float | None = None
+    small_portions: int = 0
     waiters: list[asyncio.Future[Published]] = []
 
 
@@ -157,6 +160,9 @@ class Publisher:
         session = self._sessions.get(subjects.slot_of(session_id))
         return session.local_id if session else None
 
+    def epoch(self, journal: Journal) -> str:
+        return _epoch(self._session(journal.record.id), journal)
+
     async def publish(self, local_id: str) -> Published:
         """Wait until NATS has a session as it is now."""
         await self._has_read_back.wait()
@@ -175,7 +181,7 @@ class Publisher:
                 with contextlib.suppress(wire.Unreadable):
                     if row := read_row(entry.data, session.slot):
                         session.stored = _Stored.of(row, entry.data, entry.sequence, entry.age)
-                        session.length = row.length
+                        session.length, session.epoch = row.length, row.epoch
                 self._sessions[session.slot] = session
         for session in self._sessions.values():
             self._checksum ^= session.stored.mark if session.stored else 0
@@ -216,11 +222,11 @@ class Publisher:
             session.changed = False
             await self._withdraw(session)
             return 0
-        epoch, stored, snapshot = epoch_of(journal), session.stored, session.snapshot
+        epoch, stored, snapshot = _epoch(session, journal), session.stored, session.snapshot
         if stored and stored.may_have_history and (stored.epoch != epoch or level == "list"):
             await self._withdraw_history(session)
         if snapshot is None or (snapshot.row.epoch, snapshot.row.share) != (epoch, level):
-            row = row_of(journal, session.shared_id, level, self._secrets)
+            row = row_of(journal, session.shared_id, epoch, level, self._secrets)
             waiters = session.waiters + (snapshot.waiters if snapshot else [])
             snapshot = _Snapshot(row, 0 if level == "list" else journal.end, waiters)
             session.snapshot, session.waiters, session.changed = snapshot, [], False
@@ -265,7 +271,7 @@ class Publisher:
         if session.changed:
             self._rota.add(session.slot)
         elif row.status not in ("running", "waiting"):
-            session.outgoing = None
+            session.outgoing, session.small_portions = None, 0
 
     async def _send_history(
         self, session: _Session, journal: Journal, row: Row, sharing: Sharing
@@ -291,7 +297,8 @@ class Publisher:
                 sending = tasks.create_task(self._send(session, row, portion))
                 if size < _GATHER_BYTES or portion.end >= journal.committed or held:
                     break
-        return _GATHER_SECONDS if size < _GATHER_BYTES else 0
+        session.small_portions = session.small_portions + 1 if size < _GATHER_BYTES else 0
+        return _GATHER_SECONDS if session.small_portions > _GATHER_AFTER else 0
 
     async def _send(self, session: _Session, row: Row, portion: Portion) -> None:
         history = History(row.id, row.epoch, portion.position, portion.at)
@@ -326,6 +333,16 @@ class Publisher:
         history = subjects.history(self._name, session.slot)
         await self._link.store(history, b"", {"Nats-Rollup": "sub"})
         session.length, session.outgoing, session.held_since = 0, None, None
+
+
+def _epoch(session: _Session, journal: Journal) -> str:
+    birth = f"{journal.key}-{journal.record.created_at}"
+    if session.epoch.partition(" ")[0] != birth:
+        session.epoch = birth
+    elif session.length > journal.end and session.stored and session.stored.epoch == session.epoch:
+        # A power cut or a restored backup took the journal's end, which mirrors still have.
+        session.epoch = f"{birth} {wire.new_id()}"
+    return session.epoch
 
 
 def _tell(waiters: list[asyncio.Future[Published]], session: _Session | None) -> None:

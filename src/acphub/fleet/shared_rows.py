@@ -23,15 +23,11 @@ def shared_id(session_id: str, secrets: Secrets) -> str:
     return session_id if is_fit else slot_of(session_id)
 
 
-def epoch_of(journal: Journal) -> str:
-    return f"{journal.key}-{journal.record.created_at}"
-
-
-def row_of(journal: Journal, session_id: str, level: Level, secrets: Secrets) -> Row:
+def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets: Secrets) -> Row:
     assert level != "none"
     record, hosting = journal.record, journal.record.hosting
     row = Row(
-        *(session_id, epoch_of(journal), level, record.cwd, record.status),
+        *(session_id, epoch, level, record.cwd, record.status),
         *(max(record.created_at, 0), max(record.updated_at, 0)),
         *(record.agent, record.name, record.title),
         parent=record.parent and shared_id(record.parent, secrets),

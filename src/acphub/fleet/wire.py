@@ -50,7 +50,7 @@ class Beat(_Message):
     identity: str
     #: Differs with each start, which tells a copied home from its original.
     run: str
-    version: str
+    version: Annotated[str, msgspec.Meta(max_length=100)]
     share: Level
     #: Seconds until the next beat, or 0 once the hub has stopped.
     interval: Annotated[float, msgspec.Meta(ge=0, le=3600)]

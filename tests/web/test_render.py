@@ -112,7 +112,7 @@ def test_outside_text_stays_text_in_every_field(seed):
         ("Edit main.rs and setup.py", "<p>Edit main.rs and setup.py</p>"),
         ("[app.py](/src/my%20app.py)", '<a title="/src/my app.py">app.py</a>'),
         ("![plot](https://example.test/p.png)", ">Image: plot</a>"),
-        ("- [x] done", '<input type="checkbox" disabled checked> done'),
+        ("- [x] done", 'disabled aria-label="Done" checked> done'),
         ("```py\ndef f(): pass\n```", '<span class="k">def</span> <span class="f">f</span>'),
         ("```nonsense\na < b\n```", "<code>a &lt; b\n</code>"),
     ],

@@ -3,13 +3,17 @@
 import base64
 import json
 import re
+import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
 from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
-from acphub.stress.web_browser import submit
+from acphub.stress.web_browser import new_session, submit
+from tests.fleet.conftest import Fleet
+from tests.support.scripted_agent import steps
 
 pytestmark = pytest.mark.lane
 
@@ -63,7 +67,7 @@ def test_an_empty_hub_imports_history_and_charts_it(visit, empty_hub, tmp_path):
     page.locator("#sessions a").click()
     expect(page.locator(".message.agent")).to_contain_text("An answer")
     page.get_by_role("link", name="Usage").click()
-    expect(page.locator(".breakdown tbody")).to_contain_text("a-model1,234")
+    expect(page.locator(".breakdown tbody")).to_contain_text("a-model1.2K")
     expect(page.get_by_role("img", name="1,290 tokens")).to_be_visible()
 
 
@@ -239,3 +243,25 @@ def test_a_read_only_login_has_no_controls(visit, hub):
     expect(page.get_by_text("This login can only read.")).to_be_visible()
     expect(page.locator(".ask-form button").first).to_be_disabled()
     expect(page.locator("textarea")).to_be_hidden()
+
+
+@pytest.mark.skipif(not shutil.which("nats-server"), reason="needs nats-server")
+def test_a_peers_session_can_be_driven_while_it_shares_control(visit, tmp_path):
+    pytest.importorskip("nats")
+    fleet = Fleet(tmp_path)
+    with ExitStack() as stack:
+        stack.callback(lambda: [each.stop() for each in (*fleet.hubs, *fleet.servers)])
+        ada, bob = fleet.pair("control")
+        new_session(ada, "said on ada")
+        page = visit(hub=bob)
+        page.get_by_role("link", name="scripted on ada").click()
+        expect(page.locator(".message.agent")).to_contain_text("said on ada")
+        send(page, steps(["ask"]))
+        page.locator(".ask-form .primary").click()
+        expect(page.locator(".card.ask")).to_contain_text("Allowed")
+        ada.share("read")
+        expect(page.get_by_text("ada shares this session for reading only.")).to_be_visible()
+        expect(page.locator("textarea")).to_be_hidden()
+        ada.stop()
+        expect(page.get_by_role("link", name="on ada (offline)")).to_be_visible()
+        expect(page.get_by_text("ada is offline")).to_be_visible()

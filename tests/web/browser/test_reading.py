@@ -81,7 +81,7 @@ def test_search_jumps_to_a_hit_in_a_folded_result(visit, long_session):
     page.keyboard.press("Control+k")
     page.keyboard.type("result123x\n")
     page.get_by_label("Kind of text").select_option("output")
-    expect(page.locator(".hits small")).to_have_text(re.compile("output"))
+    expect(page.locator(".hits small")).to_have_text([re.compile("· output ·")])
     page.locator(".hits a").click()
     expect(page.locator("[data-target] .title")).to_have_text("tool 123")
     expect(page.locator("[data-target] .body .output").last).to_be_in_viewport()
@@ -167,6 +167,17 @@ def test_a_call_from_far_back_is_finished_in_place(visit, hub):
     hub.open_gate("slow")
     expect(page.locator(".tool").first).to_contain_text("it broke")
     expect(page.locator(".tool")).to_have_count(31)
+
+
+def test_a_result_that_is_megabytes_after_its_call_joins_it(visit, hub):
+    noise = {"sessionUpdate": "session_info_update", "_meta": {"padding": "x" * 600_000}}
+    between = [call("other", status="completed"), *[noise] * 8, chunk("Meanwhile."), noise]
+    ending = update("slow", status="failed", rawOutput="it broke")
+    session_id = hub.script(*updates(call("slow"), *between, ending, chunk("The end.")))
+    hub.wait(session_id)
+    page = visit(f"/s/{session_id}")
+    expect(page.locator(".tool .title")).to_have_text(["slow", "other"])
+    expect(page.locator(".tool").first).to_contain_text("it broke")
 
 
 def test_hostile_text_runs_and_loads_nothing(visit, hub):

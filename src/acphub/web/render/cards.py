@@ -89,6 +89,14 @@ class Card:
     def _tail(self) -> list[Piece]:
         return [self._piece(self._splitter.tail)] if self._splitter.tail.text else []
 
+    def _gist(self) -> str:
+        """A thought's newest words while it streams, and then its first line."""
+        if self.ended:
+            start = (self._settled[0].text if self._settled else self._splitter.tail.text).lstrip()
+            return one_line(start.partition("\n")[0].replace("**", ""), _GIST_CHARACTERS)
+        newest = self._recent.rstrip().rpartition("\n")[2].replace("**", "")
+        return newest[-_GIST_CHARACTERS:]
+
     def _tool_view(self, call: items.ToolCall) -> ToolView:
         self._tool = self._tool or ToolView(call)
         return self._tool
@@ -116,12 +124,9 @@ class Card:
                 attributes = f'class="card message {message.role}" aria-label="{who}"'
                 return attributes, '<div class="body prose">', f"</div>{self._footer(message)}"
             case items.Thought():
-                gist = " ".join(self._recent.rstrip().rpartition("\n")[2].replace("**", "").split())
-                if len(gist) > _GIST_CHARACTERS:
-                    gist = "…" + gist[-_GIST_CHARACTERS:]
                 summary = (
                     f'<span class="title">{"Thought" if self.ended else "Thinking"}</span>'
-                    f'<span class="gist"><span>{text_html(gist)}</span></span>'
+                    f'<span class="gist"><span>{text_html(self._gist())}</span></span>'
                 )
                 return 'class="card thought"', *_folded(summary, "prose")
             case items.ToolCall() as call:

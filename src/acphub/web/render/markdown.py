@@ -45,8 +45,8 @@ def section_html(section: Section) -> str:
 
 def _markdown(text: str) -> str:
     def task(item: re.Match[str]) -> str:
-        checked = " checked" * (item[2] != " ")
-        return f'<li class="task">{item[1] or ""}<input type="checkbox" disabled{checked}> '
+        state = 'aria-label="To do"' if item[2] == " " else 'aria-label="Done" checked'
+        return f'<li class="task">{item[1] or ""}<input type="checkbox" disabled {state}> '
 
     return _TASK.sub(task, _parser.render(text))
 

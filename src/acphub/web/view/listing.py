@@ -43,6 +43,9 @@ def _list(db: apsw.Connection, request: Sessions) -> Json:
     literal = text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
     values = {"pattern": f"%{literal}%", "status": request.status, "agent": request.agent}
     conditions = [_SEARCHED if text else f"key NOT IN ({_QUIET_SUBAGENTS})"]
+    if text and msgspec.json.encode(text)[1:-1].decode() == text:
+        # The row's JSON has such text as it is, and a look at that saves parsing most rows.
+        conditions.insert(0, "CAST(row AS TEXT) LIKE :pattern ESCAPE '\\'")
     conditions += [f"{name} = :{name}" for name in ("status", "agent") if values[name]]
     where = " AND ".join(conditions)
 

@@ -6,9 +6,9 @@ A card belongs to the window in which it begins. Its later updates are found by 
 from typing import NamedTuple
 
 from acphub.conversation import items
+from acphub.conversation.fold import Fold
 from acphub.conversation.whole import MAX_CHARACTERS
 from acphub.protocol.limits import KIB, MIB
-from acphub.protocol.messages import Entry
 from acphub.web.render.cards import Card
 from acphub.web.view.deck import Deck
 from acphub.web.view.source import Source
@@ -16,11 +16,12 @@ from acphub.web.view.source import Source
 WINDOW_CARDS = 24
 #: A window with fewer cards is enough once it took this much reading.
 WINDOW_BYTES = 512 * KIB
-#: How far to look for the start of a long item, or for the end of a card that was asked for.
+#: How far to look for the start of a long item, and for the end of a card that was asked for.
 MAX_SEARCH_BYTES = 64 * MIB
+MAX_CARD_BYTES = 256 * MIB
 #: How far past a window to look for the results of its tool calls.
 LOOKAHEAD_BYTES = 2 * MIB
-_FIRST_STEP_BYTES = 64 * KIB
+_FIRST_STEP_BYTES = 128 * KIB
 
 
 class Stretch(NamedTuple):
@@ -34,15 +35,14 @@ class Stretch(NamedTuple):
 
 def backward(source: Source, end: int) -> Stretch:
     """The last cards before `end`, as they stood there."""
-    start, size = end, 0
-    entries: list[Entry | None] = []
+    step = _FIRST_STEP_BYTES
     while True:
-        earlier = source.step_back(start, max(size, _FIRST_STEP_BYTES))
-        runs = list(source.runs(earlier, start))
-        entries[:0] = [entry for run in runs for entry in run.entries]
-        start, size = earlier, size + sum(run.size for run in runs)
-        deck = Deck(start)
-        deck.feed(entries)
+        # Reading again costs a third more than keeping the entries would, and needs no memory.
+        start = source.step_back(end, step)
+        deck, size = Deck(start), 0
+        for run in source.runs(start, end):
+            deck.feed(run.entries)
+            size += run.size
         cards = deck.take()
         if start == 0:
             break
@@ -53,8 +53,9 @@ def backward(source: Source, end: int) -> Stretch:
             start = cards[0].position
             break
         characters = sum(card.characters for card in cards)
-        if len(cards) > 2 * WINDOW_CARDS or characters > MAX_CHARACTERS or size > MAX_SEARCH_BYTES:
+        if len(cards) > 2 * WINDOW_CARDS or characters > MAX_CHARACTERS or step >= MAX_SEARCH_BYTES:
             break
+        step = min(4 * max(step, size), MAX_SEARCH_BYTES)
     if len(cards) > WINDOW_CARDS:
         cards = cards[-WINDOW_CARDS:]
         start = cards[0].position
@@ -105,7 +106,7 @@ def card_at(source: Source, position: int, last: int | None) -> Card | None:
         card = card or deck.touched.get(position)
         if card is None or (last is not None and isinstance(card.item, items.Text)):
             return card and _text_between(source, card.item, position, last or position)
-        if card.ended or size > MAX_SEARCH_BYTES:
+        if card.ended or size > MAX_CARD_BYTES:
             break
         deck.touched.clear()
     return card
@@ -113,7 +114,7 @@ def card_at(source: Source, position: int, last: int | None) -> Card | None:
 
 def _text_between(source: Source, item: items.Item, position: int, last: int) -> Card:
     # Updates to tool calls from before `position` would look like new items, and split the text.
-    card, fold = Card(item, position), Deck(position).fold
+    card, fold = Card(item, position), Fold(position)
     for run in source.runs(position, last + 1):
         for change in fold.feed(run.entries):
             if isinstance(change, items.Appended) and isinstance(change.item, items.Text):

@@ -112,9 +112,9 @@ export class Card {
       case "unfold":
         return this.unfold();
       case "copy-text":
-        return copy(await this.#source());
+        return copy(this.#source());
       case "copy-code":
-        return copy(await this.#code(/** @type {Element} */ (control.closest(".code"))));
+        return copy(this.#code(/** @type {Element} */ (control.closest(".code"))));
       case "copy-link":
         event.preventDefault();
         return copy(/** @type {HTMLAnchorElement} */ (control).href);

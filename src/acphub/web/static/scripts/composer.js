@@ -30,6 +30,7 @@ export class Composer {
     class: "commands menu",
     id: "commands",
     role: "listbox",
+    tabindex: -1,
     "aria-label": "Commands",
     hidden: true,
   });

@@ -118,13 +118,15 @@ export function modal(element) {
   });
 }
 
-/** @param {string} text */
+/** @param {string | Promise<string>} text */
 export async function copy(text) {
   if (navigator.clipboard) {
-    await navigator.clipboard.writeText(text);
+    // Safari wants the write to begin during the click, before the text has arrived.
+    const blob = Promise.resolve(text).then((each) => new Blob([each], { type: "text/plain" }));
+    await navigator.clipboard.write([new ClipboardItem({ "text/plain": blob })]);
   } else {
     // A page on plain HTTP, as on a home network, has only the old way.
-    const holder = make("textarea", { class: "unseen", readonly: true }, text);
+    const holder = make("textarea", { class: "unseen", readonly: true }, await text);
     document.body.append(holder);
     holder.select();
     document.execCommand("copy");
@@ -133,4 +135,4 @@ export async function copy(text) {
   toast("Copied", 1.2);
 }
 
-export const hasKeyboard = matchMedia("(pointer: fine)").matches;
+export const hasKeyboard = !matchMedia("(pointer: coarse)").matches;

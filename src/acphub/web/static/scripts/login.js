@@ -34,7 +34,7 @@ export function showSignedOut(reason) {
   const how = make(
     "div",
     {},
-    make("h2", {}, "Sign in from your terminal"),
+    make("h1", {}, "Sign in from your terminal"),
     reason && make("p", { role: "alert" }, reason),
     make("p", {}, "Run ", make("code", {}, "acphub open"), " to get a one-time link to this page."),
     make("p", {}, "For a phone, run ", make("code", {}, "acphub open --qr"), "."),

@@ -4,7 +4,7 @@ import { fill, find, make } from "./dom.js";
 import { addressOf, ago, ownerOf, STATUS, titleOf } from "./format.js";
 import { hub } from "./hub.js";
 import { noteWaiting } from "./notices.js";
-import { coalesced } from "./tasks.js";
+import { coalesced, sleep } from "./tasks.js";
 
 const ROW_REMS = 3.375;
 const SPARE_ROWS = 15;
@@ -46,7 +46,13 @@ export class Sidebar {
     this.#scroller.addEventListener("scroll", () => this.#cover(), { passive: true });
     new ResizeObserver(() => this.#cover()).observe(this.#scroller);
     find("#sidebar").addEventListener("keydown", (event) => this.#moveFocus(event));
-    hub.addEventListener("changed", this.refresh);
+    // Filtering a huge list takes the hub's renderer a while, which a live session needs too.
+    const keepCurrent = coalesced(async () => {
+      const began = performance.now();
+      await this.refresh();
+      await sleep(Math.min(3 * (performance.now() - began), 1000));
+    });
+    hub.addEventListener("changed", keepCurrent);
     setInterval(() => this.#show(), 30_000);
   }
 

@@ -14,6 +14,8 @@ import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
 
 /** After an update the page rests this many times as long, so a slow device stays responsive. */
 const REST_FACTOR = 12;
+/** When cards come faster than anyone can read, the page shows the end this often. */
+const BEHIND_MILLISECONDS = 200;
 const RETRY_MILLISECONDS = 1000;
 const MAX_REST_MILLISECONDS = 400;
 
@@ -35,7 +37,7 @@ export class Transcript {
   /** Stops the following of the end. Unset if the window does not reach it. */
   #live = /** @type {AbortController | undefined} */ (undefined);
   /** Cards before this position get no live updates. */
-  #liveFrom = 0;
+  #liveFrom = Infinity;
   #isOpening = true;
   #listener;
   #signal;
@@ -146,6 +148,7 @@ export class Transcript {
       this.#start = window.start;
       viewport.keep(() => this.#put(window.cards), this.#cards[0]?.element);
     } else return false;
+    if (this.#cards.some(({ data }) => data.tool?.partial)) this.#refreshEarlier();
     return true;
   }
 
@@ -241,6 +244,8 @@ export class Transcript {
       signal.throwIfAborted();
       if ("lost" in changes) {
         this.#listener.sessionChanged();
+        await sleep(BEHIND_MILLISECONDS);
+        signal.throwIfAborted();
         if (this.viewport.following) return this.open();
         this.#detach();
         return this.settle();
@@ -263,6 +268,7 @@ export class Transcript {
     if (!this.#live) return;
     this.#live.abort();
     this.#live = undefined;
+    this.#liveFrom = Infinity;
     // The newest card may still grow, so the next window starts with it.
     this.#end = this.#cards.at(-1)?.data.position ?? this.#end;
   }

@@ -98,8 +98,11 @@ function table(group, rows) {
       group === "session"
         ? make("a", { href: addressOf(row.sessionId ?? "") }, row.title || row.sessionId)
         : (row[group] ?? "Unknown");
-    const counts = SERIES.map(([series]) => row.tokens[series]?.toLocaleString() ?? "–");
-    const cells = counts.map((count) => make("td", { class: "right" }, count));
+    const cells = SERIES.map(([series]) => {
+      const count = row.tokens[series];
+      const title = count?.toLocaleString() ?? "Not reported";
+      return make("td", { class: "right", title }, count === null ? "–" : short(count));
+    });
     return make("tr", {}, make("td", {}, name), ...cells);
   });
   const names = SERIES.map(([, name]) => make("th", { class: "right" }, name));

@@ -8,6 +8,9 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+#: A sleep this short is not worth interrupting, and a plain one costs far less.
+_BRIEF_SECONDS = 0.05
+
 
 class Pace(NamedTuple):
     """`batch` items every `interval` seconds."""
@@ -23,7 +26,10 @@ class Clock:
         return time.monotonic()
 
     def sleep(self, seconds: float, interrupt: Event) -> None:
-        interrupt.wait(seconds)
+        if seconds < _BRIEF_SECONDS:
+            time.sleep(seconds)
+        else:
+            interrupt.wait(seconds)
 
 
 def paced(items: Iterator[T], pace: Pace, clock: Clock, stop: Event) -> Iterator[list[T]]:

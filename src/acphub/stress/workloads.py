@@ -215,13 +215,18 @@ class Stream(Workload, frozen=True):
     count: Count = 500
     rate: Positive = 50
 
+    _DIFFERENT: ClassVar[int] = 64
+
     @property
     def pace(self) -> Pace:
         return Pace(batch=1, interval=1 / self.rate)
 
-    def updates(self) -> Iterator[Json]:
-        for token in islice(tokens(), self.count):
-            yield {**chunk("message", token), "_meta": {"sentAt": time.time()}}
+    def encoded(self) -> Iterator[bytes]:
+        # Hundreds of agents play this at once, so each update costs only its stamp.
+        few = islice(tokens(), self._DIFFERENT)
+        starts = [_encode(chunk("message", token)).removesuffix(b"}") for token in few]
+        for number, start in zip(range(self.count), cycle(starts)):
+            yield b'%b,"_meta":{"sentAt":%.6f,"seq":%d}}' % (start, time.time(), number)
 
 
 class Reasoning(Workload, frozen=True):

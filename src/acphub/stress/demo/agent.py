@@ -269,12 +269,11 @@ def serve_stdio() -> None:
     """Serve one client, until it closes stdin or stops reading."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # sys.stdout.buffer may write only a part, if PYTHONUNBUFFERED is set.
-    output = os.fdopen(sys.stdout.fileno(), "wb", closefd=False)
+    output = sys.stdout.fileno()
 
     def write(lines: bytes) -> None:
-        output.write(lines)
-        output.flush()
+        while lines:
+            lines = lines[os.write(output, lines) :]
 
     agent = Agent(write)
     for line in sys.stdin.buffer:

@@ -3,6 +3,7 @@ import os
 import random
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -105,6 +106,22 @@ async def test_the_agent_waits_while_the_window_is_full(keepers):
     heard.process.acknowledge(1000)
     assert (await heard.exit).code == 0
     assert len(heard.data) == 20_000_000
+
+
+async def test_small_writes_survive_a_hub_that_stops_reading(keepers):
+    heard = await keepers.start("""
+        input()
+        for n in range(5000):
+            os.write(1, b'%99d\\n' % n)
+            time.sleep(0.00001)
+        open('done', 'w')
+    """)
+    heard.process.send(b"\n")
+    await heard.lines(1)
+    while not (keepers.cwd / "done").exists():
+        time.sleep(0.01)  # Blocks the event loop, so that the socket fills.
+    await heard.exit
+    assert [int(line) for line in heard.data.splitlines()] == list(range(5000))
 
 
 async def test_the_window_stretches_for_the_longest_line(keepers):

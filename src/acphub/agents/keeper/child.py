@@ -4,13 +4,8 @@ import fcntl
 import os
 import sys
 
+from .light import signal
 from .tree import Tree, inherit_orphans
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal  # Without the enums, which cost 1 MiB and a third of the start.
 
 #: The size that Linux gives a new pipe.
 PIPE_BYTES = 64 << 10

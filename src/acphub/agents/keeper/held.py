@@ -26,17 +26,24 @@ class HeldOutput:
 
     def read(self, fd: int) -> int:
         """Read once from `fd`, and return how many bytes came."""
+        count = os.readv(fd, [self.space()])
+        self.extend(count)
+        return count
+
+    def space(self) -> memoryview:
+        """Where the next bytes go. Fill its start, then call `extend`."""
         index, start = divmod(self.end, _BLOCK)
         if index not in self._blocks:
             self._blocks[index] = (
                 self._spare.pop() if self._spare else mmap.mmap(-1, _BLOCK, mmap.MAP_PRIVATE)
             )
-        block = self._blocks[index]
-        count = os.readv(fd, [memoryview(block)[start:]])
-        if (newline := block.rfind(b"\n", start, start + count)) >= 0:
+        return memoryview(self._blocks[index])[start:]
+
+    def extend(self, count: int) -> None:
+        index, start = divmod(self.end, _BLOCK)
+        if (newline := self._blocks[index].rfind(b"\n", start, start + count)) >= 0:
             self._line_end = index * _BLOCK + newline + 1
         self.end += count
-        return count
 
     def view(self, offset: int) -> memoryview:
         """The next contiguous bytes from `offset`, which is before `end`."""

@@ -118,9 +118,10 @@ def test_stdin_and_files_reach_the_agent(hub, tmp_path):
     assert "not UTF-8" in hub.acphub("run", input="h\0i\0").stderr
 
 
-@pytest.mark.parametrize(
-    ("arguments", "code", "advice"),
-    [
+def test_mistakes_are_explained_and_leave_nothing_behind(hub, tmp_path):
+    with (tmp_path / "huge").open("wb") as huge:
+        huge.truncate(50 * 1024 * 1024)
+    for arguments, code, advice in [
         (["run"], 2, "Give a PROMPT"),
         (["run", "--file", "huge", "x"], 1, "over the limit"),
         (["run", "caf\udce9"], 1, "UTF-8"),
@@ -128,14 +129,10 @@ def test_stdin_and_files_reach_the_agent(hub, tmp_path):
         (["run", "--name", "n", "--model", "huge", "x"], 2, "Choose from: small, large"),
         (["attach", "x"], 2, "acphub send"),
         (["ls", "--hub", "example"], 1, "wss://host"),
-    ],
-)
-def test_mistakes_are_explained_and_leave_nothing_behind(hub, tmp_path, arguments, code, advice):
-    with (tmp_path / "huge").open("wb") as huge:
-        huge.truncate(50 * 1024 * 1024)
-    done = hub.acphub(*arguments)
-    assert (done.returncode, done.stdout) == (code, "")
-    assert advice in done.stderr and "Traceback" not in done.stderr
+    ]:
+        done = hub.acphub(*arguments)
+        assert (done.returncode, done.stdout) == (code, ""), arguments
+        assert advice in done.stderr and "Traceback" not in done.stderr
     assert hub.call("_acphub/status")["sessions"] == 0
 
 

@@ -1,6 +1,7 @@
 import shlex
 import subprocess
 import sys
+from itertools import takewhile
 
 import click
 import pytest
@@ -27,7 +28,8 @@ def test_every_help_has_an_example_whose_options_exist(name):
             words = shlex.split(
                 line.replace('"$(', "").replace(')"', "").split(path)[1].split("|")[0]
             )
-            assert {word for word in words if word.startswith("--") and word != "--"} <= known
+            options = takewhile("--".__ne__, words)
+            assert {word for word in options if word.startswith("--")} <= known
 
 
 @pytest.mark.parametrize(

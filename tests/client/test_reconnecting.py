@@ -1,6 +1,7 @@
 """An editor behind `acphub acp` misses nothing, whatever happens to the link or the hub."""
 
 import random
+import subprocess
 
 import pytest
 
@@ -105,6 +106,25 @@ async def test_a_cancel_that_arrived_does_not_hit_the_next_turn(hub, editor, net
     await other.hear("next")
     network.cut()
     assert await client.result(turn) == {"stopReason": "cancelled"}
+    await client.call("_acphub/ping")
+    hub.open_gate("go")
+    assert await other.result(following) == {"stopReason": "end_turn"}
+
+
+async def test_a_cancel_made_during_the_gap_does_not_hit_the_next_turn(hub, editor, network):
+    client = await editor("--hub", network.url("ws"), stderr=subprocess.PIPE)
+    other, session = await hub.connect(), await client.new()
+    turn = client.start(session, steps(["say", "working"], ["gate", "first"]))
+    await client.hear("working")
+    network.is_down = True
+    network.cut()
+    assert b"Reconnecting" in await client.process.stderr.readline()
+    client.notify("session/cancel", sessionId=session)
+    hub.open_gate("first")
+    following = other.start(session, steps(["say", "next"], ["gate", "go"]))
+    await other.hear("next")
+    network.is_down = False
+    assert await client.result(turn) == {"stopReason": "end_turn"}
     await client.call("_acphub/ping")
     hub.open_gate("go")
     assert await other.result(following) == {"stopReason": "end_turn"}

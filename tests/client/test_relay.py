@@ -126,7 +126,11 @@ async def test_a_stopped_hub_stays_stopped_until_the_editor_speaks(hub, editor):
     hub.stop()
     while b"was stopped" not in await client.process.stderr.readline():
         pass
+    client.notify("session/cancel", sessionId=session)
+    client.write({"id": "ask-1", "error": {"code": -32800, "message": "Cancelled"}})
+    await asyncio.to_thread(hub.acphub, "--help")
     assert hub.acphub("status").returncode == 1
+    assert hub.home.stopped.exists()
     assert await client.prompt(session, steps(["recall"])) != []
     assert client.said()[0] == "one" and len(client.said()) == 2
 

@@ -122,6 +122,7 @@ def cli() -> None:
     """Keep coding agents' sessions alive, and reach them from any editor, terminal or browser."""
     # The command's modules are loaded by now, and their objects live until exit.
     gc.freeze()
+    gc.set_threshold(100_000)  # Commands make many objects and few cycles.
     gc.enable()
 
 

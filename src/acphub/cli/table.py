@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 import click
 
@@ -22,15 +23,14 @@ def print_table(
     """
     columns = list(zip(*rows, strict=True)) or [() for _ in headers]
     cells = [[header, *map(_cell, column)] for header, column in zip(headers, columns, strict=True)]
-    widths = [max(map(_width, column)) for column in cells]
+    widths = [max(map(len if _is_ascii(column) else _width, column)) for column in cells]
     if sys.stdout.isatty() and (room := os.get_terminal_size().columns):
         for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - room if shrink else 0):
             widest = max(shrink, key=widths.__getitem__)
             widths[widest] -= widths[widest] > _NARROWEST
     aligned = [
-        [_fit(text, width, is_number) for text in column]
+        _align(column, width, to_right=int in map(type, values))
         for column, width, values in zip(cells, widths, columns, strict=True)
-        for is_number in [any(type(value) is int for value in values)]
     ]
     heading, *lines = (_GAP.join(line).rstrip() for line in zip(*aligned, strict=True))
     click.secho(heading, dim=True)
@@ -54,6 +54,16 @@ def _cell(value: object) -> str:
     if len(text) <= _MAX_CELL and text.isprintable():
         return text
     return printable(one_line(text, _MAX_CELL))
+
+
+def _is_ascii(column: list[str]) -> bool:
+    return all(map(str.isascii, column))
+
+
+def _align(column: list[str], width: int, *, to_right: bool) -> list[str]:
+    if _is_ascii(column) and max(map(len, column)) <= width:
+        return list(map(str.rjust if to_right else str.ljust, column, repeat(width)))
+    return [_fit(text, width, to_right) for text in column]
 
 
 def _width(text: str) -> int:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from itertools import pairwise
 
 from acphub.protocol.rows import Row, Tokens
@@ -14,8 +15,10 @@ _SPANS = (("d", 86400), ("h", 3600), ("m", 60))
 
 def span(seconds: float) -> str:
     """Such as `40s` or `3h`."""
-    unit, length = next((it for it in _SPANS if seconds >= it[1]), ("s", 1))
-    return f"{max(seconds, 0) // length:.0f}{unit}"
+    for unit, length in _SPANS:
+        if seconds >= length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{max(int(seconds), 0)}s"
 
 
 def ago(moment: str | int | None) -> str | None:
@@ -49,6 +52,7 @@ def status(row: Row) -> str:
     return f"{row.status} (offline)" if row.offline is True else row.status
 
 
+@cache
 def folder(path: str) -> str:
     home = os.environ.get("HOME", "").rstrip("/")
     return "~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path

@@ -23,11 +23,11 @@ from acphub.client.link import Link, Target
 from acphub.client.local import agent_environment
 from acphub.client.paging import split_page
 from acphub.client.pulse import Pulse
+from acphub.client.unsent import Unsent
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Envelope, Json, RequestId, RpcError
-from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.protocol.text import printable
 
 log = logging.getLogger("acphub.client")
@@ -39,7 +39,6 @@ _RECEIPT = "_acphub/receipt"
 
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 5.0
-_MAX_UNSENT_BYTES = 16 * MIB
 
 
 class Owner(Protocol):
@@ -65,8 +64,8 @@ class Connection:
         self._target = target
         self._owner = owner
         self._pulse = Pulse()
-        self._unsent: deque[tuple[Envelope, bytes]] = deque()
-        self._unsent_bytes = 0
+        self._unsent = Unsent()
+        self._is_hub_stopped = False
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
         # These belong to the current link.
@@ -80,19 +79,18 @@ class Connection:
 
     def send(self, message: Envelope, line: bytes) -> None:
         """Queue a message. It goes out in order, on whichever link is next up."""
-        if len(line) > MAX_LINE_BYTES:
-            raise RpcError(
-                Code.INVALID_REQUEST,
-                f"A message of {len(line):,} bytes is over the limit of {MAX_LINE_BYTES:,}. "
-                "Send less at a time.",
-                reason="limit",
-            )
-        self._unsent.append((message, line))
-        self._unsent_bytes += len(line)
+        if self._is_hub_stopped and not message.is_request:
+            return  # It is about turns that are over, and no reason to start the hub.
+        is_waiting = self.ledger.is_hub and not (self.is_linked or self._unsent)
+        if message.method == "session/cancel" and is_waiting:
+            self.ledger.sending(message, line)  # It goes with the resends, aimed at its turn.
+        else:
+            self._unsent.add(message, line)
         self.wake()
 
     def wake(self) -> None:
-        """End dormancy."""
+        """End dormancy, or have the link take what is new."""
+        self._is_hub_stopped = False
         self._wanted.set()
 
     @property
@@ -101,7 +99,7 @@ class Connection:
 
     async def room(self) -> None:
         """Wait while much is queued."""
-        while self._unsent_bytes > _MAX_UNSENT_BYTES:
+        while self._unsent.is_full:
             await self._next_progress()
 
     async def flushed(self) -> None:
@@ -119,12 +117,10 @@ class Connection:
             await self._wanted.wait()
             error = await self._persist()
             failed = self.ledger.abandon()
-            # What was never sent is reason enough to start a stopped hub.
-            while self._unsent and not isinstance(error, NotRunning):
-                message, _ = self._take_unsent()
-                if message.method is not None and message.id is not UNSET:
-                    failed.append(message.id)
-            if not self._unsent:
+            # A request that was never sent starts a stopped hub again.
+            if not (isinstance(error, NotRunning) and self._unsent.has_request):
+                failed += self._unsent.abandon()
+                self._is_hub_stopped = isinstance(error, NotRunning)
                 self._wanted.clear()
             self._delivering = asyncio.Lock()
             await self._withdraw({*self.ledger.open_requests, *self.ledger.open_asks})
@@ -258,7 +254,7 @@ class Connection:
             if self._own_lines:
                 line = self._own_lines.popleft()
             elif self._unsent and self.is_linked and not self.ledger.is_initializing:
-                message, line = self._take_unsent()
+                message, line = self._unsent.take()
                 line = self.ledger.sending(message, line)
                 if message.method == "session/cancel":
                     self._confirm_cancels()
@@ -272,11 +268,6 @@ class Connection:
                 self._is_sending = True
                 self._pulse.sending(len(line))
                 await link.send(line)
-
-    def _take_unsent(self) -> tuple[Envelope, bytes]:
-        message, line = self._unsent.popleft()
-        self._unsent_bytes -= len(line)
-        return message, line
 
     async def _read(self, link: Link) -> NoReturn:
         while True:

@@ -100,17 +100,17 @@ def read_original(
         start += len(data)
 
 
-def write(db: apsw.Connection, original: Original, chunk: Chunk | None) -> None:
-    """Save an original's row and its next chunk, in place of any from there on."""
+def write(db: apsw.Connection, original: Original, chunks: list[Chunk]) -> None:
+    """Save an original's row and its next chunks, in place of any from there on."""
     key = original.transcript, original.number
     db.execute(
         "REPLACE INTO originals VALUES (?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(original)
     )
     db.execute(
         "DELETE FROM archive WHERE transcript = ? AND number = ? AND start >= ?",
-        (*key, chunk.start if chunk else original.size),
+        (*key, chunks[0].start if chunks else original.size),
     )
-    if chunk:
+    for chunk in chunks:
         values = (*key, *msgspec.structs.astuple(chunk))
         db.execute("INSERT INTO archive VALUES (?, ?, ?, ?, ?, ?)", values)
 

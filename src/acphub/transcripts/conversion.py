@@ -6,9 +6,10 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from acphub.protocol.limits import MIB
-from acphub.store.archive import Chunk
+from acphub.store.archive import MAX_CHUNK_BYTES, Chunk
 from acphub.store.batches import Packed, batches_of
 from acphub.transcripts.documents import Document, Recognised, Records, pieces
+from acphub.transcripts.jsonl import MAX_LINE_BYTES
 from acphub.transcripts.matching import Plan, saved_state
 from acphub.transcripts.messages import Step, Summary
 from acphub.transcripts.recorder import Naming, Recorder, digest
@@ -23,13 +24,19 @@ class Unpacked(NamedTuple):
     step: Step
     lines: list[bytes]
     start: int
-    piece: bytes
+    pieces: list[bytes]
 
     def pack(self) -> Step:
         step = self.step
         step.batches = [Packed.of(batch, _ZSTD_LEVEL) for batch in batches_of(self.lines)]
-        if self.piece:
-            step.chunk = Chunk.of(self.start, self.piece, step.position, self.lines)
+        start, parts, lines = self.start, self.pieces, self.lines
+        if sum(map(len, parts)) > MAX_CHUNK_BYTES:
+            lines = []
+        elif parts:
+            parts = [b"".join(parts)]
+        for part in parts:
+            step.chunks.append(Chunk.of(start, part, step.position, lines))
+            start += len(part)
         return step
 
 
@@ -59,13 +66,16 @@ class Conversion:
         """Each piece is held back until the next is read, so a small file is a single step."""
         original, is_one_value = self._plan.original, self._found.is_one_value
         records = Records(is_one_value=is_one_value, at_start=not original.converted)
-        original.size, held = original.converted, b""
+        original.size = original.converted
+        held: list[bytes] = []
         with self._document.open() as file:
             _skip(file, original.converted)
             for piece in pieces(file):
-                if held:
+                # A new session's row needs its first record, which a document has only at its end.
+                if held and (self.lines or self._plan.position or original.size > MAX_LINE_BYTES):
                     yield self._step(held)
-                held = piece
+                    held = []
+                held.append(piece)
                 self._read(records.feed(piece))
                 original.size += len(piece)
                 if piece.endswith(b"\n") and not is_one_value:
@@ -99,7 +109,7 @@ class Conversion:
             self._requests.append(key)
         return is_ours
 
-    def _step(self, piece: bytes) -> Unpacked:
+    def _step(self, held: list[bytes]) -> Unpacked:
         plan, story, output = self._plan, self._plan.story, self._out.take()
         modified = self._document.file.modified
         summary = Summary(
@@ -128,7 +138,7 @@ class Conversion:
         step = Step(plan.transcript, position, plan.replaces, summary, original, self._requests)
         self._requests, plan.replaces = [], 0
         self.has_written |= bool(output.lines)
-        return Unpacked(step, output.lines, original.size - len(piece), piece)
+        return Unpacked(step, output.lines, original.size - sum(map(len, held)), held)
 
 
 def _skip(file: BinaryIO, size: int) -> None:

@@ -110,6 +110,8 @@ def recognise(document: Document) -> Recognised:
             for format in FORMATS.values() if isinstance(record, dict) else ():
                 if identity := format.identify(record, path):
                     return Recognised(format, _checked(identity), is_one_value)
+    if not has_json and b"}\r{" in first:
+        raise OSError("its lines end in a bare CR; convert it with `tr '\\r' '\\n'`")
     if first.startswith(b"{") and fault and not first.endswith(b"\n") and len(first) < _PIECE_BYTES:
         raise Unfinished
     # Agents keep all sorts of `.json` files beside their transcripts.

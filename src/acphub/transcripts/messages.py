@@ -57,7 +57,7 @@ class Step(msgspec.Struct, array_like=True, tag=True):
     original: Original
     requests: list[int]
     batches: list[Packed] = []
-    chunk: Chunk | None = None
+    chunks: list[Chunk] = []
 
 
 class Done(msgspec.Struct, array_like=True, tag=True):

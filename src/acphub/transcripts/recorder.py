@@ -1,5 +1,6 @@
 """What a format says happened, written down as journal lines."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
@@ -25,6 +26,7 @@ NOTHING: Counts = (0, 0, 0, 0)
 SENDER = "transcript"
 
 _TITLE_LENGTH = 100
+_BARE_COMMAND = re.compile(r"/[\w:-]+")
 _RECENT_CALLS = 3
 _MAX_OPEN_EDITS = 64
 _MAX_UNKNOWN_KINDS = 100
@@ -158,7 +160,7 @@ class Recorder:
         story.unanswered = True
         for block in content:
             self._update(updates.UserMessageChunk(block, f"t{story.turns}"))
-            if not story.naming:
+            if not story.naming and not _BARE_COMMAND.fullmatch(block.text or ""):
                 self.title(block.text, Naming.PROMPT)
 
     def answer(self, content: list[ContentBlock], *, continues: bool = False) -> None:

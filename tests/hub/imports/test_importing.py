@@ -93,6 +93,7 @@ async def test_a_gemini_document_grows_in_place_and_gets_a_twin(history, tmp_pat
         path.write_text(json.dumps(w.gemini_header() | {"messages": messages}, indent=2))
         history.take(path.parent)
     assert history.exported(w.SESSION) == path.read_bytes()
+    assert history.rows()[w.SESSION]["createdAt"] == w.gemini_header()["startTime"]
     w.write(path.with_suffix(".jsonl"), [w.gemini_header(), *messages, *w.gemini_turn(3)])
     history.take(path.parent)
     assert await history.said(w.SESSION) == talk(1, 2, 3)

@@ -116,7 +116,7 @@ class Run:
         for batch in step.batches:
             journal.append_packed(batch, at=step.summary.updated_at)
             self._staged_bytes += len(batch.data)
-        self._staged_bytes += len(step.chunk.data) if step.chunk else 0
+        self._staged_bytes += sum(len(chunk.data) for chunk in step.chunks)
         self._staged_steps += 1
         _update(journal, step)
         journal.also(partial(_write, step=step))
@@ -214,4 +214,4 @@ def _update(journal: Journal, step: Step) -> None:
 
 def _write(db: apsw.Connection, step: Step) -> None:
     imports.write(db, step.transcript, step.requests)
-    archive.write(db, step.original, step.chunk)
+    archive.write(db, step.original, step.chunks)

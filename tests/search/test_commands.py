@@ -5,9 +5,11 @@ import csv
 import io
 import json
 import sqlite3
+import sys
 import time
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 
 import psutil
 import pytest
@@ -76,6 +78,17 @@ async def test_it_says_when_it_is_behind(hub):
         assert done.stdout.count("prompt:") == 1 and "Still indexing 1 session" in done.stderr
         assert hub.call("_acphub/usage", {"wait": 0})["behind"]["messages"]
     assert len(found(hub, "early", "--in", "prompt")) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+async def test_a_full_disk_is_reported_and_indexing_goes_on_afterwards(hub):
+    await fill(hub, {"id": "s", "entries": [prompt(" ".join(map(str, range(200_000))))]})
+    limit = partial(psutil.Process(hub.pid).rlimit, psutil.RLIMIT_FSIZE)
+    limit((200_000, psutil.RLIM_INFINITY))
+    done = hub.acphub("search", "--wait", "199999")
+    assert "Indexing has stopped" in done.stderr and "Indexing has stopped" in hub.log()
+    limit((psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+    assert len(found(hub, "199999")) == 1
 
 
 @pytest.mark.parametrize("fault", ["deleted", "garbled", "garbled while stopped"])

@@ -102,6 +102,17 @@ async def test_a_batch_that_upkeep_merges_into_an_indexed_one_is_not_missed(libr
     assert [hit.position for hit in library.search("second")] == [1]
 
 
+async def test_a_damaged_batch_is_named_and_the_rest_is_indexed(library):
+    for word in ("before", "broken", "after"):
+        await library.add("s", answer(f"{word} " * 50_000, messageId=word))
+        await library.store.upkeep.tidy_now()
+    await library.store.write(
+        lambda db: db.execute("UPDATE batches SET data = x'00' WHERE position = 1").fetchall()
+    )
+    assert [len(library.search(word)) for word in ("before", "broken", "after")] == [1, 0, 1]
+    assert "Positions 1 to 1 of session 's'" in library.indexer.warnings[0]
+
+
 @pytest.mark.parametrize("passes", [1, 12])
 async def test_removal_leaves_no_trace(library, monkeypatch, passes):
     monkeypatch.setattr(indexer, "_PURGE_STEP_PAGES", 2)

@@ -28,7 +28,9 @@ _NEEDS_CARE = re.compile(r"<[A-Za-z/!?]|```|~~~")
 # Escapes and code spans are consumed first, so that only a tag outside them is captured.
 _TAG = re.compile(r"\\.|(?<!`)(`++)(?:[^`]++|(?!\1(?!`))`++)*+\1|`+|(<)(?=[A-Za-z/!?])", re.S)
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>&~|#]")
-_BACKTICKS = re.compile("```+")
+_BACKTICKS = re.compile("````*")
+# Long output is written in pieces, so that it is never copied whole.
+_PIECE_CHARACTERS = 200_000
 
 
 def render_markdown(row: Row, batches: Iterable[list[Entry | None]]) -> Iterator[str]:
@@ -43,58 +45,64 @@ def render_markdown(row: Row, batches: Iterable[list[Entry | None]]) -> Iterator
     yield "".join(f"- {name}: {_literal(value)}\n" for name, value in facts.items() if value)
     speaker = None
     for whole in whole_items(batches):
-        if blocks := [block for block in _item_blocks(whole) if block]:
-            is_prompt = isinstance(whole.item, Message) and whole.item.role == "user"
-            if speaker != (speaker := "User" if is_prompt else "Agent"):
-                yield f"\n## {speaker}\n"
-            yield from (f"\n{block}\n" for block in blocks)
+        item = whole.item
+        if isinstance(item, ToolCall):
+            pieces: Iterable[str] = _tool_call(item, whole)
+        elif block := _block(whole):
+            pieces = [f"\n{block}\n"]
+        else:
+            continue
+        is_prompt = isinstance(item, Message) and item.role == "user"
+        if speaker != (speaker := "User" if is_prompt else "Agent"):
+            yield f"\n## {speaker}\n"
+        yield from pieces
 
 
-def _item_blocks(whole: Whole) -> Iterator[str]:
+def _block(whole: Whole) -> str:
     match item := whole.item:
         case Message(role="user"):
-            yield _prose(_quoted(_text(whole)))
+            return _prose(_quoted(_text(whole)))
         case Message():
-            yield _prose(_text(whole))
+            return _prose(_text(whole))
         case Thought() if text := _text(whole):
-            yield _prose(_quoted(f"*Thinking*\n\n{text}"))
-        case ToolCall():
-            yield from _tool_blocks(item, whole)
+            return _prose(_quoted(f"*Thinking*\n\n{text}"))
         case Plan(markdown=str(markdown)):
-            yield _prose(_quoted(printable(markdown)))
+            return _prose(_quoted(printable(markdown)))
         case Plan():
-            yield "\n".join(
+            return "\n".join(
                 f"- [{'x' if entry.status == 'completed' else ' '}] {_literal(entry.content)}"
                 for entry in item.entries
             )
         case Ask():
             outcome = describe.ask_outcome(item) or "Not answered"
-            yield f"**{outcome}:** {_literal(describe.ask_title(item))}"
+            return f"**{outcome}:** {_literal(describe.ask_title(item))}"
         case Subagent():
-            yield f"**Subagent** {_literal(item.session_id)}: {_literal(item.title or '')}"
+            return f"**Subagent** {_literal(item.session_id)}: {_literal(item.title or '')}"
         case Note():
-            yield f"*{_literal(item.text)}*" if item.text.strip() else ""
+            return f"*{_literal(item.text)}*" if item.text.strip() else ""
         case TurnEnd() if item.error or item.stop_reason not in (None, "end_turn"):
-            yield f"**Turn ended:** {_literal(describe.turn_outcome(item))}"
+            return f"**Turn ended:** {_literal(describe.turn_outcome(item))}"
+    return ""
 
 
-def _tool_blocks(call: ToolCall, whole: Whole) -> Iterator[str]:
+def _tool_call(call: ToolCall, whole: Whole) -> Iterator[str]:
     command = describe.tool_command(call)
     if not whole.continued:
         status = "" if call.status == "completed" else f" ({_literal(call.status)})"
-        yield f"**Tool{status}:** {_literal(one_line(describe.tool_title(call), 200))}"
+        yield f"\n**Tool{status}:** {_literal(one_line(describe.tool_title(call), 200))}\n"
         has_diff = any(part.type == "diff" for part in call.content)
         if command:
-            yield _fenced(command, "sh")
+            yield from _fenced(command, "sh")
         elif call.raw_input and not has_diff:
             is_text = isinstance(call.raw_input, str)
-            yield _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
-    yield _fenced(whole.text)
+            yield from _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
+    yield from _fenced(whole.text)
     for part in call.content:
         if part.type == "diff":
             lines = map(str, diff_lines(part.old_text, part.new_text or ""))
-            yield _fenced("\n".join([f"--- {part.path}", f"+++ {part.path}", *lines]), "diff")
-    yield from (_fenced(describe.unfenced(text)[0]) for text in describe.tool_texts(call))
+            yield from _fenced("\n".join([f"--- {part.path}", f"+++ {part.path}", *lines]), "diff")
+    for text in describe.tool_texts(call):
+        yield from _fenced(describe.unfenced(text)[0])
 
 
 def _text(whole: Whole) -> str:
@@ -111,13 +119,17 @@ def _literal(text: str) -> str:
     return _PUNCTUATION.sub(r"\\\g<0>", printable(" ".join(text.split())))
 
 
-def _fenced(text: str, language: str = "") -> str:
+def _fenced(text: str, language: str = "") -> Iterator[str]:
     if not text or text.isspace():
-        return ""
-    runs = _BACKTICKS.findall(text) if "```" in text else []
-    fence = max(runs, key=len, default="``") + "`"
-    body = printable(text).rstrip("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
+        return
+    fence = max(_BACKTICKS.findall(text), key=len, default="``") + "`"
+    yield f"\n{fence}{language}\n"
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _PIECE_CHARACTERS) + 1 or len(text)
+        yield printable(text[start:end])
+        start = end
+    yield f"{fence}\n" if text.endswith("\n") else f"\n{fence}\n"
 
 
 def _prose(text: str) -> str:

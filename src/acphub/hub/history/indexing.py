@@ -27,7 +27,8 @@ _MAX_DELAY_SECONDS = 60.0
 # An import is indexed as it goes.
 _SOON_SECONDS = 0.25
 _LINGER_SECONDS = 2.0
-_RETRY_SECONDS = 10.0
+# After a failure. The next try also waits for a search or a commit.
+_PAUSE_SECONDS = 3.0
 
 _decode_report = msgspec.json.Decoder(Report).decode
 
@@ -41,6 +42,7 @@ class Indexing:
         self._is_delivering = is_delivering
         self._worker: Process | None = None
         self._request = 0
+        self._failed_request = -1
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
         self._problem: str | None = None
@@ -75,7 +77,7 @@ class Indexing:
 
         Without `everything`, a large backlog of anything but messages and usage is not waited for.
         """
-        if self._changed.is_set():
+        if self._changed.is_set() or self._problem:
             self._ask()
         request = self._request
 
@@ -88,7 +90,7 @@ class Indexing:
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while not is_enough() and self._problem is None:
+                while not is_enough() and self._failed_request < request:
                     await self._progress.wait()
         backlog, is_old = self._report.backlog, self._report.request < request
         if not backlog.sessions and not is_old:
@@ -192,21 +194,23 @@ class Indexing:
             if not line:
                 return
             self._report = _decode_report(line)
+            for warning in self._report.warnings:
+                logger.warning("%s", warning)
             left = sum(self._report.backlog.sizes)
             self._most_left = max(self._most_left, left) if left else 0
             self._tell(None)
 
     async def _pause(self, cause: str) -> None:
         problem = (
-            f"Indexing has stopped: {cause}. It is tried again soon. Check the free disk space, "
+            f"Indexing has stopped: {cause}. The next search tries again. Check the disk's space, "
             f"or delete {index.index_path(self._store.path)} to have it made anew."
         )
         if problem != self._problem:
             logger.warning("%s", problem)
-        self._request += 1  # What the worker last reported may no longer hold.
+        self._failed_request = self._request
+        self._wanted.clear()
         self._tell(problem)
-        await asyncio.sleep(_RETRY_SECONDS)
-        self._wanted.set()
+        await asyncio.sleep(_PAUSE_SECONDS)
 
     def _tell(self, problem: str | None) -> None:
         self._problem = problem

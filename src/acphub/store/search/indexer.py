@@ -7,6 +7,7 @@ from typing import Any
 
 import apsw
 import msgspec
+import zstandard
 
 from acphub.protocol.events import TokensUsed
 from acphub.protocol.messages import decode_entries
@@ -30,11 +31,32 @@ _STEP_SECONDS = 0.5
 _STEP_SESSIONS = 2000
 _PURGE_STEP_PAGES = 4000
 
+_encode = msgspec.json.encode
 _decode_bookmark = msgspec.json.Decoder(Bookmark).decode
+
+
+class _Cursor(msgspec.Struct):
+    session: int
+    position: int
+    done: int
+    size: int
+
+
+class _Step(msgspec.Struct):
+    tier: int
+    shelf: IndexShelf
+    tally: Tally
+    started: float
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() > self.started + _STEP_SECONDS
 
 
 class Indexer:
     def __init__(self, store: Path) -> None:
+        #: For the hub's log. The caller empties it.
+        self.warnings: list[str] = []
         self._store = open_reader(store)
         self._index = open_index(store)
         self._index.transaction_mode = "IMMEDIATE"
@@ -60,7 +82,7 @@ class Indexer:
                 "INSERT INTO cursors (session, tier, size, bookmark) VALUES (?, ?, ?, ?)"
                 " ON CONFLICT DO UPDATE SET size = excluded.size WHERE size < excluded.size",
                 (
-                    (session, tier, size or 0, msgspec.json.encode({"at": created_at}))
+                    (session, tier, size or 0, _encode(Bookmark(created_at)))
                     for session, created_at, size in store.execute(
                         "SELECT key, created_at, (SELECT before + size FROM batches"
                         "   WHERE session = key ORDER BY position DESC LIMIT 1)"
@@ -110,43 +132,68 @@ class Indexer:
             self._index.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def _advance_tier(self, tier: int) -> bool:
-        cursors: list[Any] = self._index.execute(
+        """Returns whether the tier had a backlog."""
+        rows: list[Any] = self._index.execute(
             "SELECT session, position, done, size, bookmark FROM cursors"
             f" WHERE done < size AND tier = ? ORDER BY size - done > {SMALL_BACKLOG}, session"
             f" LIMIT {_STEP_SESSIONS}",
             (tier,),
         ).fetchall()
-        deadline = time.monotonic() + _STEP_SECONDS
-        shelf = IndexShelf(self._index, TIERS[tier])
-        tally = Tally()
+        if not rows:
+            return False
+        step = _Step(tier, IndexShelf(self._index, TIERS[tier]), Tally(), time.monotonic())
         moved = []
-        for session, position, done, size, saved in cursors:
-            shelf.session = session
+        for *place, saved in rows:
+            cursor = _Cursor(*place)
             bookmark = _decode_bookmark(saved)
-            cutter = Cutter(TIERS[tier].kinds, position, bookmark, shelf)
-            for batch in read_batches(self._store, session, position):
-                entries = (decode_entries if tier else skim_entries)(batch.lines())
-                cutter.feed(entries, large=len(batch.data) > BATCH_BYTES)
-                if tier == 0 and not batch.plain:
-                    tally.add(session, [each for each in entries if type(each) is TokensUsed])
-                position, done = batch.end, done + len(batch.data)
-                if done >= size or time.monotonic() > deadline:
-                    break
-            else:
-                done = size  # It was removed meanwhile.
-            cutter.finish()
-            moved.append((position, done, msgspec.json.encode(bookmark), session, tier))
-            if time.monotonic() > deadline:
+            try:
+                self._advance(cursor, bookmark, step)
+            except (RecursionError, zstandard.ZstdError) as error:
+                self._skip_batch(cursor, error)
+                bookmark.open.clear()
+            moved.append((cursor.position, cursor.done, _encode(bookmark), cursor.session, tier))
+            if step.is_over:
                 break
-        if moved:
-            shelf.flush()
-            tally.write(self._index)
-            self._index.executemany(
-                "UPDATE cursors SET (position, done, bookmark) = (?, ?, ?)"
-                " WHERE session = ? AND tier = ?",
-                moved,
-            )
-        return bool(moved)
+        step.shelf.flush()
+        step.tally.write(self._index)
+        self._index.executemany(
+            "UPDATE cursors SET (position, done, bookmark) = (?, ?, ?)"
+            " WHERE session = ? AND tier = ?",
+            moved,
+        )
+        return True
+
+    def _advance(self, cursor: _Cursor, bookmark: Bookmark, step: _Step) -> None:
+        step.shelf.session = cursor.session
+        cutter = Cutter(TIERS[step.tier].kinds, cursor.position, bookmark, step.shelf)
+        try:
+            for batch in read_batches(self._store, cursor.session, cursor.position):
+                entries = (decode_entries if step.tier else skim_entries)(batch.lines())
+                cutter.feed(entries, large=len(batch.data) > BATCH_BYTES)
+                if step.tier == 0 and not batch.plain:
+                    step.tally.add(cursor.session, [e for e in entries if type(e) is TokensUsed])
+                cursor.position = batch.end
+                cursor.done += len(batch.data)
+                if cursor.done >= cursor.size or step.is_over:
+                    return
+            cursor.done = cursor.size  # It was removed meanwhile.
+        finally:
+            cutter.finish()
+
+    def _skip_batch(self, cursor: _Cursor, error: Exception) -> None:
+        """One batch that cannot be read must not keep all that follows out of the index."""
+        found: Any = self._store.execute(
+            "SELECT sessions.id, position + count, before + size"
+            " FROM batches JOIN sessions ON key = session"
+            " WHERE session = ? AND position <= ? ORDER BY position DESC LIMIT 1",
+            (cursor.session, cursor.position),
+        ).get
+        start = cursor.position
+        name, cursor.position, cursor.done = found or ("", start, cursor.size)
+        self.warnings.append(
+            f"Positions {start} to {cursor.position - 1} of session {name[:80]!r} cannot be read "
+            f"({error}), and are left out of search and usage."
+        )
 
     def _forget(self, session: int, *, purge: bool) -> None:
         """Delete a session's rows. Its words stay in the segments, unreachable, until a purge."""

@@ -21,3 +21,4 @@ class Report(msgspec.Struct):
     #: `backlog` counts all that was committed before this request.
     request: int
     backlog: Backlog
+    warnings: list[str] = []

@@ -18,6 +18,7 @@ from acphub.store.search.indexer import Indexer
 from acphub.store.search.reports import EXIT_DAMAGED, Report
 
 _NICENESS = 10
+_MAX_WARNINGS = 10
 
 
 def serve(indexer: Indexer) -> None:
@@ -32,7 +33,9 @@ def serve(indexer: Indexer) -> None:
         indexer.step()
         backlog = indexer.backlog()
         busy = not backlog.is_empty
-        os.write(1, msgspec.json.encode(Report(request, backlog)) + b"\n")
+        report = Report(request, backlog, indexer.warnings[:_MAX_WARNINGS])
+        indexer.warnings.clear()
+        os.write(1, msgspec.json.encode(report) + b"\n")
 
 
 def main() -> None:

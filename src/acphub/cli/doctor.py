@@ -86,10 +86,9 @@ async def doctor(agents: tuple[str, ...], verify: bool, as_json: bool) -> None:
     else:
         for finding in _configuration(home, settings):
             report(finding)
-        async with asyncio.TaskGroup() as tasks:
-            names = agents or settings.registry.names
-            for trial in [tasks.create_task(_agent(settings, it, bool(agents))) for it in names]:
-                report(await trial)
+        names = agents or settings.registry.names
+        for finding in await asyncio.gather(*(_agent(settings, it, bool(agents)) for it in names)):
+            report(finding)
     if "failed" in statuses:
         raise click.exceptions.Exit(Exit.FAILED)
 

@@ -22,13 +22,20 @@ log = logging.getLogger(__name__)
 BACKLOG = 1024
 
 _HIGH_WATER_BYTES = 64 * KIB
-# Without this the kernel queues megabytes, and a heartbeat waits behind them on a slow network.
-_KERNEL_UNSENT_BYTES = 512 * KIB
-# The default is less than one delivery, which makes the hub and the relay take turns.
-_UNIX_BUFFER_BYTES = 1024 * KIB
 _LINGER_SECONDS = 1.0
 _FLUSH_POLL_SECONDS = 0.005
-_SO_NWRITE = 0x1024  # From macOS's sys/socket.h.
+
+# From the systems' headers. Portable builds of Python, such as conda's, name neither.
+_SO_NWRITE = 0x1024
+_TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25
+
+# The default buffer is less than one delivery, which makes the hub and the relay take turns.
+_UNIX_OPTIONS = [(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024 * KIB)]
+_TCP_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    # Without this the kernel queues megabytes, and a heartbeat waits behind them on a slow network.
+    (socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, 512 * KIB),
+]
 
 
 def report_stall(address: str, seconds: float) -> Closed:
@@ -72,16 +79,13 @@ class Link(asyncio.Transport, asyncio.Protocol):
         self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
         self._socket: socket.socket = transport.get_extra_info("socket")
         self._timer = self._loop.call_later(self.beat_seconds, self._check_progress)
-        if self._socket.family == socket.AF_UNIX:
-            with suppress(OSError):  # macOS refuses a size that Linux would cap.
-                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _UNIX_BUFFER_BYTES)
-        else:
+        is_local = self._socket.family == socket.AF_UNIX
+        if not is_local:
             # A client that has already reset the connection has no name.
             self.address = (transport.get_extra_info("peername") or ("unknown",))[0]
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            self._socket.setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _KERNEL_UNSENT_BYTES
-            )
+        for level, option, value in _UNIX_OPTIONS if is_local else _TCP_OPTIONS:
+            with suppress(OSError):  # Only tuning, which a sandbox or a reset socket may refuse.
+                self._socket.setsockopt(level, option, value)
         self.data_received(b"")
 
     def data_received(self, data: bytes) -> None:
@@ -193,11 +197,13 @@ class Link(asyncio.Transport, asyncio.Protocol):
         """Bytes written and not yet taken. The kernel's share shows a slow reader's progress."""
         if self._transport.is_closing():
             return 0
-        if sys.platform == "darwin":
-            in_kernel = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
-        else:
-            count = fcntl.ioctl(self._socket.fileno(), termios.TIOCOUTQ, bytes(4))
-            in_kernel = int.from_bytes(count, sys.byteorder)
+        in_kernel = 0
+        with suppress(OSError):  # Not every sandbox can tell.
+            if sys.platform == "darwin":
+                in_kernel = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
+            else:
+                count = fcntl.ioctl(self._socket.fileno(), termios.TIOCOUTQ, bytes(4))
+                in_kernel = int.from_bytes(count, sys.byteorder)
         return self._transport.get_write_buffer_size() + in_kernel
 
     def _check_progress(self) -> None:

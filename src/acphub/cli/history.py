@@ -35,7 +35,7 @@ _OPTIONS = (
         help="2026-10-01, 2026-10-01T14:30, today, yesterday, or an age: 90m, 12h, 7d, 2w.",
     ),
     click.option("--until", metavar="WHEN", help="As --since. A day counts to its end."),
-    click.option("--wait", is_flag=True, help="First wait until everything is indexed."),
+    click.option("--wait", is_flag=True, help="First wait for the index to catch up."),
 )
 
 

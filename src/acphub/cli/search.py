@@ -31,7 +31,12 @@ _PAGE_HITS = 200
     help="Where to look. Repeat it for more; the default is all.",
 )
 @click.option(
-    "-n", "--limit", type=click.IntRange(0), default=20, help="How many hits: 20, or 0 for all."
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    default=20,
+    metavar="N",
+    help="How many hits: 20, or 0 for all.",
 )
 @scope_options
 @hub_option

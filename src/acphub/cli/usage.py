@@ -55,6 +55,7 @@ def usage(
         raise click.UsageError("Choose one of --csv and --json.")
     by = [*dict.fromkeys(groups)]
     params = scope_params(options, _zone(timezone)) | {"by": by, "timezone": timezone}
+    params.pop("waitFor", None)  # Usage is complete long before tool output is indexed.
     first = page = call(hub, USAGE, params, Usage)
     rows = [*page.rows]
     while page.next_cursor:

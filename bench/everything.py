@@ -48,6 +48,8 @@ _COMMANDS = [
 # These read much of the store by their nature, so they have no target.
 _WHOLE_STORE = ["ls --all --json", "search total", "usage", "usage --by project", "backup NEW"]
 
+_WHOLE_STORE_METHODS = ("session/list", "_acphub/search", "_acphub/usage")
+
 _names = (f"name-{number}" for number in count())
 
 
@@ -120,7 +122,7 @@ def _methods(bench: Bench, hubs: list[ScratchHub]) -> Iterator[Figure]:
         for title in _requests(""):
             contenders = {client: partial(_request, client, title) for client in clients}
             large, empty = bench.medians(contenders, more=2).values()
-            if title in ("session/list", "_acphub/usage"):
+            if title in _WHOLE_STORE_METHODS:
                 yield better(f"`{title}`", large, _EMPTY, empty, times=None)
             else:
                 figure = within(f"`{title}`", large, _EMPTY, empty, times=2)

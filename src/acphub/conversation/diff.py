@@ -1,12 +1,16 @@
 """Unified diff lines for a tool call's file change, for every renderer."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
-from typing import Literal, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 CONTEXT_LINES = 3
-# difflib is quadratic at worst. A changed region with more pairs of lines than this is shown as
-# removed and added whole, which is still a correct diff.
+# difflib is quadratic at worst. Texts with more pairs of lines than this are cut into regions.
+SMALL_PAIRS = 40_000
+# A region with more than this is shown as removed and added whole, which is still a correct diff.
 MAX_COMPARED_PAIRS = 25_000_000
 
 _Opcode = tuple[str, int, int, int, int]
@@ -53,7 +57,38 @@ def _lines(text: str) -> list[str]:
     return [line + "\n" for line in whole] + ([rest] if rest else [])
 
 
-def _changes(old: list[str], new: list[str]) -> list[_Opcode]:
+def _changes(old: list[str], new: list[str]) -> Iterator[_Opcode]:
+    old_at = new_at = 0
+    anchors = _anchors(old, new) if len(old) * len(new) > SMALL_PAIRS else []
+    for old_end, new_end in [*anchors, (len(old), len(new))]:
+        if (old_at, new_at) != (old_end, new_end):
+            for tag, a, b, c, d in _compare(old[old_at:old_end], new[new_at:new_end]):
+                yield tag, old_at + a, old_at + b, new_at + c, new_at + d
+        old_at, new_at = old_end + 1, new_end + 1
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """As in patience diff: the longest rising run of lines that are once in each text."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: index for index, line in enumerate(new) if in_old[line] == in_new[line] == 1}
+    # For each length, the run that ends earliest in `new`, as (new index, old index, run before).
+    runs: list[Any] = []
+    for index, line in enumerate(old):
+        if line in places:
+            length = bisect_left(runs, places[line], key=itemgetter(0))
+            runs[length : length + 1] = [
+                (places[line], index, runs[length - 1] if length else None)
+            ]
+    anchors, run = [], runs[-1] if runs else None
+    while run:
+        new_index, old_index, run = run
+        anchors.append((old_index, new_index))
+    return anchors[::-1]
+
+
+def _compare(old: list[str], new: list[str]) -> list[_Opcode]:
+    if old == new:
+        return []
     shortest = min(len(old), len(new))
     head = next((i for i in range(shortest) if old[i] != new[i]), shortest)
     tail = next((i for i in range(shortest - head) if old[~i] != new[~i]), shortest - head)
@@ -67,7 +102,7 @@ def _changes(old: list[str], new: list[str]) -> list[_Opcode]:
     ]
 
 
-def _hunks(changes: list[_Opcode]) -> list[list[_Opcode]]:
+def _hunks(changes: Iterable[_Opcode]) -> list[list[_Opcode]]:
     hunks: list[list[_Opcode]] = []
     for change in changes:
         if not hunks or change[1] - hunks[-1][-1][2] > 2 * CONTEXT_LINES:

@@ -15,7 +15,7 @@ HARD_LIMIT = 4096
 
 _BREAK = re.compile(r"\n\r?\n(?=\S)")
 _FENCE = re.compile(r"^([ \t]*(?:(?:[-*+]|\d{1,9}[.)]) +)?)(`{3,}(?=[^`\n]*$)|~{3,})(.*)$", re.M)
-_TABLE_HEAD = re.compile(r"[^\n]*\|[^\n]*\n[ |:-]*-[ |:-]*\r?\n")
+_TABLE_HEAD = re.compile(r"[^\n|]*+\|[^\n]*+\n[ |:]*+-[ |:-]*+\n")
 
 
 class Fence(NamedTuple):

@@ -20,7 +20,7 @@ from acphub.web.view.listing import list_sessions
 from acphub.web.view.source import Source
 
 #: Characters of body in one reply for one card, and in one window.
-CARD_CHARACTERS = 10 * KIB
+CARD_CHARACTERS = 8 * KIB
 WINDOW_CHARACTERS = 24 * KIB
 TEXT_CHARACTERS = MIB
 #: A live window that is further behind than this starts again from the end.

@@ -45,6 +45,7 @@ def serve(port: int | None, background: bool) -> None:
         if background:
             process.leave_starter(home)
 
+    process.allow_many_files()
     try:
         uvloop.run(serve_hub(home, port, on_ready))
     except (ConfigError, NetworkError, StoreError) as error:

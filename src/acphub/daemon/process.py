@@ -65,6 +65,9 @@ def tune() -> None:
     # What is imported lives for ever, and need not be searched for cycles.
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def allow_many_files() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if soft != resource.RLIM_INFINITY and soft < wanted:

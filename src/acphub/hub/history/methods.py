@@ -37,7 +37,7 @@ class _Search(find.Search, kw_only=True):
 
 class _Usage(usage.Question, kw_only=True):
     # A sum that is too low misleads more than a missing hit does.
-    wait: Seconds = 10
+    wait: Seconds = 3
     wait_for: WaitFor = "messages"
 
 

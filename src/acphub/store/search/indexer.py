@@ -27,7 +27,9 @@ from acphub.store.search.shelf import IndexShelf
 from acphub.store.search.skim import skim_entries
 from acphub.store.search.tally import Tally
 
-_STEP_SECONDS = 0.5
+# A step is measured in processor time, or a busy machine would get many small segments to merge.
+_STEP_CPU_SECONDS = 0.5
+_STEP_SECONDS = 2.0
 _STEP_SESSIONS = 2000
 _PURGE_STEP_PAGES = 4000
 
@@ -46,11 +48,15 @@ class _Step(msgspec.Struct):
     tier: int
     shelf: IndexShelf
     tally: Tally
-    started: float
+    started: float = msgspec.field(default_factory=time.monotonic)
+    cpu_started: float = msgspec.field(default_factory=time.process_time)
 
     @property
     def is_over(self) -> bool:
-        return time.monotonic() > self.started + _STEP_SECONDS
+        return (
+            time.process_time() > self.cpu_started + _STEP_CPU_SECONDS
+            or time.monotonic() > self.started + _STEP_SECONDS
+        )
 
 
 class Indexer:
@@ -141,7 +147,7 @@ class Indexer:
         ).fetchall()
         if not rows:
             return False
-        step = _Step(tier, IndexShelf(self._index, TIERS[tier]), Tally(), time.monotonic())
+        step = _Step(tier, IndexShelf(self._index, TIERS[tier]), Tally())
         moved = []
         for *place, saved in rows:
             cursor = _Cursor(*place)

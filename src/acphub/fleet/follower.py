@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -76,6 +77,8 @@ class Follower:
         self._caller = caller
         self.rows = rows
         self._history = history
+        #: All that was stored before this moment of the monotonic clock has been read.
+        self.read_until = -math.inf
         #: Set once all rows that there were at the start are read.
         self.has_rows = asyncio.Event()
         self._history_is_shared = asyncio.Event()
@@ -97,7 +100,10 @@ class Follower:
         groups = streams.follow(self._link, subjects.ROWS_STREAM, self.rows.sequence)
         async with contextlib.aclosing(groups):
             async for entries, is_last in groups:
+                received_at = time.monotonic()
                 had_rows = await self._take_entries(entries, on_damage)
+                if is_last or entries:
+                    self.read_until = received_at - (entries[-1].age if entries else 0)
                 if entries:
                     self.rows.sequence = entries[-1].sequence
                     self._mirrors.wake()
@@ -113,13 +119,16 @@ class Follower:
         """Returns whether any row changed."""
         rows: list[tuple[str, str, Row | None]] = []
         claims: dict[str, Entry] = {}
+        overtaken: set[str] = set()
         for entry in entries:
             stored = subjects.parse_stored(entry.subject)
             if stored is None or stored.kind == "history":
                 continue
             if stored.kind == "hub":
                 claims[stored.hub] = entry
+                overtaken.discard(stored.hub)
                 continue
+            overtaken.add(stored.hub)
             try:
                 row = read_row(entry.data, stored.slot)
             except wire.Unreadable as error:
@@ -129,14 +138,13 @@ class Follower:
             else:
                 if stored.hub != self._name:
                     rows.append((stored.hub, stored.slot, row))
-        if rows:
-            await self._mirrors.take_rows(rows)
+        await self._mirrors.take_rows(rows)
         claims.pop(self._name, None)
         for peer, entry in claims.items():
-            await self._take_claim(peer, entry)
+            await self._take_claim(peer, entry, is_current=peer not in overtaken)
         return bool(rows)
 
-    async def _take_claim(self, peer: str, entry: Entry) -> None:
+    async def _take_claim(self, peer: str, entry: Entry, *, is_current: bool) -> None:
         if not entry.data:
             await self._mirrors.drop(peer, self._mirrors.slots(peer))
             self._peers.forget(peer)
@@ -152,11 +160,11 @@ class Follower:
             await self._peers.save()
         if allows(beat.share, "read"):
             self._history_is_shared.set()
-        if beat.checksum is not None and self.has_rows.is_set():
+        if beat.checksum is not None and is_current and self.has_rows.is_set():
             await self._compare(peer, beat.checksum)
 
     async def _compare(self, peer: str, checksum: int) -> None:
-        """Find withdrawals that expired, or were lost with a stream, before this hub read them."""
+        """Find rows and withdrawals that this hub never got, as when they expired unread."""
         if checksum in (self._mirrors.checksum(peer), self._read_again_for.get(peer)):
             del self._mismatches[peer]
             return
@@ -268,6 +276,7 @@ def read_row(data: bytes, slot: str) -> Row | None:
     row, _ = wire.unpack(data, Row)
     if subjects.slot_of(row.id) != slot:
         raise wire.Unreadable("a row is under another session's key")
+    row.digest = wire.digest(data)
     return row
 
 

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import random
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -205,7 +206,11 @@ class Member:
             await asyncio.sleep(1)
             if self._hub.store.problem:
                 continue
-            silent, gone = self.peers.lapse(), self.peers.unheard_for(self.retention_seconds)
+            # A hub that is behind in reading must not take that for its peers' silence: marking
+            # their rows would put it further behind.
+            moment = self._running.follower.read_until if self._running else time.monotonic()
+            silent = self.peers.lapse(moment)
+            gone = self.peers.unheard_for(self.retention_seconds + time.monotonic() - moment)
             for peer in silent:
                 await self.mirrors.refresh(peer)
             with contextlib.suppress(RpcError):  # The disk is full; the next round tries again.

@@ -24,7 +24,8 @@ from acphub.store.records import Record
 
 logger = logging.getLogger(__name__)
 
-_SESSIONS_A_COMMIT = 256
+# Each group holds up the event loop for some milliseconds.
+_SESSIONS_A_COMMIT = 64
 _MOMENT_SECONDS = 1
 
 
@@ -107,7 +108,11 @@ class Mirrors:
 
     async def take_rows(self, rows: Iterable[tuple[str, str, Row | None]]) -> None:
         """Apply a row, or its withdrawal, for each peer and slot."""
-        latest = {(peer, slot): row for peer, slot, row in rows}
+        latest = [*{(peer, slot): row for peer, slot, row in rows}.items()]
+        for start in range(0, len(latest), _SESSIONS_A_COMMIT):
+            await self._take_rows(dict(latest[start : start + _SESSIONS_A_COMMIT]))
+
+    async def _take_rows(self, latest: dict[tuple[str, str], Row | None]) -> None:
         async with self._writing:
             known = {place: self._in_slot(*place) for place in latest}
             outdated = {
@@ -169,13 +174,10 @@ class Mirrors:
         await self._show_all(self._where("asking"))
 
     async def drop(self, peer: str, slots: Iterable[str]) -> None:
-        doomed = list(slots)
-        for start in range(0, len(doomed), _SESSIONS_A_COMMIT):
-            some = doomed[start : start + _SESSIONS_A_COMMIT]
-            await self.take_rows((peer, slot, None) for slot in some)
+        await self.take_rows((peer, slot, None) for slot in slots)
 
     def _take_row(self, peer: str, row: Row, mirror: Mirror | None) -> None:
-        state = _State(row.epoch, row.mark, row.status, row.length, row.questions)
+        state = _State(row.epoch, row.digest, row.status, row.length, row.questions)
         if mirror:
             journal, state.skipped = mirror.journal, mirror.state.skipped
         elif self._store.open(session_id := f"{row.id}@{peer}"):

@@ -37,15 +37,16 @@ class Peers:
 
     def hear(self, name: str, beat: Beat, age: float) -> bool:
         """Note a beat that is `age` seconds old. Returns whether the peer is new, came or went."""
-        left = beat.interval and beat.interval * _MISSED_BEATS + _SLACK_SECONDS - age
+        left = beat.interval * _MISSED_BEATS + _SLACK_SECONDS - age
         before = self.known.get(name)
-        self.known[name] = Peer(beat.share, beat.version, now() - int(age * 1000), left > 0)
+        # An old beat may have a newer one behind it, so only `lapse` judges silence.
+        is_online = beat.interval > 0 and (left > 0 or self.is_online(name))
+        self.known[name] = Peer(beat.share, beat.version, now() - int(age * 1000), is_online)
         self._deadlines[name] = time.monotonic() + left
-        return before is None or before.online != (left > 0)
+        return before is None or before.online != is_online
 
-    def lapse(self) -> list[str]:
-        """Mark the peers that have fallen silent, and return them."""
-        moment = time.monotonic()
+    def lapse(self, moment: float) -> list[str]:
+        """Mark and return the peers that had fallen silent by `moment` of the monotonic clock."""
         silent = [
             n for n, peer in self.known.items() if peer.online and self._deadlines[n] < moment
         ]

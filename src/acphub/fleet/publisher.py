@@ -57,7 +57,7 @@ class _Stored(NamedTuple):
     @classmethod
     def of(cls, row: Row, data: bytes, sequence: int, age: float) -> "_Stored":
         about = (row.mark, row.epoch, row.share != "list", row.status, row.questions)
-        return cls(sequence, time.time() - age, hash(data), *about)
+        return cls(sequence, time.time() - age, wire.digest(data), *about)
 
 
 class Published(NamedTuple):
@@ -151,7 +151,7 @@ class Publisher:
     def note_damage(self, slot: str) -> None:
         session = self._sessions.get(slot)
         if session and session.stored:
-            session.stored, session.changed = session.stored._replace(digest=0), True
+            session.stored, session.changed = session.stored._replace(at=0), True
             self._rota.add(slot)
 
     async def local_id(self, session_id: str) -> str | None:
@@ -184,7 +184,7 @@ class Publisher:
                         session.length, session.epoch = row.length, row.epoch
                 self._sessions[session.slot] = session
         for session in self._sessions.values():
-            self._checksum ^= session.stored.mark if session.stored else 0
+            self._checksum ^= session.stored.digest if session.stored else 0
         self._has_read_back.set()
 
     def _session(self, local_id: str) -> _Session:
@@ -309,10 +309,12 @@ class Publisher:
     async def _put(self, session: _Session, row: Row) -> None:
         row.length = session.length
         data, stored = pack_row(row, self._secrets, self._link.max_payload), session.stored
-        if stored and stored.digest == hash(data) and time.time() - stored.at < self._renew_after:
+        digest = wire.digest(data)
+        if stored and stored.digest == digest and time.time() - stored.at < self._renew_after:
             return
+        # Counted as it is sent, because a beat that follows is stored after it.
+        self._checksum ^= digest ^ (stored.digest if stored else 0)
         sequence = await self._link.store(subjects.row(self._name, session.slot), data)
-        self._checksum ^= row.mark ^ (stored.mark if stored else 0)
         session.stored = _Stored.of(row, data, sequence, 0)
 
     async def _withdraw(self, session: _Session) -> None:
@@ -321,8 +323,8 @@ class Publisher:
             if stored.may_have_history:
                 await self._withdraw_history(session)
             row = subjects.row(self._name, session.slot)
+            self._checksum ^= stored.digest
             await self._link.store(row, b"", {"KV-Operation": "DEL"})
-            self._checksum ^= stored.mark
         _tell(session.waiters + (session.snapshot.waiters if session.snapshot else []), None)
         session.stored, session.snapshot, session.waiters = None, None, []
         if not session.changed:

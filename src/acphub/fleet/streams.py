@@ -19,7 +19,7 @@ from acphub.fleet.retention import Retention
 from acphub.protocol.limits import MIB
 
 _NOT_CLUSTERED = 10074
-_PULL_MESSAGES = 1024
+_PULL_MESSAGES = 256
 _PULL_BYTES = 2 * MIB
 _NANOSECONDS = 10**9
 
@@ -183,7 +183,8 @@ class _Pull:
         {
             "batch": _PULL_MESSAGES,
             "max_bytes": _PULL_BYTES,
-            "expires": 20 * _NANOSECONDS,
+            # Heartbeats need an expiry. NATS 2.9 may let a request expire without saying so.
+            "expires": 365 * 86_400 * _NANOSECONDS,
             "idle_heartbeat": 2 * _NANOSECONDS,
         }
     )

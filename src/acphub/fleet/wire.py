@@ -4,6 +4,7 @@ A message is MessagePack: a format number, a struct as compressed JSON, and fram
 JSON is masked here, and the frames before they are compressed, so nothing leaves unmasked.
 """
 
+import hashlib
 import secrets
 import time
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ class Beat(_Message):
     share: Level
     #: Seconds until the next beat, or 0 once the hub has stopped.
     interval: Annotated[float, msgspec.Meta(ge=0, le=3600)]
-    #: The XOR of its rows' marks, if none was on its way.
+    #: The XOR of the digests of its rows, once it has published them all.
     checksum: int | None = None
 
 
@@ -89,6 +90,8 @@ class Row(_Message):
     modes: Json | None = None
     models: Json | None = None
     config_options: list[Json] | None = None
+    #: Of the message that it came in. Its reader sets this.
+    digest: int = 0
 
     @property
     def mark(self) -> int:
@@ -129,6 +132,10 @@ class _Envelope(NamedTuple):
     format: Literal[1]
     body: bytes
     frames: list[bytes]
+
+
+def digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest())
 
 
 def new_id() -> str:

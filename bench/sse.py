@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from acphub.protocol.limits import MIB
+from acphub.stress.memory import watch_memory
 from acphub.stress.scenarios import Sizes, play, run_scenario
 from acphub.stress.scratch import TRANSPORTS, Transport, scratch_hub
 from acphub.stress.target import Target
 from acphub.stress.workloads import Burst, Chunks
-from bench.figures import Figure, at_most, better
+from bench.figures import Figure, amount, at_most, better
 from bench.harness import Bench
 from bench.peers import TYPESCRIPT_HTTP, peer
 from bench.plays import TIMEOUT_SECONDS, checked, race
@@ -31,17 +32,22 @@ def run(bench: Bench) -> Iterator[Figure]:
     # These mostly wait, and measure no time, so they run side by side.
     with ThreadPoolExecutor() as pool, peer(TYPESCRIPT_HTTP, bench.environment) as other:
         theirs = pool.submit(_growth, other)
-        for transport, growth in zip(TRANSPORTS, pool.map(_hub_growth, TRANSPORTS), strict=True):
-            work = f"`slow-client` over {_NAMES[transport]}: growth"
-            figure = at_most(work, growth, 48 * MIB, unit="B")
+        for transport, figure in zip(TRANSPORTS, pool.map(_slow_client, TRANSPORTS), strict=True):
             if transport == "http1":
                 figure.peer, figure.theirs = other.name, theirs.result()
             yield figure
 
 
-def _hub_growth(transport: Transport) -> int:
-    with scratch_hub() as hub:
-        return _growth(hub.target(transport))
+def _slow_client(transport: Transport) -> Figure:
+    with scratch_hub() as hub, watch_memory(hub.pid, children=False) as alone:
+        growth = _growth(hub.target(transport))
+    figure = at_most(f"`slow-client` over {_NAMES[transport]}: growth", growth, 48 * MIB, unit="B")
+    if alone and not figure.met:
+        own = amount(alone.growth, "B")
+        figure.note = (
+            f"The hub's own process grew by {own}. Its keeper and search indexer count too."
+        )
+    return figure
 
 
 def _growth(target: Target) -> int:

@@ -11,7 +11,7 @@ import msgspec
 
 from acphub.conversation.fold import Fold
 from acphub.protocol.messages import decode_entries
-from acphub.transcripts.documents import Document, Records, Unrecognised, recognise
+from acphub.transcripts.documents import Document, Records, Unfinished, Unrecognised, recognise
 from acphub.transcripts.jsonl import collect_text, read_lines
 from acphub.transcripts.matching import saved_state
 from acphub.transcripts.recorder import Recorder, Story
@@ -61,7 +61,7 @@ def check(data: bytes) -> None:
     document = Document(file, lambda: nullcontext(BytesIO(data)))
     try:
         found = recognise(document)
-    except (Unrecognised, OSError):
+    except (Unrecognised, Unfinished, OSError):
         return
     format, story = found.format(), Story()
     out = Recorder(found.identity.session_id, story, lambda _: True, file.modified)

@@ -43,12 +43,12 @@ def resident(processes: list[psutil.Process]) -> int:
 
 
 @contextmanager
-def watch_memory(pid: int | None) -> Iterator[Memory | None]:
+def watch_memory(pid: int | None, *, children: bool = True) -> Iterator[Memory | None]:
     """Sample the relay while the block runs."""
     if pid is None:
         yield None
         return
-    processes = relay_processes(pid)
+    processes = relay_processes(pid) if children else [psutil.Process(pid)]
     memory = Memory(before := resident(processes), before)
     finished = Event()
 

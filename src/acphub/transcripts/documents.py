@@ -46,10 +46,10 @@ class Recognised(NamedTuple):
 
 
 class Unrecognised(Exception):
-    """Well-formed JSON, but no conversation in a known format."""
+    """There is no conversation in a known format."""
 
 
-class Unfinished(Exception):
+class Unfinished(Unrecognised):
     """So far there is only the start of a first line."""
 
 
@@ -93,7 +93,7 @@ def pieces(file: BinaryIO) -> Iterator[bytes]:
 
 
 def recognise(document: Document) -> Recognised:
-    """Raises `Unrecognised`, `Unfinished`, or `OSError` for a file that cannot be read as JSON."""
+    """Raises `Unrecognised`, or `OSError` for a file that cannot be read as JSON."""
     with document.open() as file:
         first = file.readline(_PIECE_BYTES)
         if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):

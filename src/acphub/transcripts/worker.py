@@ -90,10 +90,10 @@ class _Run:
             seen = None
             try:
                 seen = self._read_file(file)
-            except Unrecognised:
-                self._link.send(_unrecognised(file))
             except Unfinished:
                 self._link.send(Done("skipped", Seen(file.path, "", None), unfinished=1))
+            except Unrecognised:
+                self._link.send(_unrecognised(file))
             except BrokenPipeError:
                 raise
             except Exception as error:

@@ -61,6 +61,9 @@ def ls(
         if as_json:
             print_json(*found)
         else:
+            for row in found:  # Most of a row's size, and not in the table.
+                row.recent_tool_calls.clear()
+                row.tokens = row.created_at = None
             rows += found
         if not (left := left - len(found)):
             break

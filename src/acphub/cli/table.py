@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 
 import click
 
@@ -12,6 +12,7 @@ from acphub.protocol.text import one_line, printable
 _GAP = "  "
 _MAX_CELL = 300
 _NARROWEST = 12
+_LINES_A_WRITE = 1000
 
 
 def print_table(
@@ -32,9 +33,10 @@ def print_table(
         _align(column, width, to_right=int in map(type, values))
         for column, width, values in zip(cells, widths, columns, strict=True)
     ]
-    heading, *lines = (_GAP.join(line).rstrip() for line in zip(*aligned, strict=True))
-    click.secho(heading, dim=True)
-    sys.stdout.write("".join([line + "\n" for line in lines]))
+    lines = (_GAP.join(line).rstrip() + "\n" for line in zip(*aligned, strict=True))
+    click.secho(next(lines).rstrip(), dim=True)
+    while text := "".join(islice(lines, _LINES_A_WRITE)):
+        sys.stdout.write(text)
     sys.stdout.flush()
 
 
@@ -60,10 +62,10 @@ def _is_ascii(column: list[str]) -> bool:
     return all(map(str.isascii, column))
 
 
-def _align(column: list[str], width: int, *, to_right: bool) -> list[str]:
+def _align(column: list[str], width: int, *, to_right: bool) -> Iterator[str]:
     if _is_ascii(column) and max(map(len, column)) <= width:
-        return list(map(str.rjust if to_right else str.ljust, column, repeat(width)))
-    return [_fit(text, width, to_right) for text in column]
+        return map(str.rjust if to_right else str.ljust, column, repeat(width))
+    return (_fit(text, width, to_right) for text in column)
 
 
 def _width(text: str) -> int:

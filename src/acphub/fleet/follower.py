@@ -110,7 +110,8 @@ class Follower:
                 if had_rows or self.rows.unsaved_seconds > _SAVE_SECONDS:
                     await self._peers.save()
                     self.rows.save()
-                if is_last:
+                # NATS 2.9 may go on counting overwritten messages as pending.
+                if is_last or self.rows.sequence >= self.rows.stream.last_sequence:
                     self.has_rows.set()
 
     async def _take_entries(
@@ -200,7 +201,7 @@ class Follower:
                     self._history.sequence = entries[-1].sequence
                 if not entries or self._history.unsaved_seconds > 1:
                     self._history.save()
-                self._history_was_idle |= is_last
+                self._history_was_idle |= is_last or any(entry.age < 1 for entry in entries)
 
     async def _take_history(self, peer: str, history: History, frames: list[bytes]) -> None:
         mirror = self._mirrors.find(peer, history.id)

@@ -169,10 +169,12 @@ async def follow(
 
 async def read_all(link: Link, stream: str, only: str) -> AsyncGenerator[list[Entry], None]:
     """What a stream holds now on the subjects `only`."""
+    # NATS 2.9 may go on counting overwritten messages as pending, and busy subjects are never idle.
+    end = (await link.wait(link.js.stream_info(stream))).state.last_seq
     async with contextlib.aclosing(follow(link, stream, only=only)) as groups:
         async for group in groups:
             yield group.entries
-            if group.is_last:
+            if group.is_last or (group.entries and group.entries[-1].sequence >= end):
                 return
 
 

@@ -63,6 +63,16 @@ async def test_changes_between_pages_make_no_other_row_skip_or_repeat(store, see
     assert set(ids) >= {journal.record.id for journal in journals if not journal.removed}
 
 
+async def test_the_latest_rows_page_in_order_of_activity(store):
+    title = "t" * 5 * MIB
+    await add(store, *(Record(id=str(n), cwd="/", title=title, updated_at=n % 3) for n in range(6)))
+    found, cursor = [], None
+    while not found or cursor:
+        page, cursor = catalogue.latest(store.db, Filter(), cursor, 5)
+        found.append([row["sessionId"] for row in json.loads(bytes(page.array()))])
+    assert found == [["5", "2"], ["4", "1"], ["3", "0"]]
+
+
 async def test_a_row_larger_than_a_page_goes_as_a_stub(store):
     await add(store, Record(id="é" * MIB, cwd="/" * MIB, title="t" * 14 * MIB))
     [stub], _ = listed(store)

@@ -23,7 +23,6 @@ from acphub.cli.common import (
 )
 from acphub.cli.table import print_fields, print_table
 from acphub.client.local import agent_environment
-from acphub.client.paging import one_page_limit
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Row, SessionInfo, Status
 
@@ -51,7 +50,7 @@ def ls(
 ) -> None:
     """List the latest sessions, newest first."""
     left = sys.maxsize if everything else limit
-    filters: Json = {"agent": agent, "status": status, "limit": one_page_limit(left)}
+    filters: Json = {"agent": agent, "status": status, "limit": None if everything else limit}
     if parent:
         filters["parent"] = session_info(hub, parent).row.session_id
     params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}

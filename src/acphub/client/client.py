@@ -16,7 +16,7 @@ from acphub.client.errors import Refused
 from acphub.client.info import Info, InfoReply
 from acphub.client.ledger import unique_id
 from acphub.client.link import Target, command_target, local_target, url_target
-from acphub.client.paging import one_page_limit, split_page
+from acphub.client.paging import split_page
 from acphub.client.session import Session, Setup, meta
 from acphub.client.streams import Detail, Replay, Sorters
 from acphub.home import Home
@@ -211,7 +211,7 @@ class Client:
         status: Status | None = None,
     ) -> AsyncIterator[Row]:
         """The server's sessions, latest first. Pages are fetched as they are needed."""
-        params = meta(limit=one_page_limit(limit), agent=agent, status=status)
+        params = meta(limit=limit, agent=agent, status=status)
         if cwd is not None:
             params["cwd"] = os.path.abspath(cwd)
         count = 0

@@ -8,8 +8,6 @@ from acphub.protocol.jsonrpc import Json, decode_params
 
 T = TypeVar("T")
 
-_SURE_ROWS = 500
-
 
 def split_page(
     reply: dict[str, Raw], params: Json, key: str, kind: type[T]
@@ -22,8 +20,3 @@ def split_page(
     # `_acphub/wait` names the sessions that it chose, so that later pages are about the same.
     chosen = {"sessionIds": reply["sessionIds"]} if "sessionIds" in reply else {}
     return items, {**params, **chosen, "cursor": cursor}
-
-
-def one_page_limit(limit: int | None) -> int | None:
-    """The `limit` for `session/list`, which ends the list after one page and so must fit in it."""
-    return limit if limit is not None and limit <= _SURE_ROWS else None

@@ -299,7 +299,8 @@ class _ListParams(Extended[_ListOptions]):
 def list_sessions(call: Call, params: _ListParams) -> dict[str, Any]:
     ours, db = params.ours or _ListOptions(), call.hub.store.db
     only = catalogue.Filter(params.cwd, ours.agent, ours.status, ours.parent, ours.peer)
-    if ours.limit is not None:
-        return {"sessions": catalogue.latest(db, only, ours.limit).array()}
-    page, cursor = catalogue.list_page(db, only, params.cursor)
+    if ours.limit is None:
+        page, cursor = catalogue.list_page(db, only, params.cursor)
+    else:
+        page, cursor = catalogue.latest(db, only, params.cursor, ours.limit)
     return {"sessions": page.array()} | ({"nextCursor": cursor} if cursor else {})

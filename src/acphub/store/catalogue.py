@@ -123,12 +123,23 @@ def list_page(
     return page, None
 
 
-def latest(db: apsw.Connection, only: Filter, limit: int) -> Page[Any]:
-    """The most recently active rows: `limit` of them, or as many as fit in a page."""
+def latest(
+    db: apsw.Connection, only: Filter, cursor: str | None, limit: int
+) -> tuple[Page[Any], str | None]:
+    """The `limit` most recently active rows, with a cursor if they do not fit in a page."""
     where, values = only.where()
-    query = f"SELECT row FROM sessions WHERE {where} ORDER BY updated_at DESC LIMIT ?"
-    with _keyed_rows(db, query, [*values, limit]) as rows:
-        return pages.cut(rows, _PAGE_ROW_BYTES)
+    after = Key.parse(cursor)
+    with _keyed_rows(
+        db,
+        f"SELECT row, updated_at, key FROM sessions WHERE {where}"
+        " AND (updated_at, key) < (?, ?) ORDER BY updated_at DESC, key DESC LIMIT ?",
+        [*values, after.rank, int.from_bytes(after.digest[-6:]), limit],
+    ) as rows:
+        page = pages.cut(rows, _PAGE_ROW_BYTES)
+    if not page.more:
+        return page, None
+    _, updated_at, key = page.keys[-1]
+    return page, Key(max(updated_at, 0), key.to_bytes(pages.DIGEST_BYTES)).cursor()
 
 
 class Changed(msgspec.Struct):

@@ -17,13 +17,13 @@ from acphub.protocol.limits import MAX_PAGE_BYTES
 K = TypeVar("K")
 
 _TIME_BYTES = 6
-_DIGEST_BYTES = 16
+DIGEST_BYTES = 16
 _CHECK_BYTES = 2
 
 
 def digest(*parts: str | None) -> bytes:
     """A short hash that stands for ids of any length."""
-    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=_DIGEST_BYTES).digest()
+    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=DIGEST_BYTES).digest()
 
 
 class Key(NamedTuple):
@@ -47,7 +47,7 @@ class Key(NamedTuple):
         except ValueError:
             body = b""
         key = cls(int.from_bytes(body[:_TIME_BYTES]), body[_TIME_BYTES:])
-        if len(key.digest) != _DIGEST_BYTES or key.cursor() != cursor:
+        if len(key.digest) != DIGEST_BYTES or key.cursor() != cursor:
             raise RpcError(
                 Code.INVALID_PARAMS,
                 "This cursor was not given by the hub. Start again without a cursor.",

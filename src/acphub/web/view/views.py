@@ -22,6 +22,8 @@ from acphub.web.view.source import Source
 #: Characters of body in one reply for one card, and in one window.
 CARD_CHARACTERS = 8 * KIB
 WINDOW_CHARACTERS = 24 * KIB
+#: An unfolded thought streams into a small box, which this fills.
+THOUGHT_CHARACTERS = 5 * KIB
 TEXT_CHARACTERS = MIB
 #: A live window that is further behind than this starts again from the end.
 MAX_BEHIND_CARDS = 2 * windows.WINDOW_CARDS
@@ -121,7 +123,8 @@ class Views:
             is_text = isinstance(card.item, items.Text)
             if not _is_folded(card) or (is_text and card.position in request.unfolded):
                 body = card.body()
-                fields["body"] = _take(body, range(unsettled, len(body))[::-1], CARD_CHARACTERS)
+                budget = THOUGHT_CHARACTERS if _is_folded(card) else CARD_CHARACTERS
+                fields["body"] = _take(body, range(unsettled, len(body))[::-1], budget)
                 fields["body"]["skipped"] = fields["body"]["first"] > unsettled
             if not card.ended:
                 live.settled[card] = card.settled

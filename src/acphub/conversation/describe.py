@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from acphub.conversation.items import PERMISSION, Ask, ToolCall, TurnEnd
-from acphub.protocol.jsonrpc import Json
+from acphub.conversation.items import Ask, ToolCall, TurnEnd
+from acphub.protocol.permissions import REQUEST_PERMISSION, options_of
 from acphub.protocol.updates import ContentBlock
 
 _STOP_REASONS = {
@@ -88,21 +88,16 @@ def ask_title(ask: Ask) -> str:
     return str(ask.params.get("message") or "The agent has a question")
 
 
-def ask_options(ask: Ask) -> list[Json]:
-    """A permission's options, each with `optionId`, `name` and `kind`."""
-    options = ask.params.get("options")
-    listed = options if isinstance(options, list) else []
-    return [option for option in listed if isinstance(option, dict) and "optionId" in option]
-
-
 def ask_outcome(ask: Ask) -> str | None:
     """`Allowed`, `Denied`, `Answered`, `Declined` or `Cancelled`; None while it is open."""
     if ask.by is None:
         return None
     match ask.result:
-        case {"outcome": {"optionId": chosen}} if ask.method == PERMISSION:
+        case {"outcome": {"optionId": chosen}} if ask.method == REQUEST_PERMISSION:
             kinds = [
-                option.get("kind") for option in ask_options(ask) if option["optionId"] == chosen
+                option.get("kind")
+                for option in options_of(ask.params)
+                if option["optionId"] == chosen
             ]
             return "Allowed" if kinds and str(kinds[0]).startswith("allow") else "Denied"
         case {"action": str(action)} if action in _ACTIONS:

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from acphub.conversation.items import (
-    PERMISSION,
     Appended,
     Ask,
     Began,
@@ -31,6 +30,7 @@ from acphub.conversation.items import (
 from acphub.protocol import events, updates
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.messages import Entry
+from acphub.protocol.permissions import REQUEST_PERMISSION
 from acphub.protocol.rows import Tokens
 
 #: Past this many open tool calls, questions and subagents, the oldest one ends.
@@ -255,7 +255,7 @@ class Fold:
 
     def _asked_about(self, asked: events.Asked) -> ToolCall | None:
         update = _typed(asked.params.get("toolCall"), updates.ToolCallUpdate)
-        if asked.method != PERMISSION or update is None:
+        if asked.method != REQUEST_PERMISSION or update is None:
             return None
         call = self._open.get((ToolCall, update.tool_call_id))
         known = call if isinstance(call, ToolCall) else ToolCall(tool_call_id=update.tool_call_id)

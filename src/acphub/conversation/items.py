@@ -8,8 +8,6 @@ from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.rows import Tokens
 from acphub.protocol.updates import ContentBlock, Location, PlanEntry, ToolContent
 
-PERMISSION = "session/request_permission"
-
 
 class Item(msgspec.Struct, tag_field="type", rename="camel", kw_only=True, eq=False):
     """Items compare by identity, so they can key a renderer's own state."""

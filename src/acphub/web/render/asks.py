@@ -4,9 +4,10 @@ from html import escape
 from typing import Any
 
 from acphub.conversation import describe
-from acphub.conversation.items import PERMISSION, Ask
+from acphub.conversation.items import Ask
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
+from acphub.protocol.permissions import REQUEST_PERMISSION, options_of
 from acphub.web.render.code import text_html
 from acphub.web.render.markdown import link_start
 from acphub.web.render.tools import ToolView
@@ -27,7 +28,7 @@ _LIMITS = {"minimum": "min", "maximum": "max", "minLength": "minlength", "maxLen
 
 
 def ask_form(ask: Ask) -> str:
-    parts = _permission(ask) if ask.method == PERMISSION else _elicitation(ask)
+    parts = _permission(ask) if ask.method == REQUEST_PERMISSION else _elicitation(ask)
     heading, detail, buttons = parts
     return (
         f'<form class="ask-form" data-ask="{escape(ask.ask)}" aria-label="{heading}">'
@@ -45,7 +46,7 @@ def _permission(ask: Ask) -> tuple[str, str, str]:
             detail.insert(0, '<p class="warning">This request is too long to show in full.</p>')
             break
         detail.append(piece.html())
-    options = describe.ask_options(ask)
+    options = options_of(ask.params)
     options.sort(key=lambda option: option.get("kind") != "allow_once")
     buttons = "".join(
         f'<button name="optionId" value="{escape(str(option["optionId"]))}" '

@@ -9,6 +9,7 @@ from acphub.conversation.fold import MAX_OPEN_ITEMS, Fold
 from acphub.conversation.whole import whole_items
 from acphub.protocol import events
 from acphub.protocol.messages import decode_entries
+from acphub.protocol.permissions import REQUEST_PERMISSION
 from acphub.protocol.rows import Tokens
 from acphub.protocol.updates import update_line
 
@@ -91,7 +92,7 @@ def test_a_permission_knows_its_call_and_its_answer():
     }
     tool, ask = fold(
         call("t", kind="edit"),
-        events.Asked("q", items.PERMISSION, params),
+        events.Asked("q", REQUEST_PERMISSION, params),
         events.Answered("q", "me", {"outcome": {"outcome": "selected", "optionId": "y"}}),
     )
     assert (tool.item.title, ask.item.tool.title, ask.item.tool.kind) == ("t", "Edit files", "edit")

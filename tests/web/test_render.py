@@ -11,6 +11,7 @@ from acphub.conversation import items
 from acphub.conversation.whole import whole_items
 from acphub.protocol import events
 from acphub.protocol.jsonrpc import ErrorObject
+from acphub.protocol.permissions import REQUEST_PERMISSION
 from acphub.protocol.rows import Row
 from acphub.web.export import render_html
 from acphub.web.render import code, deadline
@@ -90,7 +91,7 @@ def test_outside_text_stays_text_in_every_field(seed):
         {"sessionUpdate": "plan", "entries": [{"content": bad(), "priority": "", "status": bad()}]},
         {"sessionUpdate": "subagent_update", "sessionId": bad(), "title": bad()},
         {"sessionUpdate": bad(), bad(): bad()},
-        events.Asked(bad() + "1", items.PERMISSION, {"toolCall": tool, "options": [option]}),
+        events.Asked(bad() + "1", REQUEST_PERMISSION, {"toolCall": tool, "options": [option]}),
         events.Asked(
             "2", "elicitation/create", {"message": bad(), "url": bad(), "requestedSchema": schema}
         ),
@@ -128,7 +129,7 @@ def test_terminal_output_has_colours_and_only_the_last_state_of_a_line():
 
 def test_characters_that_could_disguise_a_command_are_spelled_out():
     tool = items.ToolCall(tool_call_id="t", kind="execute", title="echo safe\rrm \u202ex")
-    form = ask_form(items.Ask(ask="1", method=items.PERMISSION, params={}, tool=tool))
+    form = ask_form(items.Ask(ask="1", method=REQUEST_PERMISSION, params={}, tool=tool))
     assert "\r" not in form and "\u202e" not in form
     assert r"echo safe\rrm \u202ex" in re.sub("<.*?>", "", form)
 

@@ -216,6 +216,54 @@ async def test_close_ends_the_agent_and_a_prompt_reopens(hub):
     assert await client.prompt(session, "again") == ["again"]
 
 
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_a_prompt_right_behind_a_close_gets_its_updates(hub, is_busy):
+    client = await hub.connect()
+    session = await client.new()
+    first = client.start(session, steps(["say", "on"], *[["gate", "never"]] * is_busy))
+    await (client.hear("on") if is_busy else client.result(first))
+    client.send("session/close", sessionId=session)
+    assert await client.prompt(session, steps(["count", 3])) == [*"012"]
+    assert len({message["pid"] for message in hub.received("session/prompt")}) == 2
+    assert await client.status(session) == "idle"
+
+
+async def test_two_renames_at_once_cannot_share_a_name(hub):
+    client = await hub.connect()
+    sessions = [await client.new(), await client.new()]
+    hub.stop()
+    hub.start()
+    client = await hub.connect()
+    first, second = [client.send("_acphub/configure", sessionId=s, name="dup") for s in sessions]
+    await client.result(first)
+    with pytest.raises(Failed, match="is taken"):
+        await client.result(second)
+
+
+async def test_an_error_quotes_no_part_of_an_mcp_credential(hub):
+    header = {"name": "Authorization", "value": "Bearer header-secret"}
+    servers = [
+        {"type": "http", "name": "a", "url": "http://a/?key=query-secret", "headers": [header]},
+        {"name": "b", "command": "/bin/true", "args": ["pg://u:argument-secret@db"], "env": []},
+    ]
+    client = await hub.connect()
+    session = await client.new(mcpServers=servers)
+    dying = steps(["exit", 1, "refused: header-secret query-secret argument-secret"])
+    with pytest.raises(Failed, match="refused") as failure:
+        await client.prompt(session, dying)
+    assert "-secret" not in str(failure.value) + hub.log()
+
+
+async def test_settings_that_a_new_hub_does_not_have_are_named(hub):
+    client = await hub.connect()
+    session = await client.new(_meta={"tools": []})
+    hub.stop()
+    hub.start()
+    client = await hub.connect({"events": True})
+    await client.prompt(session, "hi")
+    assert "without the session's `_meta`" in client.events("noted")[0]["text"]
+
+
 async def test_delete_removes_the_session_and_tells_its_followers(hub):
     client, watcher = await hub.connect(), await hub.connect()
     session = await client.new()

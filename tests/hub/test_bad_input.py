@@ -26,6 +26,8 @@ async def test_updates_survive_whatever_else_an_agent_writes(hub):
         chunk(b"crlf", b"\r\n"),
         chunk(b"half \\ud83d"),
         chunk(b"bytes \xff"),
+        b'{"id":1,"level":"info"}\n',
+        chunk(b"NaN").replace(b'"content"', b'"_meta":{"n":[NaN,-Infinity]},"content"'),
         b'{"method":"session/update","params":' + b"[" * 100_000 + b"\n",
         b'{"jsonrpc":"2.0","id":99,"result":{}}\n',
         b'{"jsonrpc":"2.0","method":"_acphub/event","params":{"sessionId":"$SESSION"}}\n',
@@ -39,6 +41,7 @@ async def test_updates_survive_whatever_else_an_agent_writes(hub):
         "crlf",
         "half \ufffd",
         "bytes \ufffd",
+        "NaN",
         "bom",
         "end",
     ]
@@ -48,10 +51,17 @@ async def test_updates_survive_whatever_else_an_agent_writes(hub):
     assert "not a message" in hub.log()
 
 
-async def test_an_unreadable_response_ends_the_turn(hub):
+@pytest.mark.parametrize(
+    "broken",
+    [
+        b'{"jsonrpc":"2.0","id":1,"result":{"stopReason":\n',
+        b'{"jsonrpc":"2.0","id":1}\n',
+        b'{"jsonrpc":"2.0","error":{"code":-32603},"id":1}\n',
+    ],
+)
+async def test_an_unreadable_response_ends_the_turn(hub, broken):
     client = await hub.connect()
     session = await client.new()
-    broken = b'{"jsonrpc":"2.0","id":1,"result":{"stopReason":\n'
     with pytest.raises(Failed, match="cannot be read"):
         await client.prompt(session, steps(raw(broken), ["hang"]))
 
@@ -120,6 +130,18 @@ async def test_a_missing_or_unknown_agent_says_what_to_do(hub):
         await client.new()
     with pytest.raises(Failed, match="no agent named 'other'"):
         await client.new({"agent": "other"})
+
+
+async def test_unread_responses_do_not_pile_up(hub):
+    client = await hub.connect({"asks": False})
+    question = {"toolCall": {"toolCallId": "t", "title": "x" * 2**22}, "options": []}
+    session = await client.new()
+    client.start(session, steps(["request", "session/request_permission", question]))
+    await client.call("_acphub/wait", sessionIds=[session])
+    requests = b"".join(b'{"id":"%d","method":"_acphub/pending"}\n' % n for n in range(30))
+    client.writer.write(requests)
+    with pytest.raises(Failed, match="Read them first"):
+        await client.result("29")
 
 
 async def test_limits_refuse_with_the_setting_to_raise(hub):

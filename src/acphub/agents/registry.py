@@ -6,10 +6,12 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
+
+from acphub.protocol.rows import Policy
 
 _HUB_SCHEMES = ("ws", "wss", "http", "https", "ssh")
 # -P keeps the session's folder off the import path.
@@ -29,7 +31,7 @@ class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     url: str | None = None
     token: str | None = None
-    policy: Literal["ask", "allow-reads", "allow-all", "deny-all"] = "ask"
+    policy: Policy = "ask"
 
     def __post_init__(self) -> None:
         if self.command and self.url:
@@ -129,7 +131,7 @@ class Registry:
                 return name
         return _DEMO
 
-    def policy(self, name: str) -> str:
+    def policy(self, name: str) -> Policy:
         return self._settings.get(name, AgentSettings()).policy
 
     def launch(self, name: str | None, environment: Mapping[str, str]) -> Launch:

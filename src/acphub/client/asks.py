@@ -8,8 +8,6 @@ from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import Json, RequestId, decode_params
 from acphub.protocol.updates import Model
 
-ASK_METHODS = frozenset({permissions.REQUEST_PERMISSION, permissions.ELICIT})
-
 
 class _Ask(Model, kw_only=True):
     method: ClassVar[str]

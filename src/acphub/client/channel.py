@@ -8,16 +8,25 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import UNSET, Raw, Struct
 
-from acphub.client.asks import ASK_METHODS, Ask, decode_ask
+from acphub.client.asks import Ask, decode_ask
 from acphub.client.backlog import Backlog, Demand
-from acphub.client.connection import REMOVED, Connection
+from acphub.client.connection import Connection
 from acphub.client.errors import Unreachable
 from acphub.client.frames import Packet
-from acphub.client.ledger import cancelled_id
 from acphub.client.link import Target
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
-from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Envelope, Json, RequestId, RpcError
+from acphub.protocol.jsonrpc import (
+    CANCEL_REQUEST,
+    Code,
+    Envelope,
+    Json,
+    RequestId,
+    RpcError,
+    cancelled_id,
+)
+from acphub.protocol.notices import REMOVED
+from acphub.protocol.permissions import ASK_METHODS
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from msgspec import UNSET, Raw
 from acphub.client.asks import PendingAsk
 from acphub.client.errors import NotRunning, Refused, Unreachable
 from acphub.client.frames import Frame, Packet, bundled
-from acphub.client.ledger import Ledger, cancelled_id
+from acphub.client.ledger import Ledger
 from acphub.client.link import Link, Target
 from acphub.client.local import agent_environment
 from acphub.client.paging import split_page
@@ -27,15 +27,20 @@ from acphub.client.unsent import Unsent
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed
-from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Envelope, Json, RequestId, RpcError
+from acphub.protocol.jsonrpc import (
+    CANCEL_REQUEST,
+    Code,
+    Envelope,
+    Json,
+    RequestId,
+    RpcError,
+    cancelled_id,
+)
+from acphub.protocol.notices import CLOSED, PROBLEM, RECEIPT, REMOVED
 from acphub.protocol.text import printable
 
 log = logging.getLogger("acphub.client")
 
-REMOVED = "_acphub/removed"
-_CLOSED = "_acphub/closed"
-_PROBLEM = "_acphub/problem"
-_RECEIPT = "_acphub/receipt"
 
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 5.0
@@ -299,17 +304,17 @@ class Connection:
         if message.id is UNSET:
             if message.method == CANCEL_REQUEST:
                 return self.ledger.withdrawn(cancelled_id(message))
-            if message.method == _CLOSED:
+            if message.method == CLOSED:
                 reason = jsonrpc.decode_params(message.params, Json).get("reason")
                 raise Unreachable(f"The hub closed the connection: {reason}.")
-            if message.method == _PROBLEM:
+            if message.method == PROBLEM:
                 problem = jsonrpc.decode_params(message.params, Json).get("problem")
                 log.warning("%s", printable(str(problem or "The journal can be written again.")))
                 return False
             if message.method == REMOVED:
                 self.ledger.forget(session_of(message.params))
             return True
-        if message.method == _RECEIPT:
+        if message.method == RECEIPT:
             self._send_own(jsonrpc.response(message.id, {}))
             return False
         if message.method is not None:

@@ -10,10 +10,17 @@ from itertools import count
 
 from msgspec import UNSET, Raw
 
-from acphub.client.asks import ASK_METHODS
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
-from acphub.protocol.jsonrpc import CANCEL_REQUEST, Envelope, Json, RequestId, RpcError
+from acphub.protocol.jsonrpc import (
+    CANCEL_REQUEST,
+    Envelope,
+    Json,
+    RequestId,
+    RpcError,
+    cancelled_id,
+)
+from acphub.protocol.permissions import ASK_METHODS
 
 _PROMPT = "session/prompt"
 _LOAD = "session/load"
@@ -42,14 +49,6 @@ class Params:
 
     def only(self, *names: str) -> Json:
         return {name: self._fields[name] for name in names if name in self._fields}
-
-
-def cancelled_id(message: Envelope) -> RequestId:
-    """The request that a `$/cancel_request` names."""
-    try:
-        return jsonrpc.decode_params(message.params, jsonrpc.CancelParams).request_id
-    except RpcError:
-        return None
 
 
 def params_of(raw: Raw) -> Params | None:
@@ -132,8 +131,8 @@ class Ledger:
         request = self.requests[message.id] = _Request(message.method, line, params)
         if message.method == _LOAD and request.session_id:
             self._loads[request.session_id] = request
-        elif message.method == _PROMPT and request.session_id in self._sessions:
-            self._sessions[request.session_id].is_followed = True
+        elif message.method in (_PROMPT, "session/close") and request.session_id in self._sessions:
+            self._sessions[request.session_id].is_followed = message.method == _PROMPT
         return line
 
     def _notifying(self, message: Envelope) -> None:
@@ -177,8 +176,6 @@ class Ledger:
             return
         if request.method == "session/delete":
             self.forget(request.session_id)
-        elif request.method == "session/close" and request.session_id in self._sessions:
-            self._sessions[request.session_id].is_followed = False
         elif request.method == "initialize":
             self._initialize = request.params
             self.is_hub = greets_as_hub(result)
@@ -190,7 +187,8 @@ class Ledger:
         position = reply.ours.get("position")
         is_followed = params.ours.get("follow") is not False
         if self.is_hub and is_followed and session_id and isinstance(position, int):
-            setup = params.only("cwd", "mcpServers", "additionalDirectories")
+            setup = params.only("cwd", "mcpServers", "additionalDirectories", "systemPrompt")
+            setup["_meta"] = params.having()["_meta"]
             self._sessions[session_id] = _Session({"mcpServers": [], **setup}, position)
 
     def forget(self, session_id: str | None) -> None:
@@ -223,10 +221,11 @@ class Ledger:
             session_id: {
                 **session.setup,
                 "sessionId": session_id,
-                "_meta": {"acphub": self._continuation(session_id, session.position)},
+                "_meta": session.setup.get("_meta", {})
+                | {"acphub": self._continuation(session_id, session.position)},
             }
             for session_id, session in self._sessions.items()
-            if session.is_followed and session_id not in self._loads
+            if (session.is_followed or self._prompts(session_id)) and session_id not in self._loads
         }
 
     def resends(self) -> list[bytes]:

@@ -8,7 +8,7 @@ import select
 from codecs import BOM_UTF8
 from contextlib import suppress
 
-from acphub.client.connection import REMOVED, Connection, log
+from acphub.client.connection import Connection, log
 from acphub.client.descriptor import Descriptor
 from acphub.client.errors import Unreachable
 from acphub.client.frames import Packet
@@ -19,6 +19,7 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized, as_utf8
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import MIB
+from acphub.protocol.notices import REMOVED
 from acphub.protocol.packets import PacketHeader, header_line
 from acphub.protocol.text import printable
 

@@ -68,7 +68,8 @@ def initialize(call: Call, params: _InitializeParams) -> object:
             return greet(await call.hub.launcher.greeting(client))
         except RpcError as error:
             # History can be read without the agent. A new session reports the fault.
-            logger.warning("Answered initialize without the agent's capabilities: %s", error)
+            if client.agent is None or client.agent in call.hub.settings().registry:
+                logger.warning("Answered initialize without the agent's capabilities: %s", error)
             return greet({})
 
     return with_agent() if ours.probe and not peer.grant.read_only else greet({})
@@ -140,7 +141,7 @@ def load(call: Call, params: _LoadParams) -> object:
     line = bounded(jsonrpc.response(call.id, result))
     call.settle()
     goes_on = ours.follow or was_following
-    subscription.send(line, None if goes_on else subscription.end, ends_load=True)
+    subscription.send(line, None if goes_on else subscription.ending(), ends_load=True)
     if goes_on:
         session.asks.offer(subscription)
     return LATER
@@ -266,13 +267,21 @@ def set_title(call: Call, params: _TitleParams) -> Json:
 
 
 @methods.add("session/close", on_owner=True)
-async def close(call: Call, params: SessionParams) -> object:
+def close(call: Call, params: SessionParams) -> object:
     session = call.stream = call.hub.session(params.session_id)
-    await call.hub.finish(session.close(call.connection.label))
-    call.reply({})
-    if subscription := session.subscriptions.get(call.connection):
-        subscription.send(b"", subscription.end)
-    return LATER
+    subscription = session.subscriptions.get(call.connection)
+    # Both begin here, so that a prompt right behind the close reopens the session.
+    stop_following = subscription.ending() if subscription else None
+    closing = session.close(call.connection.label)
+
+    async def finish() -> object:
+        await closing
+        call.reply({})
+        if subscription:
+            subscription.send(b"", stop_following)
+        return LATER
+
+    return call.hub.finish(finish())
 
 
 @methods.add("session/delete", on_owner=True)

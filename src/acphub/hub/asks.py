@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from acphub.hub.session import Session
     from acphub.hub.subscription import Subscription
 
-ASKING_METHODS = (permissions.REQUEST_PERMISSION, permissions.ELICIT)
-
 
 class Asks:
     def __init__(self, session: "Session") -> None:
@@ -92,7 +90,7 @@ class Asks:
         for ask_id in self.open.keys() - {each.ask for each in asked}:
             self._remove(ask_id)
         for each in asked:
-            if each.ask not in self.open and each.method in ASKING_METHODS:
+            if each.ask not in self.open and each.method in permissions.ASK_METHODS:
                 params = each.params | {"sessionId": self._session.id}
                 self._add(each.ask, Ask(None, each.method, params, each.at))
         self._offer_to_all()

@@ -11,10 +11,10 @@ import msgspec
 
 from acphub.agents.process import AgentProcess, Exit
 from acphub.hub import errors
-from acphub.hub.output import Other, Updates, sort
+from acphub.hub.output import Other, Updates, sort, unreadable_response
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized
-from acphub.protocol.jsonrpc import Envelope, ErrorObject, Json, RequestId, RpcError
+from acphub.protocol.jsonrpc import Envelope, Json, RequestId, RpcError
 
 logger = logging.getLogger(__name__)
 
@@ -180,9 +180,7 @@ class Channel:
         if b'"method"' in line.head:
             self.process.send(jsonrpc.refusal(line))
         elif b'"result"' in line.head or b'"error"' in line.head:
-            message = f"The response of the agent {self.name} cannot be read: {line.reason}"
-            error = ErrorObject(jsonrpc.Code.INTERNAL_ERROR, message)
-            self._route(Other(Envelope(request_id, error=error), b""))
+            self._route(Other(unreadable_response(request_id, line), b""))
 
     def _result(self, method: str, reply: Envelope) -> Json:
         try:

@@ -18,7 +18,8 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed, Oversized, as_utf8
 from acphub.protocol.jsonrpc import Code, Envelope, ErrorObject, Json, RequestId, RpcError
-from acphub.protocol.limits import MIB
+from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.notices import PROBLEM
 from acphub.protocol.standin import bounded
 from acphub.store.journal import Journal
 from acphub.transport.outbox import Outbox
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 MAX_OPEN_REQUESTS = 1024
 #: Responses that wait for their place in a session's stream.
 MAX_HELD_BYTES = 32 * MIB
+_SMALL_REPLY_BYTES = 16 * KIB
 
 
 class Connection:
@@ -54,6 +56,7 @@ class Connection:
         self.calls: dict[RequestId, Call] = {}
         self.subscriptions: dict[str, Subscription] = {}
         self.held_bytes = 0
+        self._overflow_bytes = 0
         #: Called once, when the connection is over.
         self.on_close: list[Callable[[], object]] = []
         self.is_closed = False
@@ -106,6 +109,7 @@ class Connection:
         subscription = self.subscriptions.get(session.id)
         if subscription is None:
             subscription = Subscription(self, session, session.journal.end)
+        subscription.claims += 1
         if position is not None:
             subscription.move_to(position)
         return subscription
@@ -114,7 +118,14 @@ class Connection:
         """Tell one of our own clients why its sessions have paused, or that they go on."""
         if self.subscriptions and (self.wants_packets or self.wants_events):
             problem = {"problem": self.hub.store.problem}
-            self.outbox.send(jsonrpc.notification("_acphub/problem", problem))
+            self.outbox.send(jsonrpc.notification(PROBLEM, problem))
+
+    def send_reply(self, request_id: RequestId, line: bytes) -> None:
+        """Requests admitted together can fill the outbox many times over, so this has a bound."""
+        self._overflow_bytes = self._overflow_bytes + len(line) if self.outbox.full else 0
+        if self._overflow_bytes > MAX_HELD_BYTES and len(line) > _SMALL_REPLY_BYTES:
+            line = jsonrpc.error_response(request_id, _too_much_unread())
+        self.outbox.send(line)
 
     def send_in_order(self, journal: Journal, line: bytes) -> None:
         """Send `line` after all that the journal has so far."""
@@ -146,9 +157,7 @@ class Connection:
 
     def _dispatch(self, call: Call) -> None:
         if call.method == jsonrpc.CANCEL_REQUEST:
-            cancelled = self.calls.get(
-                jsonrpc.decode_params(call.raw, jsonrpc.CancelParams).request_id
-            )
+            cancelled = self.calls.get(jsonrpc.cancelled_id(Envelope(params=call.raw)))
             if cancelled and cancelled.on_cancel:
                 cancelled.on_cancel()
             return
@@ -186,7 +195,7 @@ class Connection:
                 f"A connection may have {MAX_OPEN_REQUESTS} open requests. Wait for some to end."
             )
         if self.held_bytes > MAX_HELD_BYTES and session_of(call.raw):
-            raise errors.over_limit("Too many responses wait for this client. Read them first.")
+            raise _too_much_unread()
 
     def _run(self, call: Call, work: Coroutine[Any, Any, object]) -> None:
         async def run() -> None:
@@ -208,6 +217,10 @@ class Connection:
         task.add_done_callback(finished)
         self._tasks.add(task)
         call.on_cancel = task.cancel
+
+
+def _too_much_unread() -> RpcError:
+    return errors.over_limit("Too many responses wait for this client. Read them first.")
 
 
 def _as_rpc_error(error: Exception, call: Call) -> RpcError:

@@ -5,14 +5,15 @@ import copy
 import re
 import secrets
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
 from acphub.hub import errors, options, restore
-from acphub.hub.capabilities import offered_to_agents, supports
+from acphub.hub.capabilities import member, offered_to_agents, supports
+from acphub.hub.mcp_secrets import conceal_secrets
 from acphub.hub.methods import Call, Extended, Params
-from acphub.hub.restore import check_folder, conceal_secrets, session_id_in
+from acphub.hub.restore import check_folder, session_id_in
 from acphub.protocol.addressing import readdress
 from acphub.protocol.events import EVENT_PREFIX, TokensUsed
 from acphub.protocol.jsonrpc import Code, Json, RpcError
@@ -64,7 +65,7 @@ def check_name(hub: "Hub", name: str | None, session_id: str | None = None) -> N
     holders = hub.store.db.execute(
         "SELECT id FROM sessions WHERE id = ?1 OR (name = ?1 AND peer IS NULL)", (name,)
     ).fetchall()
-    uncommitted = [(each.id,) for each in hub.hosting if each.record.name == name]
+    uncommitted = [(each.id,) for each in hub.sessions_in_use() if each.record.name == name]
     if others := {str(holder) for (holder,) in holders + uncommitted} - {session_id}:
         raise errors.invalid(
             f"The name {name!r} is taken by session {others.pop()[:80]}. Choose another, or "
@@ -75,6 +76,8 @@ def check_name(hub: "Hub", name: str | None, session_id: str | None = None) -> N
 def remember_setup(session: "Session", params: Json) -> None:
     """Keep what an agent needs to open the session, for when it has to start again."""
     setup = {k: params[k] for k in ("mcpServers", "systemPrompt", "_meta") if params.get(k)}
+    if "_meta" in setup:
+        setup["_meta"] = member(session.runner.setup, "_meta") | member(setup, "_meta")
     if setup:
         session.hub.setups[session.id] = session.runner.setup | setup
     hosting = session.record.hosting
@@ -110,7 +113,7 @@ async def new_session(call: Call, params: NewParams) -> Made:
     launch = hub.launcher.launch(ours.agent or client.agent, client.environment)
     request: Json = {"mcpServers": []} | call.for_agent()
     hosting = Hosting(
-        policy=ours.policy or cast("Policy", hub.settings().registry.policy(launch.name)),
+        policy=ours.policy or hub.settings().registry.policy(launch.name),
         client_capabilities=offered_to_agents(client.capabilities),
     )
     async with hub.launcher.started(launch, params.cwd, client, client.capabilities) as lobby:
@@ -177,6 +180,7 @@ def _create(hub: "Hub", record: Record, ours: NewOptions, request: Json, result:
         record.id = f"{re.sub(r'[^A-Za-z0-9_.-]', '-', agent_id)[:64]}-{secrets.token_hex(4)}"
         record.hosting.agent_session_id = agent_id
     record.name, record.request_key = ours.name or None, ours.key
+    record.hosting.setup_keys = [key for key in ("systemPrompt", "_meta") if request.get(key)]
     options.take_state(record.hosting, result)
     hub.store.create(record)
     session = hub.session(record.id)

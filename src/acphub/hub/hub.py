@@ -20,6 +20,7 @@ from acphub.hub.settings import Settings
 from acphub.protocol import jsonrpc
 from acphub.protocol.events import now
 from acphub.protocol.jsonrpc import Envelope, Json, RpcError
+from acphub.protocol.notices import REMOVED
 from acphub.store import catalogue
 from acphub.store.store import Store
 from acphub.transport.outbox import Outbox
@@ -88,6 +89,11 @@ class Hub:
             session = self._sessions[journal.key] = Session(self, journal)
         return session
 
+    def sessions_in_use(self) -> list[Session]:
+        """This hub's own sessions that are in memory, where changes may not yet be committed."""
+        sessions = self._sessions.values()
+        return [each for each in sessions if not (each.record.peer or each.journal.removed)]
+
     def resolve(self, reference: str) -> Session:
         """The session with this id or name, or the only one whose id starts so."""
         found = catalogue.matching(self.store.db, reference, _LISTED_MATCHES)
@@ -113,7 +119,7 @@ class Hub:
             while session.is_busy or session.runner.channel:
                 await session.close(by)
         self.setups.pop(session.id, None)
-        notice = jsonrpc.notification("_acphub/removed", {"sessionId": session.id})
+        notice = jsonrpc.notification(REMOVED, {"sessionId": session.id})
         for client, subscription in [*session.subscriptions.items()]:
             subscription.end()
             client.outbox.send(notice)

@@ -5,15 +5,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from acphub.agents.process import Exit
-from acphub.hub.asks import ASKING_METHODS
 from acphub.hub.channel import Channel
 from acphub.hub.output import Other, Updates
-from acphub.hub.relays import Relays, Send, cancelled_id
+from acphub.hub.relays import Relays, Send
 from acphub.hub.tracking import track
 from acphub.protocol.addressing import for_session, readdress, session_of
 from acphub.protocol.framer import Malformed
-from acphub.protocol.jsonrpc import CANCEL_REQUEST, RequestId
+from acphub.protocol.jsonrpc import CANCEL_REQUEST, RequestId, cancelled_id
 from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.permissions import ASK_METHODS
 from acphub.protocol.standin import bounded
 from acphub.store.records import Process
 
@@ -80,7 +80,7 @@ class Intake:
         session, message = self._session, other.message
         if message.method is None:
             session.turns.take_response(message)
-        elif message.is_request and message.method in ASKING_METHODS:
+        elif message.is_request and message.method in ASK_METHODS:
             session.asks.ask(message)
         elif message.is_request:
             is_ours = session_of(message.params) == session.runner.agent_id
@@ -100,7 +100,7 @@ class Intake:
 
     def unreadable(self, line: Malformed) -> None:
         # Plain noise goes to the log alone. This was a message, so the history has a hole.
-        if line.head.startswith(b"{") and not line.is_syntax and b"session" in line.head:
+        if line.head.startswith(b"{") and b'"session' in line.head:
             self._session.note(f"Skipped a message from the agent: {line.reason[:200]}.", "warning")
 
     def exited(self, exit: Exit) -> None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from acphub.agents.process import Exit
 from acphub.hub.channel import Audience, Channel
 from acphub.hub.output import Other, Updates
-from acphub.hub.relays import Relays, cancelled_id
+from acphub.hub.relays import Relays
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed
-from acphub.protocol.jsonrpc import CANCEL_REQUEST
+from acphub.protocol.jsonrpc import CANCEL_REQUEST, cancelled_id
 from acphub.protocol.limits import MAX_LINE_BYTES
 from acphub.protocol.standin import bounded
 

@@ -89,9 +89,11 @@ class Call:
         self.id, self.on_cancel = UNSET, None
 
     def _answer(self, line: bytes) -> None:
+        request_id = self.id
+        assert request_id is not UNSET
         self.settle()
         if self.stream is None:
-            self.connection.outbox.send(bounded(line))
+            self.connection.send_reply(request_id, bounded(line))
         else:
             self.connection.send_in_order(self.stream.journal, bounded(line))
 

@@ -1,5 +1,6 @@
 """Sorting an agent's lines. This is the hot path: runs of updates stay the agent's own bytes."""
 
+import re
 from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterator
@@ -7,8 +8,8 @@ from typing import Literal, cast
 
 import msgspec
 
-from acphub.protocol.framer import DECODE_ERRORS, Malformed, Oversized, as_utf8, repair
-from acphub.protocol.jsonrpc import Envelope, decode_envelope
+from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, Malformed, Oversized, as_utf8, repair
+from acphub.protocol.jsonrpc import Code, Envelope, ErrorObject, RequestId, decode_envelope
 
 
 class Outline(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -46,6 +47,14 @@ class Other(msgspec.Struct, gc=False):
     line: bytes
 
 
+class _Reply(msgspec.Struct):
+    jsonrpc: str
+    id: int | str
+    method: None = None
+
+
+_STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
+_replies: LineDecoder[_Reply] = LineDecoder(_Reply)
 _decode_route = msgspec.json.Decoder(Route).decode
 _decode_envelope = msgspec.json.Decoder(Envelope).decode
 
@@ -91,7 +100,7 @@ def _sort_one(line: bytes | Oversized) -> Updates | Other | Malformed | None:
     try:
         message = _decode_envelope(line)
     except DECODE_ERRORS:
-        line = repair(line.removeprefix(BOM_UTF8))
+        line = _without_non_numbers(repair(line.removeprefix(BOM_UTF8)))
         try:
             return Updates([line], [_decode_route(line)])
         except DECODE_ERRORS:
@@ -100,4 +109,19 @@ def _sort_one(line: bytes | Oversized) -> Updates | Other | Malformed | None:
         if message.method is not None or message.is_response:
             return Other(message, line)
     found = decode_envelope(line)
+    if isinstance(found, Malformed) and isinstance(reply := _replies.decode(line), _Reply):
+        # Somebody waits for this response, and must not wait for ever.
+        return Other(unreadable_response(reply.id, found), b"")
     return Other(found, line) if isinstance(found, Envelope) else found
+
+
+def unreadable_response(request_id: RequestId, line: Malformed) -> Envelope:
+    message = f"The agent's response cannot be read: {line.reason}"
+    return Envelope(request_id, error=ErrorObject(Code.INTERNAL_ERROR, message))
+
+
+def _without_non_numbers(line: bytes) -> bytes:
+    """Python's `json` writes NaN and Infinity, which JavaScript writes as null."""
+    if b"NaN" not in line and b"Infinity" not in line:
+        return line
+    return _STRING_OR_NON_NUMBER.sub(lambda found: b"null" if found[1] else found[0], line)

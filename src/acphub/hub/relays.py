@@ -69,8 +69,3 @@ class Relays:
 
 def too_many_requests() -> RpcError:
     return errors.over_limit(f"An agent may have {MAX_AGENT_REQUESTS} open requests.")
-
-
-def cancelled_id(notification: Envelope) -> RequestId:
-    """The request that a `$/cancel_request` names."""
-    return jsonrpc.decode_params(notification.params, jsonrpc.CancelParams).request_id

@@ -7,6 +7,7 @@ from acphub.hub import errors, options
 from acphub.hub.capabilities import member, supports
 from acphub.hub.channel import Channel
 from acphub.hub.lobby import Lobby
+from acphub.hub.mcp_secrets import conceal_secrets, without_secrets
 from acphub.hub.summary import summarize
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.store.records import Hosting
@@ -32,11 +33,14 @@ async def restart_agent(
         process = session.runner.attach(lobby, ready=False)
         result = await _open(session, lobby.channel, from_summary)
         await _set_again(session, lobby.channel, result)
-        if hosting.mcp_server_names and not session.runner.setup.get("mcpServers"):
-            names = ", ".join(hosting.mcp_server_names)
+        missing = [f"`{key}`" for key in hosting.setup_keys if key not in session.runner.setup]
+        if hosting.mcp_server_names and "mcpServers" not in session.runner.setup:
+            missing.append(f"MCP servers ({', '.join(hosting.mcp_server_names)})")
+        if missing:
             session.note(
-                f"The agent started without its MCP servers ({names}), whose settings are never "
-                "stored. Open the session in your editor to give them.",
+                f"The agent started without the session's {' and '.join(missing)}. Such settings "
+                "may hold secrets, and are never stored. Open the session in your editor to give "
+                "them again.",
                 "warning",
             )
         process.ready = True
@@ -76,14 +80,6 @@ def check_folder(cwd: str) -> None:
         )
 
 
-def conceal_secrets(channel: Channel, setup: Json) -> None:
-    """Keep MCP credentials out of the stderr that an error may quote."""
-    for server in map(member, setup.get("mcpServers") or []):
-        for pair in map(member, [*(server.get("env") or []), *(server.get("headers") or [])]):
-            if isinstance(value := pair.get("value"), str) and len(value) >= 6:
-                channel.process.conceal(str(pair.get("name")), value)
-
-
 def _setup(session: "Session") -> Json:
     setup: Json = {"mcpServers": []} | session.runner.setup | {"cwd": session.record.cwd}
     folders = session.record.hosting.additional_directories
@@ -103,7 +99,7 @@ async def _open(session: "Session", channel: Channel, from_summary: bool) -> Jso
             except RpcError as error:
                 if error.reason or error.code == Code.AUTH_REQUIRED:
                     raise
-                cause = f"it answered: {_cause(error)}"
+                cause = f"it answered: {without_secrets(_cause(error), setup)[:500]}"
     if hosting.prompted and not from_summary:
         raise errors.failed(
             f"The agent {channel.name} cannot restore this session's context: {cause}. The history "
@@ -132,7 +128,7 @@ def session_id_in(result: Json, channel: Channel) -> str:
 
 def _cause(error: RpcError) -> str:
     details = member(error.data).get("details")
-    return f"{error.message}: {details}"[:500] if details else error.message[:500].rstrip(".")
+    return f"{error.message}: {details}" if details else error.message.rstrip(".")
 
 
 async def _set_again(session: "Session", channel: Channel, result: Json) -> None:

@@ -1,7 +1,9 @@
 """A session's agent process: adopting it, starting it when needed, and stopping it."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -133,18 +135,18 @@ class Runner:
             self._journal.save()
             self._journal.after_commit(partial(self.channel.process.send, line, process.marks))
 
-    async def stop(self, reason: str) -> None:
+    def stop(self, reason: str, grace_seconds: float = 0) -> Coroutine[None, None, None]:
+        """No turn starts on this agent from now on. One that runs has `grace_seconds` to end."""
         for start in self._starts:
             start.cancel()
-        async with self._changing:
-            if self.channel:
-                self.stop_reason = reason
-                await self.channel.process.stop()
+        if self.channel:
+            self.stop_reason = reason
+        return self._stop(self.channel, grace_seconds, {*self._starts})
 
     def stop_soon(self, reason: str) -> None:
         if self.channel:
-            self.stop_reason = reason  # No turn starts from now on.
-            self._session.hub.tasks.start(self._stop_if(self.channel, reason))
+            self.stop_reason = reason
+            self._session.hub.tasks.start(self._stop(self.channel, 0, set()))
 
     def exited(self, description: str) -> None:
         session, process = self._session, self._hosting.process
@@ -176,11 +178,16 @@ class Runner:
         else:
             self.stop_soon("it was idle")
 
-    async def _stop_if(self, channel: Channel, reason: str) -> None:
-        async with self._changing:
-            if self.channel is channel:
-                self.stop_reason = reason
-                await channel.process.stop()
+    async def _stop(
+        self, channel: Channel | None, grace_seconds: float, starts: "set[asyncio.Task[None]]"
+    ) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_seconds):
+                await self._session.turns.ended()
+        if starts:
+            await asyncio.wait(starts)
+        if channel and channel.exit is None:
+            await channel.process.stop()
 
     async def _start(self, client: "Connection | None", from_summary: bool) -> None:
         async with self._changing:

@@ -53,7 +53,8 @@ class Session:
 
     def refresh(self, at_rest: Status | None = None) -> None:
         """Work out the status and save the record. `at_rest` is the status while nothing runs."""
-        self._at_rest = at_rest or self._at_rest
+        if self._at_rest != "closed":
+            self._at_rest = at_rest or self._at_rest
         is_running = self.turns.current is not None or bool(self.record.hosting.queue)
         status = "waiting" if self.asks.open else "running" if is_running else self._at_rest
         if status != self.record.status:
@@ -61,21 +62,19 @@ class Session:
         self.journal.save()
         self.runner.watch_for_idleness()
 
+    def reopen(self) -> None:
+        self._at_rest = "idle"
+
     def notify(self, event: str, details: Json) -> None:
         """Run the user's command, once what it tells of is committed."""
         if command := self.hub.settings().notify:
             run = partial(self.hub.notifier.notify, command, event, self.record, details)
             self.journal.after_commit(run)
 
-    async def close(self, by: str) -> None:
-        """End all work and stop the agent. A later prompt opens the session again."""
+    def close(self, by: str) -> "asyncio.Task[None]":
+        """End all work now, and stop the agent. A later prompt opens the session again."""
         self.turns.withdraw_all(by)
         self.turns.cancel_current(by)
         self.asks.cancel_all(by)
-        try:
-            async with asyncio.timeout(_CLOSE_GRACE_SECONDS):
-                await self.turns.ended()
-        except TimeoutError:
-            pass
-        await self.runner.stop("the session was closed")
         self.refresh("closed")
+        return self.hub.detached(self.runner.stop("the session was closed", _CLOSE_GRACE_SECONDS))

@@ -42,6 +42,8 @@ class Subscription:
         self._view = View(connection.wants_packets, connection.wants_events)
         self._held: deque[_Held] = deque()
         self._loads = 0
+        #: How often the client has asked to follow.
+        self.claims = 0
         self._is_over = False
         connection.subscriptions[session.id] = self
         session.subscriptions[connection] = self
@@ -106,6 +108,11 @@ class Subscription:
         batch = batch.between(self._position, limit)
         self._position = batch.end
         return render(self._journal, batch, self._view)
+
+    def ending(self) -> Callable[[], None]:
+        """A call that ends this later, unless the client asks to follow again before then."""
+        claims = self.claims
+        return lambda: self.end() if self.claims == claims else None
 
     def end(self) -> None:
         """Stop following. Responses that were waiting go out at once."""

@@ -94,7 +94,9 @@ class Turns:
         """Answer `call` when the turn ends, or now if it has."""
         call.stream = self._session
         if self._find(turn_id):
-            self._waiting.setdefault(turn_id, []).append(call)
+            call.raw = Raw()  # The prompt is on disk, and may be large.
+            still_there = [c for c in self._waiting.get(turn_id, ()) if not c.connection.is_closed]
+            self._waiting[turn_id] = [*still_there, call]
             call.on_cancel = partial(self.cancel, turn_id, call.connection.label)
         elif outcome := self._outcome(turn_id):
             _respond(call, outcome)
@@ -210,6 +212,7 @@ class Turns:
     def _begin(self, turn: Turn, params: Json, failure: RpcError | None) -> None:
         session, process = self._session, self._hosting.process
         self._hosting.queue.remove(turn)
+        session.reopen()
         session.record.title = (
             session.record.title or one_line(turn.preview, _TITLE_CHARACTERS) or None
         )

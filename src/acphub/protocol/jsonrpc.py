@@ -118,6 +118,14 @@ def decode_params(params: Raw | bytes, kind: type[T]) -> T:
     return value
 
 
+def cancelled_id(message: Envelope) -> RequestId:
+    """The request that a `$/cancel_request` names."""
+    try:
+        return decode_params(message.params, CancelParams).request_id
+    except RpcError:
+        return None
+
+
 def request(request_id: RequestId, method: str, params: object) -> bytes:
     return _line({"jsonrpc": "2.0", "id": request_id, "method": method}, params)
 

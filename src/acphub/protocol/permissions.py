@@ -7,6 +7,7 @@ from acphub.protocol.rows import Policy
 
 REQUEST_PERMISSION = "session/request_permission"
 ELICIT = "elicitation/create"
+ASK_METHODS = frozenset({REQUEST_PERMISSION, ELICIT})
 
 _READING_KINDS = ("read", "search", "think")
 

@@ -91,6 +91,8 @@ class Hosting(_Stored):
     additional_directories: list[str] = []
     client_capabilities: Json = {}
     mcp_server_names: list[str] = []
+    #: Which of `systemPrompt` and `_meta` the session was made with.
+    setup_keys: list[str] = []
     queue: list[Turn] = []
     process: Process | None = None
 

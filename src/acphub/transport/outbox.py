@@ -15,6 +15,7 @@ import msgspec
 
 from acphub.protocol import jsonrpc
 from acphub.protocol.limits import MIB
+from acphub.protocol.notices import CLOSED
 
 _MAX_QUEUED_BYTES = 4 * MIB
 
@@ -42,7 +43,7 @@ class Closed(Exception):
     @property
     def notice(self) -> bytes:
         """The last message on a transport that has no close frame."""
-        return jsonrpc.notification("_acphub/closed", {"code": self.code, "reason": self.reason})
+        return jsonrpc.notification(CLOSED, {"code": self.code, "reason": self.reason})
 
 
 class Delivery(msgspec.Struct):

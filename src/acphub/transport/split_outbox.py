@@ -21,13 +21,13 @@ from msgspec import UNSET, UnsetType
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import split_lines
 from acphub.protocol.jsonrpc import Envelope, RequestId
+from acphub.protocol.notices import RECEIPT
 from acphub.transport.event_stream import EventStream
 from acphub.transport.exchange import Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Lane, Outbox
 from acphub.transport.tasks import Tasks
 
 MAX_SESSION_STREAMS = 1024
-RECEIPT = "_acphub/receipt"
 
 # A client that ignores the request for a receipt gets its response this much later.
 _RECEIPT_SECONDS = 3.0

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import apsw
 
@@ -11,7 +10,7 @@ from acphub.hub.hub import Hub
 from acphub.hub.imports.link import Worker
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
 from acphub.protocol.limits import MIB
-from acphub.protocol.rows import Policy, Tokens
+from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.imports import Seen
 from acphub.store.journal import Journal
@@ -145,7 +144,7 @@ class Run:
             parent=summary.parent,
             created_at=summary.created_at,
             updated_at=summary.updated_at,
-            hosting=Hosting(prompted=True, policy=cast("Policy", policy)),
+            hosting=Hosting(prompted=True, policy=policy),
         )
         if journal:
             record.name, record.share = journal.record.name, journal.record.share

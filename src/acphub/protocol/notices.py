@@ -1,0 +1,6 @@
+"""The methods that a hub calls on its clients, beside ACP's."""
+
+CLOSED = "_acphub/closed"
+PROBLEM = "_acphub/problem"
+RECEIPT = "_acphub/receipt"
+REMOVED = "_acphub/removed"

@@ -6,13 +6,14 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from acphub.stress.scratch import ACPHUB, ScratchHub
 from bench import transcripts
-from bench.figures import Figure, better, measured
+from bench.figures import Figure, better, measured, within
 from bench.harness import Bench, Wrong, tool
 
 _PEER = "agentsview"
@@ -34,6 +35,7 @@ def compare(bench: Bench, scale: int) -> Iterator[Figure]:
     with _imported(bench, home) as hub:
         with _agentsview(bench, home) as theirs:
             yield from _questions(bench, name, hub, theirs)
+        yield _end_of_session(bench, name, hub)
         yield from _copies(bench, name, hub)
     shutil.rmtree(home)
     name = f"{len(transcripts.write_small(home, 5000 * scale)):,} files"
@@ -81,6 +83,19 @@ def _questions(
     if output != msgspec.json.decode(bench.output(other, theirs))["totals"]["outputTokens"]:
         raise Wrong(f"{_PEER} does not count {output:,} output tokens")
     yield race("usage by day", ours, other, 2)
+
+
+def _end_of_session(bench: Bench, name: str, hub: ScratchHub) -> Figure:
+    bench.output([*ACPHUB, "run", "--name", "small", "hello"], hub.environment)
+    times = bench.medians(
+        {
+            session: partial(bench.time, [*ACPHUB, "show", "--tail=40", session], hub.environment)
+            for session in (transcripts.BIG_ID, "small")
+        },
+        more=2,
+    )
+    big, small = times.values()
+    return within(f"{name}: show its last 40 lines", big, "one turn", small, times=2)
 
 
 def _copies(bench: Bench, name: str, hub: ScratchHub) -> Iterator[Figure]:

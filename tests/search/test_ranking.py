@@ -33,9 +33,9 @@ async def test_filters(library):
     def turn(at):
         return [TurnStarted("t", "me", at=at), prompt("word")]
 
-    await library.add("a", *turn(1000), agent="codex", cwd="/work/app")
-    await library.add("b", *turn(2000), agent="claude", cwd="/work/app/sub")
-    await library.add("c", *turn(3000), agent="codex", cwd="/work/app-2")
+    await library.add("a", *turn(1000), agent="codex", cwd="/srv/app")
+    await library.add("b", *turn(2000), agent="claude", cwd="/srv/app/sub")
+    await library.add("c", *turn(3000), agent="codex", cwd="/srv/app-2")
     await library.add("d", call("x", "word"), cwd="/w%", created_at=4000)
 
     def found(**params):
@@ -43,10 +43,10 @@ async def test_filters(library):
 
     assert found() == found(folder="/") == "abcd"
     assert found(agent="codex") == "ac"
-    assert found(folder="/work/app") == found(folder="/work/app/") == "ab"
+    assert found(folder="/srv/app") == found(folder="/srv/app/") == "ab"
     assert found(folder="/w%") == found(kinds=["command"]) == found(since=4000) == "d"
     assert found(since=2000, until=3000) == found(session="b") == "b"
-    assert found(agent="codex", folder="/work/app") == "a"
+    assert found(agent="codex", folder="/srv/app") == "a"
     assert found(kinds=["answer", "output"]) == found(agent="' OR 1 --") == ""
 
 

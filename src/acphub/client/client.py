@@ -152,6 +152,10 @@ class Client:
         if self.is_hub:
             row = (await self.info(session)).row
             params = {"sessionId": row.session_id, "cwd": row.cwd, **meta(position=position)}
+            backlog = self._channel.backlogs.get(row.session_id)
+            if backlog and not backlog.is_wanted:
+                # Updates from before it was let go may be on their way. This answer follows them.
+                await self.request("session/resume", {"sessionId": row.session_id}, Setup)
         sorter = self._sorters.of(params["sessionId"])
         can_resume = self.is_hub or self._capabilities().get("resume") is not None
         is_replayed = position is not None or not can_resume

@@ -180,7 +180,7 @@ class Channel:
         if b'"method"' in line.head:
             self.process.send(jsonrpc.refusal(line))
         elif b'"result"' in line.head or b'"error"' in line.head:
-            self._route(Other(unreadable_response(request_id, line), b""))
+            self._route(unreadable_response(request_id, line))
 
     def _result(self, method: str, reply: Envelope) -> Json:
         try:

@@ -178,7 +178,7 @@ class Hub:
         for session in sessions:
             session.turns.advance()
         if self.hosting:
-            logger.info("Adopted %d running agents.", len(self.hosting))
+            logger.info("Running agents adopted: %d.", len(self.hosting))
 
     async def wind_down(self, *, keep_agents: bool) -> None:
         """Start nothing more, and end the agents unless they are to go on."""

@@ -9,7 +9,14 @@ from typing import Literal, cast
 import msgspec
 
 from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, Malformed, Oversized, as_utf8, repair
-from acphub.protocol.jsonrpc import Code, Envelope, ErrorObject, RequestId, decode_envelope
+from acphub.protocol.jsonrpc import (
+    Code,
+    Envelope,
+    RequestId,
+    RpcError,
+    decode_envelope,
+    error_response,
+)
 
 
 class Outline(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -111,13 +118,14 @@ def _sort_one(line: bytes | Oversized) -> Updates | Other | Malformed | None:
     found = decode_envelope(line)
     if isinstance(found, Malformed) and isinstance(reply := _replies.decode(line), _Reply):
         # Somebody waits for this response, and must not wait for ever.
-        return Other(unreadable_response(reply.id, found), b"")
+        return unreadable_response(reply.id, found)
     return Other(found, line) if isinstance(found, Envelope) else found
 
 
-def unreadable_response(request_id: RequestId, line: Malformed) -> Envelope:
-    message = f"The agent's response cannot be read: {line.reason}"
-    return Envelope(request_id, error=ErrorObject(Code.INTERNAL_ERROR, message))
+def unreadable_response(request_id: RequestId, line: Malformed) -> Other:
+    """The error that stands for it."""
+    error = RpcError(Code.INTERNAL_ERROR, f"The agent's response cannot be read: {line.reason}")
+    return Other(Envelope(request_id, error=error.object), error_response(request_id, error))
 
 
 def _without_non_numbers(line: bytes) -> bytes:

@@ -71,15 +71,19 @@ export class SessionPage {
   }
 
   #refresh = coalesced(async () => {
-    const { sessionId } = this;
-    const options = { signal: this.#signal };
     try {
-      this.#info = await hub.request("_acphub/info", { session: sessionId }, options);
+      await this.#fetchState();
     } catch (error) {
       if (!isNotFound(error)) throw error;
-      // It was deleted. Going to its address again says so.
-      return dispatchEvent(new Event("hashchange"));
+      // It was deleted, before or between the requests. Going to its address again says so.
+      dispatchEvent(new Event("hashchange"));
     }
+  });
+
+  async #fetchState() {
+    const { sessionId } = this;
+    const options = { signal: this.#signal };
+    this.#info = await hub.request("_acphub/info", { session: sessionId }, options);
     this.#show();
     const { peer, status } = this.#info.session._meta.acphub;
     const isQuiet = peer && (this.#barrier || !["running", "waiting"].includes(status));
@@ -89,7 +93,7 @@ export class SessionPage {
       this.asks.refresh(!this.#barrier),
     ]);
     this.#showQueue(turns);
-  });
+  }
 
   /** @param {Block[]} prompt */
   async #submit(prompt) {

@@ -125,7 +125,8 @@ async function start() {
 
 addEventListener("error", ({ error }) => error && report(error));
 addEventListener("unhandledrejection", (event) => {
-  if (isAbort(event.reason)) event.preventDefault();
+  // Any request can find that its session was deleted meanwhile. That is news, not a fault.
+  if (isAbort(event.reason) || isNotFound(event.reason)) event.preventDefault();
   report(event.reason);
 });
 start();

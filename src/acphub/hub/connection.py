@@ -83,7 +83,7 @@ class Connection:
                 if envelope.method is None:
                     self._take_response(envelope)
                 else:
-                    self._dispatch(call)
+                    self._dispatch(call, envelope)
             except Exception as error:
                 call.id = UNSET if envelope.method is None else call.id
                 call.fail(_as_rpc_error(error, call))
@@ -155,9 +155,9 @@ class Connection:
             else:
                 session.asks.answer(response.id, result, self.label)
 
-    def _dispatch(self, call: Call) -> None:
+    def _dispatch(self, call: Call, message: Envelope) -> None:
         if call.method == jsonrpc.CANCEL_REQUEST:
-            cancelled = self.calls.get(jsonrpc.cancelled_id(Envelope(params=call.raw)))
+            cancelled = self.calls.get(jsonrpc.cancelled_id(message))
             if cancelled and cancelled.on_cancel:
                 cancelled.on_cancel()
             return

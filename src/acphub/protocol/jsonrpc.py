@@ -82,10 +82,6 @@ class Envelope(msgspec.Struct, gc=False):
         return self.method is not None and self.id is not UNSET
 
     @property
-    def is_notification(self) -> bool:
-        return self.method is not None and self.id is UNSET
-
-    @property
     def is_response(self) -> bool:
         answered = bool(self.result) or self.error is not None
         return self.method is None and self.id is not UNSET and answered

@@ -51,6 +51,30 @@ async def test_the_whole_tree_ends_before_the_exit_is_reported(keepers, end):
     await until(lambda: not alive(keeper.pid))
 
 
+# As Gemini CLI does, it leaves the work to a child, which answers once its command has ended.
+WRAPPER = """
+if os.fork():
+    time.sleep(600)
+command = subprocess.Popen(['sleep', '600'])
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+print('working')
+command.wait()
+print('done')
+"""
+
+
+@pytest.mark.parametrize("end", ["stop", "agent killed"])
+async def test_a_command_that_the_keeper_ends_is_not_reported_as_done(keepers, end):
+    heard = await keepers.start(WRAPPER)
+    await heard.lines(1)
+    if end == "stop":
+        await heard.process.stop()
+    else:
+        psutil.Process(heard.process.pid).kill()
+    await heard.exit
+    assert heard.data == b"working\n"
+
+
 async def test_the_next_hub_cleans_up_after_a_keeper_that_died_alone(keepers):
     heard, pids = await family(keepers)
     keeper = heard.keeper

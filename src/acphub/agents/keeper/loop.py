@@ -166,11 +166,13 @@ class Keeper:
         if self._ended:
             return
         self._ended = self._stopping = True
-        self._child.end_tree()
         # The last output may pass the window by what a pipe holds.
         limit = self._held.end + _BUSY_BUFFER
         while self._child.stdout >= 0 and self._held.end <= limit and self._read_output():
             pass
+        # What is written from here on is not read: an agent whose command is ended under it could
+        # report that the turn went well.
+        self._child.end_tree()
         if self._child.stdout >= 0:
             os.close(self._child.stdout)
             self._child.stdout = -1

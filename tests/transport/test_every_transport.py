@@ -119,3 +119,17 @@ async def test_a_live_stream_is_resumed_from_the_journal(version, hub, packets):
         assert sum(data.count(b"agent_message_chunk") for _, data in live) == 2000
         for after in (0, len(live) // 3, len(live) - 1):
             assert await until_the_response(after) == live[after:]
+
+
+async def test_a_resume_is_answered_on_the_sessions_stream(version, hub):
+    setup = {"sessionId": await (await hub.connect()).new(), "cwd": "/", "mcpServers": []}
+    async with version(hub.url) as http:
+        acp = await Streamable(http, hub.token).initialize()
+        connection = (await acp.stream()).messages()
+        await acp.send("session/load", setup, 1)
+        while (await anext(connection)).get("id") != 1:
+            pass
+        session = (await acp.stream(setup["sessionId"])).messages()
+        await acp.send("session/resume", setup, 2)
+        await acp.send("session/set_title", setup | {"title": "x"}, 3)
+        assert (await anext(it async for it in session if "id" in it))["id"] == 2

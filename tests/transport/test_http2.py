@@ -99,6 +99,13 @@ def stream_closed(http, stream):
     return http.h2.streams[stream.stream_id].closed
 
 
+async def test_a_length_may_be_given_twice(http):
+    upload = http.start("POST", "/", {"content-length": "2", "Content-Length": "2"})
+    http.h2.send_data(upload.stream_id, b"ab", end_stream=True)
+    http.flush()
+    assert (await upload.begun()).status == 200
+
+
 async def test_a_stranger_gets_few_streams_at_once(http):
     uploads = [http.start("POST", "/", {}) for _ in range(129)]
     with pytest.raises(StreamReset, match="7"):

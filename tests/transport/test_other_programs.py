@@ -121,6 +121,8 @@ def test_curl(hub, option):
     program("curl")
     script = documented("sh").replace("http://127.0.0.1:7431", hub.url)
     script = script.replace("--http2-prior-knowledge", option).replace("acphub", shlex.join(ACPHUB))
+    # The stream is read until its event has come, however long that takes, and DELETE ends it.
+    script = re.sub(r"--max-time 1\n(.*)", r"| { head -n 5; \1; }", script)
     done = subprocess.run(["sh", "-c", script], env=hub.environment, capture_output=True, text=True)
     assert done.stdout == ':\n\nid: 1\ndata: {"jsonrpc":"2.0","id":2,"result":{"sessions":[]}}\n\n'
     assert hub.call("_acphub/status")["connections"] == 1
@@ -129,8 +131,6 @@ def test_curl(hub, option):
 @pytest.fixture
 async def proxied(hub, tmp_path):
     """The address of an nginx with TLS in front of the hub, and a context that trusts it."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
     hub.configure(tables='[network]\npublic_url = "https://hub.example.com"')
     hub.restart()
     authority, context = trustme.CA(), ssl.create_default_context()
@@ -138,6 +138,8 @@ async def proxied(hub, tmp_path):
     certificate = authority.issue_cert("127.0.0.1", "hub.example.com")
     certificate.cert_chain_pems[0].write_to_path(tmp_path / "fullchain.pem")
     certificate.private_key_pem.write_to_path(tmp_path / "privkey.pem")
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
     site = documented("nginx").replace("443", f"127.0.0.1:{port}")
     site = site.replace("/etc/ssl/hub", str(tmp_path)).replace("http://127.0.0.1:7431", hub.url)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

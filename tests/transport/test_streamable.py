@@ -9,7 +9,7 @@ import pytest
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.transport import split_outbox
 from tests.support.processes import until
-from tests.transport.toy_hub import BIG_SESSION, OTHER_TOKEN, TOKEN, number_of, toy_server
+from tests.transport.toy_hub import BIG_SESSION, OTHER_TOKEN, TOKEN, Replay, number_of, toy_server
 from tests.transport.web_clients import Streamable, encode, take
 
 PING = encode("ping", {}, 1)
@@ -148,6 +148,21 @@ async def test_a_stalled_stream_holds_up_no_other_and_is_not_read_ahead(toy, acp
     assert toy.connections[0].replays[0].position < 3000
     assert [number_of(m) for m in await take(stalled.messages(), 20000)] == list(range(20000))
     assert (await anext(connection))["id"] == 1
+
+
+async def test_news_in_every_session_costs_one_look_at_each():
+    looks = []
+
+    class Quiet(Replay):
+        ready = property(lambda self: looks.append(self), lambda *_: None)
+
+    outbox = split_outbox.SplitOutbox(0)
+    for count in range(100):
+        outbox.add(Quiet(f"{count}x1", b""))
+    for _ in range(100):
+        outbox.wake()
+    await asyncio.sleep(0)
+    assert 100 <= len(looks) <= 200
 
 
 async def test_resuming_at_random_points_has_no_gap_or_repeat(acp):

@@ -106,8 +106,9 @@ class Bodies:
         self._reserved: Counter[str] = Counter()
 
     async def read(self, exchange: Exchange, sender: str) -> bytes:
-        # Both parsers have refused a length that is not a number.
-        self._check_size(int(exchange.headers.get("content-length", 0)))
+        # Both parsers have refused a length that is not a number. h2 lets it be repeated.
+        for length in exchange.offers("content-length"):
+            self._check_size(int(length))
         body = bytearray()
         try:
             while part := await self._next_part(exchange):

@@ -12,6 +12,7 @@ import sys
 import termios
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from time import monotonic
 from typing import Any, cast
 
 from acphub.protocol.limits import KIB
@@ -70,7 +71,7 @@ class Link(asyncio.Transport, asyncio.Protocol):
         self._stalled = False
         self._written = 0
         self._taken = 0
-        self._progress_at = self._loop.time()
+        self._progress_at = monotonic()
 
     # What the event loop calls.
 
@@ -207,7 +208,7 @@ class Link(asyncio.Transport, asyncio.Protocol):
         return self._transport.get_write_buffer_size() + in_kernel
 
     def _check_progress(self) -> None:
-        now, pending = self._loop.time(), self.unsent
+        now, pending = monotonic(), self.unsent
         waits_for_client = bool(pending) or self._protocol is None or self.is_closing()
         if self._written - pending > self._taken or not waits_for_client:
             self._progress_at = now
@@ -244,8 +245,8 @@ class Links:
         links = list(self.open)
         for link in links:
             link.close()
-        deadline = asyncio.get_running_loop().time() + _LINGER_SECONDS
-        while any(link.unsent for link in links) and asyncio.get_running_loop().time() < deadline:
+        deadline = monotonic() + _LINGER_SECONDS
+        while any(link.unsent for link in links) and monotonic() < deadline:
             await asyncio.sleep(_FLUSH_POLL_SECONDS)
         for link in links:
             link.abort()

@@ -9,7 +9,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from enum import IntEnum
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import msgspec
 
@@ -18,9 +18,6 @@ from acphub.protocol.limits import MIB
 from acphub.protocol.notices import CLOSED
 
 _MAX_QUEUED_BYTES = 4 * MIB
-
-#: A session's id, or None for the connection itself.
-Lane: TypeAlias = str | None
 
 
 class CloseCode(IntEnum):
@@ -89,7 +86,7 @@ class Outbox:
         self._closing = asyncio.Event()
         self.closed: Closed | None = None
 
-    def send(self, line: bytes, lane: Lane = None) -> None:
+    def send(self, line: bytes) -> None:
         """Queue a message that need not wait for any session's updates."""
         if self.closed is None:
             self._queued.append(line)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from time import monotonic
+from typing import TypeAlias
 
 from msgspec import UNSET, UnsetType
 
@@ -24,10 +25,13 @@ from acphub.protocol.jsonrpc import Envelope, RequestId
 from acphub.protocol.notices import RECEIPT
 from acphub.transport.event_stream import EventStream
 from acphub.transport.exchange import Exchange, HttpError
-from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Lane, Outbox
+from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Outbox
 from acphub.transport.tasks import Tasks
 
 MAX_SESSION_STREAMS = 1024
+
+#: A session's id, or None for the connection itself.
+Lane: TypeAlias = str | None
 
 # A client that ignores the request for a receipt gets its response this much later.
 _RECEIPT_SECONDS = 3.0
@@ -60,7 +64,11 @@ class _Share:
         return self._feed.ready and self._lent == (self._stream.lends_replay and self.loading)
 
     async def take(self) -> Delivery | None:
-        return await self._feed.take()
+        delivery = await self._feed.take()
+        if self._lent and not self.loading:
+            self._stream.lends_replay = False
+            self._stream.outbox.wake()
+        return delivery
 
 
 class SplitOutbox(Outbox):
@@ -75,13 +83,14 @@ class SplitOutbox(Outbox):
         self._shares: dict[Feed, tuple[_Share, _Share]] = {}
         self._answer_lanes: dict[RequestId, Lane] = {}
         self._receipts: dict[RequestId, asyncio.Event] = {}
+        self._is_waking = False
 
     # What the hub calls.
 
-    def send(self, line: bytes, lane: Lane = None) -> None:
+    def send(self, line: bytes) -> None:
         answered = _answered_id(line)
         if answered is UNSET:
-            self.stream(lane).outbox.send(line)
+            self.connection.outbox.send(line)
         elif answered == self._initialize_id:
             self._initialize_id = UNSET
             self.greeting.send(line)
@@ -102,6 +111,13 @@ class SplitOutbox(Outbox):
         self.connection.outbox.remove(lent)
 
     def wake(self) -> None:
+        # One commit calls this for each of its sessions, and one look at every stream will do.
+        if not self._is_waking:
+            self._is_waking = True
+            asyncio.get_running_loop().call_soon(self._wake_streams)
+
+    def _wake_streams(self) -> None:
+        self._is_waking = False
         for stream in self._streams():
             if stream.outbox.has_ready_feed:
                 stream.outbox.wake()
@@ -173,8 +189,6 @@ class SplitOutbox(Outbox):
         return self.sessions[session_id]
 
     def _pass(self, delivery: Delivery) -> Delivery:
-        if delivery.ends_load:
-            self.wake()  # A lent feed goes back to its own stream.
         if delivery.again is None and self._answer_lanes:
             for answered in map(_answered_id, split_lines(delivery.data)):
                 if answered is not UNSET:
@@ -182,7 +196,8 @@ class SplitOutbox(Outbox):
         return delivery
 
     def _hold_load(self, session_id: str, delivery: Delivery) -> Delivery | None:
-        if not delivery.ends_load:
+        # `session/resume` ends like a load, but is answered on the session's stream.
+        if not delivery.ends_load or _answered_id(delivery.data) in self._answer_lanes:
             return self._pass(delivery)
         stream = self.sessions[session_id]
         receipt_id = f"{RECEIPT}/{secrets.token_hex(8)}" if stream.needs_receipt else None

@@ -16,15 +16,16 @@ import msgspec
 from msgspec import UNSET
 
 from acphub.protocol import jsonrpc
-from acphub.protocol.framer import LineDecoder, Malformed
+from acphub.protocol.addressing import session_of
+from acphub.protocol.framer import Malformed
 from acphub.protocol.jsonrpc import Envelope
 from acphub.protocol.limits import MAX_LINE_BYTES
 from acphub.transport.connections import Connections
 from acphub.transport.exchange import Bodies, Exchange, HttpError
-from acphub.transport.outbox import CloseCode, Closed, Lane
+from acphub.transport.outbox import CloseCode, Closed
 from acphub.transport.pages import Response
 from acphub.transport.peer import Handler, Peer, Refused
-from acphub.transport.split_outbox import SplitOutbox
+from acphub.transport.split_outbox import Lane, SplitOutbox
 from acphub.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -36,13 +37,6 @@ _RETURNED_ON_CONNECTION = ("session/new", "session/load")
 # The Python SDK opens a session's stream as it posts, and takes a 404 for the request's failure.
 # This lets the hub's own error, which names the cause, arrive first.
 _UNKNOWN_SESSION_SECONDS = 0.25
-
-
-class _Scope(msgspec.Struct, rename="camel"):
-    session_id: str | None = None
-
-
-_scopes: LineDecoder[_Scope] = LineDecoder(_Scope)
 
 
 class _Connection(msgspec.Struct):
@@ -175,8 +169,8 @@ def _lane(exchange: Exchange) -> Lane:
 
 
 def _checked_lane(exchange: Exchange, message: Envelope) -> Lane:
-    lane, scope = _lane(exchange), _scopes.decode(bytes(message.params))
-    if isinstance(scope, _Scope) and scope.session_id and scope.session_id != lane:
+    lane, session_id = _lane(exchange), session_of(message.params)
+    if session_id and session_id != lane:
         raise HttpError(
             HTTPStatus.BAD_REQUEST, "Send an Acp-Session-Id equal to the message's sessionId."
         )

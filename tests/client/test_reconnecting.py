@@ -7,6 +7,7 @@ import pytest
 
 from acphub.client import Refused, Unreachable, connect, http_link, pulse
 from tests.support.processes import until
+from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
 
 ASK = "session/request_permission"
@@ -38,13 +39,17 @@ async def test_a_turn_outlives_the_hub(hub, editor, ending):
 
 @schemes
 async def test_cuts_at_random_bytes_lose_and_repeat_nothing(hub, editor, network, scheme):
-    chance, cuts = random.Random(7), []
+    chance, cuts, left = random.Random(7), [], 100_000
 
     def cut_within(data):
-        if chance.random() < len(data) / 600_000:
-            cuts.append(chance.randrange(len(data)))
-            return cuts[-1]
-        return None
+        nonlocal left
+        if left >= len(data):
+            left -= len(data)
+            return None
+        cuts.append(left)
+        # At times more than the largest packet, and always less than the session.
+        left = chance.randrange(2_000_000)
+        return cuts[-1]
 
     client = await editor("--hub", network.url(scheme))
     client.validates = False
@@ -78,6 +83,23 @@ async def test_requests_whose_responses_were_lost_take_effect_once(hub, editor, 
     assert len(client.updates("available_commands_update")) == 1
     assert hub.call("_acphub/status")["sessions"] == 1
     assert len(hub.received("session/prompt")) == 2
+
+
+async def test_a_request_that_must_not_run_twice_fails_and_others_go_on(hub, editor, network):
+    client, other = await editor("--hub", network.url("ws")), await hub.connect()
+    session = await client.new()
+    network.losing = {"down"}
+    closing = client.send("session/close", sessionId=session)
+    listing = client.send("session/list")
+    await until(lambda: network.lost.count(b'"result"') == 2)
+    reopened = other.start(session, steps(["say", "working"], ["gate", "go"]))
+    await other.hear("working")
+    network.cut()
+    with pytest.raises(Failed, match="lost during session/close"):
+        await client.result(closing)
+    assert len((await client.result(listing))["sessions"]) == 1
+    hub.open_gate("go")
+    assert await other.result(reopened) == {"stopReason": "end_turn"}
 
 
 @schemes
@@ -193,7 +215,7 @@ async def test_patience_ends_and_the_next_call_tries_again(hub, network):
         await until(lambda: hub.received("session/prompt"))
         network.is_down = True
         network.cut()
-        with pytest.raises(Unreachable, match="Cannot reach"):
+        with pytest.raises(Unreachable, match=network.url("ws")):
             await turn.text()
         network.is_down = False
         hub.open_gate("go")

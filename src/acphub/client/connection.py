@@ -41,7 +41,6 @@ from acphub.protocol.text import printable
 
 log = logging.getLogger("acphub.client")
 
-
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 5.0
 
@@ -182,6 +181,8 @@ class Connection:
         """Bring a new link to where the last one was."""
         asks = dict(self.ledger.open_asks)
         await self._withdraw(set(self.ledger.open_requests))
+        for request_id, method in self.ledger.in_doubt().items():
+            await self._deliver(jsonrpc.error_response(request_id, _in_doubt(method)))
         greeting = self.ledger.greeting()
         if greeting and (error := (await self._request("initialize", greeting)).error):
             raise Unreachable(error.message)
@@ -225,8 +226,11 @@ class Connection:
 
     async def _announce(self, method: str, params: Json) -> None:
         """Tell the owner what the server would have, had there been a link."""
+        await self._deliver(jsonrpc.notification(method, params))
+
+    async def _deliver(self, line: bytes) -> None:
         async with self._delivering:
-            await self._dispatch(jsonrpc.notification(method, params))
+            await self._dispatch(line)
 
     def _request(self, method: str, params: Json) -> asyncio.Future[Envelope]:
         request_id = self.ledger.own_id()
@@ -336,3 +340,12 @@ class Connection:
         if request_id in self.ledger.requests and b'"method"' not in line.head:
             error = RpcError(Code.INTERNAL_ERROR, f"Cannot read the response: {line.reason}")
             await self._dispatch(jsonrpc.error_response(request_id, error))
+
+
+def _in_doubt(method: str) -> RpcError:
+    return RpcError(
+        Code.INTERNAL_ERROR,
+        f"The link to the hub was lost during {method}, which may or may not have taken effect. "
+        "Check that, and try again if need be.",
+        reason="link_lost",
+    )

@@ -1,7 +1,8 @@
 """What a client must remember so that a lost link loses nothing. No I/O.
 
 On a new link, `greeting` goes first, then `reloads`, and when those are answered, `resends`.
-Prompts and new sessions are keyed on their way out, so the hub runs a repeated one once.
+Prompts and new sessions are keyed on their way out, so the hub runs a repeated one once. Any other
+request is repeated only if that is known to be harmless.
 """
 
 import os
@@ -26,6 +27,17 @@ _PROMPT = "session/prompt"
 _LOAD = "session/load"
 _KEYS = {_PROMPT: "turn", "_acphub/submit": "turn", "session/new": "key", "session/fork": "key"}
 _OPENING = frozenset({"session/new", "session/fork", _LOAD, "session/resume"})
+#: These only read, or leave the same state however often they run.
+_REPEATABLE = frozenset(
+    {"initialize", _LOAD, "session/resume", "session/list", "session/delete"}
+    | {f"session/set_{name}" for name in ("mode", "model", "config_option", "title")}
+    | {f"_acphub/{name}" for name in ("ping", "status", "agents", "tokens/list", "configure")}
+    | {
+        f"_acphub/{name}"
+        for name in ("info", "queue", "pending", "wait", "watch", "read", "import")
+    }
+    | {f"_acphub/{name}" for name in ("search", "usage", "export", "fleet/status", "fleet/peers")}
+)
 _KEPT_ANSWERS = 1000
 
 
@@ -226,6 +238,14 @@ class Ledger:
             }
             for session_id, session in self._sessions.items()
             if (session.is_followed or self._prompts(session_id)) and session_id not in self._loads
+        }
+
+    def in_doubt(self) -> dict[RequestId, str]:
+        """The methods of the unanswered requests that must not run twice."""
+        return {
+            request_id: request.method
+            for request_id, request in self.requests.items()
+            if request.method not in _REPEATABLE and request.method not in _KEYS
         }
 
     def resends(self) -> list[bytes]:

@@ -235,6 +235,21 @@ def test_claude_code():
     assert (found.story.title, found.unknown) == ("Mine", {"brand-new": 1})
 
 
+def test_a_prompt_in_tags_of_ones_own_is_kept():
+    text = "<user_story>As a reader</user_story>"
+    for records in (
+        [w.claude("user", "<system-reminder>x</system-reminder>"), w.claude("user", text)],
+        [w.gemini_header(), {"id": "u", "type": "user", "content": text}],
+    ):
+        assert convert(records).said == [f">{text}"]
+
+
+def test_a_warning_to_codexs_model_is_no_prompt():
+    turn = w.codex_turn(1, prompt="Warning: typed")
+    turn.insert(6, w.codex_message("user", "Warning: apply_patch was requested via exec_command."))
+    assert convert([w.codex_header(), *turn]).said == [">Warning: typed", "<answer 1"]
+
+
 def test_claude_follows_a_saved_result_only_inside_the_sessions_folder(tmp_path):
     results = tmp_path / w.SESSION / "tool-results"
     results.mkdir(parents=True)

@@ -78,6 +78,14 @@ def rollout(turns, thread=THREAD, **header):
     return [codex_header(thread, **header), *turns]
 
 
+def codex_output(text, total):
+    return [
+        {"type": "thread.started", "thread_id": THREAD},
+        {"type": "item.completed", "item": {"type": "agent_message", "text": text}},
+        {"type": "turn.completed", "usage": {"output_tokens": total}},
+    ]
+
+
 def claude(kind, content, session=SESSION, message=None, **more):
     time = stamp()
     line = {"type": kind, "uuid": time, "sessionId": session, "cwd": "/project", "timestamp": time}

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from acphub.cli.common import Exit, Failure, command, json_option, note, print_json
+from acphub.cli.wording import counted
 from acphub.client import local
 from acphub.home import Home
 from acphub.protocol import jsonrpc
@@ -65,7 +66,7 @@ def import_(
     for failure in report.failures:
         click.echo(printable(f"Cannot import {failure.path}: {failure.cause}"), err=True)
     if report.failed:
-        raise Failure(f"{_count(report.failed, 'file')} could not be imported.")
+        raise Failure(f"{counted(report.failed, 'file')} could not be imported.")
 
 
 def _is_stream(path: str) -> bool:
@@ -125,18 +126,14 @@ def _progress_bar() -> Iterator[Callable[[Envelope], None]]:
         yield show
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _describe(report: Report, *, searched: bool) -> None:
     kinds = report.unknown_kinds
     updated = report.sessions - report.new_sessions
     click.echo(
-        f"Imported {_count(report.sessions, 'session')}"
+        f"Imported {counted(report.sessions, 'session')}"
         + (f" ({report.new_sessions:,} new, {updated:,} updated)" if updated > 0 else "")
-        + f", with {_count(report.malformed_lines, 'malformed line')}"
-        + f" and {_count(len(kinds), 'unknown record kind')}."
+        + f", with {counted(report.malformed_lines, 'malformed line')}"
+        + f" and {counted(len(kinds), 'unknown record kind')}."
     )
     if kinds:
         named = ", ".join(f"{kind} ({n:,})" for kind, n in [*kinds.items()][:_NAMED_KINDS])

@@ -29,7 +29,6 @@ class Original(msgspec.Struct, array_like=True):
     number: int
     segment: str
     path: bytes
-    modified: int
     converted: int = 0
     size: int = 0
 
@@ -104,7 +103,7 @@ def write(db: apsw.Connection, original: Original, chunks: list[Chunk]) -> None:
     """Save an original's row and its next chunks, in place of any from there on."""
     key = original.transcript, original.number
     db.execute(
-        "REPLACE INTO originals VALUES (?, ?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(original)
+        "REPLACE INTO originals VALUES (?, ?, ?, ?, ?, ?)", msgspec.structs.astuple(original)
     )
     db.execute(
         "DELETE FROM archive WHERE transcript = ? AND number = ? AND start >= ?",

@@ -68,6 +68,17 @@ def is_removed(db: apsw.Connection, transcript_id: str) -> bool:
     return bool(value_of(db, "SELECT NOT wanted FROM tombstones WHERE id = ?", transcript_id))
 
 
+def subagents(db: apsw.Connection, session_id: str) -> list[str]:
+    """The ids of a session's subagents and of theirs, the deepest first."""
+    rows: Any = db.execute(
+        "WITH RECURSIVE tree (id) AS (SELECT ?1 UNION"
+        " SELECT sessions.id FROM tree JOIN sessions ON parent = tree.id)"
+        " SELECT id FROM tree WHERE id != ?1",
+        (session_id,),
+    )
+    return [name for (name,) in rows][::-1]
+
+
 def expect_replacement(db: apsw.Connection, transcript_id: str) -> None:
     """The session is about to be removed only so that it can be imported afresh."""
     db.execute("REPLACE INTO tombstones VALUES (?, 1)", (transcript_id,))
@@ -83,5 +94,7 @@ def last_seen(db: apsw.Connection, path: bytes) -> tuple[str | None, str | None,
     return (found[0], found[1], bool(found[2])) if found else (None, None, False)
 
 
-def write_seen(db: apsw.Connection, files: list[Seen]) -> None:
+def write_seen(db: apsw.Connection, files: list[Seen], kept_out: list[str]) -> None:
+    """`kept_out` are transcripts that count as removed, such as a removed session's subagents."""
     db.executemany("REPLACE INTO seen_files VALUES (?, ?, ?)", files)
+    db.executemany("INSERT OR IGNORE INTO tombstones (id) VALUES (?)", zip(kept_out))

@@ -9,7 +9,7 @@ from acphub.protocol.framer import LineDecoder
 from acphub.protocol.updates import ContentBlock, text_block
 
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
-_OPENING_TAG = re.compile(r"\s*<([a-z]+[_ -][\w -]*|skill)(?: [^<>]*)?>")
+_OPENING_TAG = re.compile(r"\s*<([a-z][\w-]*)(?: [^<>]*)?>")
 _documents = LineDecoder[Any]()
 
 
@@ -42,13 +42,11 @@ def embedded_json(text: Any) -> Any:
     return text
 
 
-def is_injected(block: ContentBlock) -> bool:
-    """Whether all of a block is one tag such as `<environment_context>`, which nobody typed."""
+def enclosing_tag(block: ContentBlock) -> str:
+    """The name of the tag that all of a block is in, such as `system-reminder`, or else ""."""
     text = block.text or ""
     tag = _OPENING_TAG.match(text)
-    return tag is not None and text.rstrip().endswith(
-        (f"</{tag[1]}>", f"</{tag[1].partition(' ')[0]}>")
-    )
+    return tag[1] if tag and text.rstrip().endswith(f"</{tag[1]}>") else ""
 
 
 def _block(part: Any) -> ContentBlock | None:

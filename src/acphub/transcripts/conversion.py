@@ -115,7 +115,7 @@ class Conversion:
         summary = Summary(
             session_id=plan.session_id,
             agent=story.agent or plan.format.agent or None,
-            parent=self._found.identity.parent,
+            parent=plan.parent,
             name=story.name,
             cwd=story.cwd,
             title=story.title,

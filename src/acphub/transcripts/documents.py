@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from acphub.protocol.framer import Framer, LineDecoder, Malformed, Oversized
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
 from acphub.store.archive import MAX_CHUNK_BYTES
 from acphub.transcripts.formats import FORMATS
@@ -95,12 +96,7 @@ def pieces(file: BinaryIO) -> Iterator[bytes]:
 def recognise(document: Document) -> Recognised:
     """Raises `Unrecognised`, or `OSError` for a file that cannot be read as JSON."""
     with document.open() as file:
-        first = file.readline(_PIECE_BYTES)
-        if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-            raise OSError("it is UTF-16; convert it with `iconv -f utf-16 -t utf-8`")
-        while first.removeprefix(BOM_UTF8).isspace():
-            first = file.readline(_PIECE_BYTES)
-        is_one_value = first.removeprefix(BOM_UTF8).strip() in (b"{", b"[", b"[{")
+        first, is_one_value = _first_line(file)
         path, fault, has_json = document.path, None, False
         for record in islice(_leading(first, file, is_one_value), _RECORDS_TO_RECOGNISE):
             if isinstance(record, Malformed):
@@ -119,6 +115,23 @@ def recognise(document: Document) -> Recognised:
     if fault and not has_json and (document.file.is_named or not is_other):
         raise OSError(f"it is not JSON or JSONL ({fault.reason})")
     raise Unrecognised
+
+
+def records_of(document: Document) -> Iterator[Json]:
+    """The records that are well formed."""
+    with document.open() as file:
+        first, is_one_value = _first_line(file)
+        yield from (each for each in _leading(first, file, is_one_value) if type(each) is dict)
+
+
+def _first_line(file: BinaryIO) -> tuple[bytes, bool]:
+    """The first line that is not blank, and whether it opens one value over many lines."""
+    first = file.readline(_PIECE_BYTES)
+    if first.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise OSError("it is UTF-16; convert it with `iconv -f utf-16 -t utf-8`")
+    while first.removeprefix(BOM_UTF8).isspace():
+        first = file.readline(_PIECE_BYTES)
+    return first, first.removeprefix(BOM_UTF8).strip() in (b"{", b"[", b"[{")
 
 
 def _leading(line: bytes, file: BinaryIO, is_one_value: bool) -> Iterator[Any]:

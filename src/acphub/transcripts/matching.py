@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from copy import copy
 from types import GenericAlias
 from typing import Any, BinaryIO, Literal
 
@@ -12,17 +13,18 @@ from acphub.protocol import events, updates
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import MIB
 from acphub.protocol.messages import decode_entries
+from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.archive import Original
 from acphub.store.batches import stored_data
 from acphub.store.database import value_of
 from acphub.store.imports import Transcript
 from acphub.store.records import Record
-from acphub.transcripts.documents import Document, Recognised
+from acphub.transcripts.documents import Document, Recognised, records_of
 from acphub.transcripts.formats import FORMATS
 from acphub.transcripts.formats.base import Format, Origin
 from acphub.transcripts.messages import Outcome
-from acphub.transcripts.recorder import KnownTurn, Story, digest
+from acphub.transcripts.recorder import KnownTurn, Recorder, Story, digest
 
 # A longer file that has grown in place is compared with the archive only at its two ends.
 _COMPARED_WHOLE = MIB
@@ -36,6 +38,8 @@ class Plan(msgspec.Struct):
     original: Original
     story: Story
     format: Format
+    #: The hub's id for the session that started this one.
+    parent: str | None = None
     position: int = 0
     replaces: int = 0
 
@@ -74,20 +78,25 @@ class Matcher:
 
     def _plan(self, document: Document, found: Recognised, again: bool) -> Plan:
         db, name, file = self._db, found.identity.session_id, document.file
+        parent = found.identity.parent
+        if parent in self._renamed:
+            query = "SELECT id FROM sessions WHERE key = ?"
+            parent = value_of(db, query, self._renamed[parent]) or parent
         fresh = Plan(
             name,
             Transcript(name, 0, found.format.name),
-            Original(name, 0, found.identity.segment, file.path, file.modified),
+            Original(name, 0, found.identity.segment, file.path),
             Story(),
             found.format(),
+            parent,
         )
         known = imports.transcript(db, name)
         key = known.session if known else self._renamed.get(name)
         key = key or value_of(db, "SELECT key FROM sessions WHERE id = ?", name)
         record = catalogue.read(db, key) if key else None
         if key is None or record is None:
-            if imports.is_removed(db, name) and not again:
-                raise Left("removed")
+            if not again and any(imports.is_removed(db, each) for each in (name, parent) if each):
+                raise Left("removed", name)
             return fresh
         if record.status in ("running", "waiting") and not self._while_busy:
             raise Left("busy", record.id)
@@ -98,7 +107,9 @@ class Matcher:
             "SELECT position + count FROM batches WHERE session = ? ORDER BY position DESC LIMIT 1",
             key,
         )
-        plan = msgspec.structs.replace(fresh, session_id=record.id, position=end or 0)
+        plan = msgspec.structs.replace(
+            fresh, session_id=record.id, position=end or 0, original=copy(fresh.original)
+        )
         if known is None:
             return self._beside_journal(plan, key, record)
         story, format = restored_state(known)
@@ -109,7 +120,7 @@ class Matcher:
         if type(format) is not found.format:
             return self._other_format(plan, fresh, known, record)
         plan.transcript, plan.story, plan.format = known, story, format
-        return self._same_format(document, plan, fresh)
+        return self._same_format(document, plan, fresh, record)
 
     def _beside_journal(self, plan: Plan, key: int, record: Record) -> Plan:
         """The hub has the session from elsewhere. Archive the file, and add only other turns."""
@@ -129,39 +140,31 @@ class Matcher:
         plan.transcript.version = known.version
         return self._beside_journal(plan, known.session, record)
 
-    def _same_format(self, document: Document, plan: Plan, fresh: Plan) -> Plan:
+    def _same_format(self, document: Document, plan: Plan, fresh: Plan, record: Record) -> Plan:
         file, format = document.file, plan.format
         originals = archive.originals(self._db, plan.transcript.id)
         rivals = [each for each in originals if each.segment == fresh.original.segment]
-        for original in rivals:
+        # Each run has an output of its own. Of any other file, only the latest version can go on.
+        for original in rivals if format.origin is Origin.OUTPUT else rivals[-1:]:
             with document.open() as content:
                 relation = self._compare(content, original, document)
             if relation == "continues":
-                original.path, original.modified = file.path, max(file.modified, original.modified)
-                plan.original = original
+                original.path, plan.original = file.path, original
                 return plan
             if relation == "is_part":
                 raise Left("unchanged" if original.path == file.path else "duplicate")
-        here = [each for each in rivals if each.path == file.path]
-        if not rivals or (format.origin is Origin.OUTPUT and not here):
-            plan.original.number = len(originals)
+        plan.original.number = len(originals)
+        if not rivals:
             return plan
-        [rewritten, *_] = here or rivals
-        # Of two copies that differ, the later one counts. A database's path ends in `#ID`.
-        is_later = file.modified >= rewritten.modified
-        if not (here or is_later) and os.path.exists(rewritten.path.partition(b"#ses")[0]):
-            raise Left("duplicate")
-        plan.original.number = rewritten.number
-        if format.is_rewritten:
+        if format.origin is Origin.OUTPUT:
+            # The next run may have written over the last one's file. Only the usage tells.
+            is_alone = fresh.replaces and [each.path for each in originals] == [file.path]
+            if is_alone and record.tokens and record.tokens == _survey(document, fresh)[1]:
+                return fresh
             return plan
-        if fresh.replaces and len(originals) == 1:
-            return fresh
-        if format.origin is not Origin.TRANSCRIPT:
-            raise Left("duplicate")
-        # The journal has more than this file can give back, so it stays as it is.
-        plan.story.known_turns.append(KnownTurn(0, plan.story.at))
-        plan.story.muted, plan.format = True, fresh.format
-        return plan
+        if len(rivals) < len(originals):
+            fresh.replaces = 0
+        return _rewritten(document, rivals[-1], plan, fresh)
 
     def _compare(
         self, content: BinaryIO, original: Original, document: Document
@@ -179,6 +182,51 @@ class Matcher:
                 if actual != expected:
                     return "is_part" if expected.startswith(actual) else "differs"
         return "continues"
+
+
+def _rewritten(document: Document, last: Original, plan: Plan, fresh: Plan) -> Plan:
+    """The document differs from `last`. It takes that one's place only if it spans as much."""
+    is_here, ours = last.path == document.file.path, plan.story
+    if is_here and plan.format.is_rewritten:
+        plan.original.number = last.number
+        return plan
+    theirs, _ = _survey(document, fresh)
+    has_start = theirs.created_at <= ours.created_at
+    is_whole = has_start and theirs.at >= ours.at
+    has_more = (theirs.at, theirs.turns) > (ours.at, ours.turns)
+    if is_here:
+        is_wanted = is_whole or has_more
+    elif has_start:
+        is_wanted = has_more or (is_whole and plan.format.is_rewritten)
+    else:
+        # An excerpt has nothing that its source will not bring.
+        is_wanted = has_more and not os.path.exists(last.path)
+    if not is_wanted:
+        raise Left("unchanged" if is_here else "duplicate")
+    if is_whole:
+        plan.original.number = last.number
+    if plan.format.is_rewritten:
+        return plan
+    if is_whole and fresh.replaces:
+        return fresh
+    if plan.format.origin is Origin.EXPORT:
+        raise Left("duplicate")
+    # The journal has more than this file can give back, so it stays, and gets only later turns.
+    if theirs.created_at <= ours.at:
+        ours.known_turns.append(KnownTurn(0, ours.at))
+        ours.muted, plan.format = True, fresh.format
+    return plan
+
+
+def _survey(document: Document, fresh: Plan) -> tuple[Story, Tokens | None]:
+    """What the document alone comes to."""
+    format, path = type(fresh.format)(), document.path
+    out = Recorder(fresh.session_id, Story(), lambda _: True, 0)
+    for record in records_of(document):
+        out.guarded(format.read, record, out, path)
+        out.output.lines.clear()
+    out.guarded(lambda _: format.pause(out, path), None)
+    return out.story, out.output.tokens
 
 
 def _turns(db: apsw.Connection, key: int, position: int) -> Iterator[KnownTurn]:

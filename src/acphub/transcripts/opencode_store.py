@@ -20,7 +20,6 @@ from acphub.protocol.jsonrpc import Json
 from acphub.transcripts.documents import Document, Unrecognised
 from acphub.transcripts.formats.base import beside
 from acphub.transcripts.opening import as_file
-from acphub.transcripts.recorder import milliseconds
 from acphub.transcripts.sources import File
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -69,8 +68,10 @@ def database_documents(file: File, only: str | None = None) -> Iterator[Document
             info = {name: row[key] for key, name in _SESSION_FIELDS.items() if row.get(key)}
             info["time"] = {"created": row["time_created"], "updated": row["time_updated"]}
             read = partial(_v2_messages, "session_part" in tables) if is_v2 else _messages
+            # A message that a crash left incomplete is read once it counts as abandoned.
+            is_recent = now() - modified < _ABANDONED_MILLISECONDS
             yield Document(
-                File(key, 0, modified, f"{count} {modified} {row.get('title')}"),
+                File(key, 0, modified, f"{count} {modified} {is_recent} {row.get('title')}"),
                 partial(_rendered, info, partial(read, db, row["id"])),
             )
 
@@ -89,9 +90,6 @@ def folder_document(file: File) -> Document | None:
             parts = sorted((storage / "part" / message.stem).glob("*.json"))
             yield {"info": beside(message), "parts": list(map(beside, parts))}
 
-    # By the clock that a database's copy of this session goes by.
-    times = info.get("time", {})
-    file.modified = milliseconds(times.get("updated") or times.get("created")) or file.modified
     return Document(file, partial(_rendered, {"directory": ""} | info, messages))
 
 

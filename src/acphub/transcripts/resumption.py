@@ -72,7 +72,8 @@ class Resumption:
             raise OSError("its id cannot be part of a file name")
         place = None
         with contextlib.closing(open_reader(self._store)) as db:
-            for original in self._originals:
+            # Of two versions of one file, the agent gets the later.
+            for original in reversed(self._originals):
                 content = archive.read_original(db, original, 0, original.converted)
                 if isinstance(self._format, OpenCode):
                     return self._hand_to_opencode(content, agent_command)

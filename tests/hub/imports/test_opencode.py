@@ -53,6 +53,10 @@ async def test_a_live_database(history):
         put(db, "ses_a", "a2", now(), answer(now()), text("Hello"), tool, step)
         db.execute("COMMIT")
         history.until(lambda rows: rows["ses_a"]["toolCalls"])
+        # SQLite removes the log only if the last connection to close is one that writes.
+        history.take(watch=False)
+        history.hub.stop()
+    history.hub.start()
     assert await history.said("ses_a") == ["hi", "Hello"]
     assert (await history.loaded("ses_a")).updates("tool_call_update")[0]["status"] == "failed"
     rows = history.rows()

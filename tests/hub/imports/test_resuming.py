@@ -111,7 +111,10 @@ async def test_a_hosted_session_is_archived_and_not_repeated(hub, history, tmp_p
 
 WRITERS = {
     "has it open": "file = open(path, 'a'); print(flush=True); input()",
-    "growing just now": "while True: print(file=open(path, 'a')); print(flush=True); sleep(0.1)",
+    # It may be caught in the moment when it has the file open.
+    "growing just now|has it open": (
+        "while True: print(file=open(path, 'a')); print(flush=True); sleep(0.1)"
+    ),
     r"\(pid \d+\)": (
         "claim = dict(pid=os.getpid(), sessionId=session, startedAt=int(time() * 1000))\n"
         "os.makedirs(pids); open(pids + '/1.json', 'w').write(json.dumps(claim))\n"

@@ -46,6 +46,7 @@ class Run:
         self._changed: set[str] = set()
         self._unknown_kinds = Counter[str]()
         self._seen: list[Seen] = []
+        self._kept_out: list[str] = []
         self._staged_bytes = self._staged_steps = 0
         #: The transcript and journal of the document under way, unless a step was refused.
         self._current: tuple[str, Journal] | None = None
@@ -95,9 +96,9 @@ class Run:
         return is_whole
 
     async def _commit(self) -> None:
-        seen, self._seen = self._seen, []
+        seen, kept_out, self._seen, self._kept_out = self._seen, self._kept_out, [], []
         self._staged_bytes = self._staged_steps = 0
-        await self._store.write(partial(imports.write_seen, files=seen))
+        await self._store.write(partial(imports.write_seen, files=seen, kept_out=kept_out))
         current = self._current and self._current[0]
         for name in [name for name, run in self._importing.items() if run is self]:
             if name != current:
@@ -149,6 +150,8 @@ class Run:
         if journal:
             record.name, record.share = journal.record.name, journal.record.share
             record.hosting.policy = journal.record.hosting.policy
+            if journal.record.hosting.title_is_chosen:
+                record.title, record.hosting.title_is_chosen = journal.record.title, True
             await self._store.write(partial(imports.expect_replacement, transcript_id=name))
             if self._hub.session(record.id).is_busy:
                 return None
@@ -181,6 +184,7 @@ class Run:
                 report.duplicates += 1
             case "removed":
                 report.removed += 1
+                self._kept_out.append(done.detail)
             case "skipped":
                 report.skipped += 1
             case "failed":

@@ -17,7 +17,6 @@ CREATE TABLE originals (
     number     INTEGER NOT NULL,
     segment    TEXT NOT NULL,
     path       BLOB NOT NULL,
-    modified   INTEGER NOT NULL,
     -- Bytes converted, and bytes archived: an unfinished last line is only the latter.
     converted  INTEGER NOT NULL,
     size       INTEGER NOT NULL,

@@ -10,7 +10,7 @@ from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock, text_block
-from acphub.transcripts.content import blocks, is_injected, result_blocks, string
+from acphub.transcripts.content import blocks, enclosing_tag, result_blocks, string
 from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, beside, home
 from acphub.transcripts.jsonl import MAX_LINE_BYTES, stream
 from acphub.transcripts.recorder import (
@@ -36,6 +36,8 @@ _COMMAND = re.compile(
 _SHELL_INPUT = re.compile(r"<bash-input>(.*)</bash-input>", re.S)
 _SAVED_OUTPUT = re.compile(r"<persisted-output>[^<]{0,300}?saved to: [^\n]*/tool-results/([^/\n]+)")
 _NOT_PROMPTS = ("<local-command-", "<bash-stdout>", "<task-notification>")
+# By name, because people put their own prompts in tags too.
+_INJECTED = re.compile(r"system-reminder|ide_\w+|(?:bash|command)-\w+|[\w-]+-hook")
 _TITLES = {
     "custom-title": ("customTitle", Naming.USER),
     "ai-title": ("aiTitle", Naming.AGENT),
@@ -237,7 +239,7 @@ def _typed(content: list[ContentBlock]) -> list[ContentBlock]:
             typed.append(text_block(f"{command[1]} {command[2] or ''}".strip()))
         elif shell := _SHELL_INPUT.match(text):
             typed.append(text_block(f"!{shell[1]}"))
-        elif not text.startswith(_NOT_PROMPTS) and not is_injected(block):
+        elif not text.startswith(_NOT_PROMPTS) and not _INJECTED.fullmatch(enclosing_tag(block)):
             typed.append(block)
     return typed
 

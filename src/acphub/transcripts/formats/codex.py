@@ -10,7 +10,7 @@ from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock
-from acphub.transcripts.content import blocks, embedded_json, is_injected, result_blocks, string
+from acphub.transcripts.content import blocks, embedded_json, enclosing_tag, result_blocks, string
 from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, home, listed
 from acphub.transcripts.formats.codex_forks import (
     FOLDERS,
@@ -25,7 +25,13 @@ from acphub.transcripts.recorder import Counts, Naming, Recorder, Story, count, 
 _ID_IN_NAME = re.compile(rf"rollout-.*?({UUID})")
 _CWD = re.compile(r"<cwd>(.*?)</cwd>|Current working directory: (.*)")
 _FAILURE = re.compile(r"^(?:(?:Process exited with code|Exit code:) -?[1-9]|Script failed)", re.M)
-_INSTRUCTIONS = ("# AGENTS.md instructions", "<image", "</image>")
+_INJECTED_TAG = re.compile(r"skill|.+[_-].+")
+_INSTRUCTIONS = (
+    *("# AGENTS.md instructions", "<image", "</image>", "<permissions instructions>"),
+    "Warning: apply_patch was requested via ",
+    "Warning: The maximum number of unified exec processes",
+    "Warning: Your account was flagged",
+)
 _USAGE = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
 _SILENT_RECORDS = {"world_state", "ghost_snapshot", "compaction", "compaction_summary"}
 # Events that only repeat what the model's view holds, or that are about settings.
@@ -256,11 +262,14 @@ def _parent(header: Json) -> str | None:
 
 
 def _typed(content: list[ContentBlock], out: Recorder) -> list[ContentBlock]:
-    """The blocks of a user item that a person sent."""
+    """The blocks of a user item that a person sent.
+
+    A typed prompt that looks injected is not lost, because it has an event too.
+    """
     typed = []
     for block in content:
         text = block.text or ""
-        if not is_injected(block) and not text.startswith(_INSTRUCTIONS):
+        if not _INJECTED_TAG.fullmatch(enclosing_tag(block)) and not text.startswith(_INSTRUCTIONS):
             typed.append(block)
         elif text.startswith("<environment_context>") and (cwd := _CWD.search(text)):
             out.folder(cwd[1] or cwd[2])

@@ -6,12 +6,12 @@ import msgspec
 
 from acphub.protocol import events, jsonrpc, updates
 from acphub.protocol.framer import repair
+from acphub.protocol.history import EXPORT
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Tokens
 from acphub.transcripts.formats.base import Format, Identity, Origin
-from acphub.transcripts.recorder import Naming, Recorder, milliseconds
+from acphub.transcripts.recorder import Naming, Recorder
 
-_HEADER = "_acphub/export"
 _VERSION = 1
 
 
@@ -22,9 +22,9 @@ class Export(Format):
 
     @classmethod
     def identify(cls, record: Json, path: Path) -> Identity | None:
-        if record.get("method") != _HEADER:
+        if record.get("method") != EXPORT:
             return None
-        match record["params"]:
+        match record.get("params"):
             case {"version": version, "session": {"sessionId": str(session)} as row}:
                 if version != _VERSION:
                     raise OSError(f"it is an export of version {version}; upgrade acphub")
@@ -36,12 +36,13 @@ class Export(Format):
 
     def read(self, record: Json, out: Recorder, path: Path) -> None:
         method, params = record.get("method"), record["params"]
-        if method == _HEADER:
+        if method == EXPORT:
             row = params["session"]
             out.time(row.get("createdAt"))
             out.folder(row.get("cwd"))
             out.title(row.get("title"), Naming.USER)
-            out.story.updated_at = milliseconds(row.get("updatedAt"))
+            out.time(row.get("updatedAt"))
+            out.story.updated_at = out.story.at
             out.story.agent, out.story.name = (
                 value if isinstance(value := row.get(field), str) else None
                 for field in ("agent", "name")

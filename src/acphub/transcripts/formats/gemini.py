@@ -12,7 +12,7 @@ from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock, text_block
-from acphub.transcripts.content import blocks, is_injected, result_blocks, string
+from acphub.transcripts.content import blocks, enclosing_tag, result_blocks, string
 from acphub.transcripts.formats.base import Environment, Format, Identity, beside, home
 from acphub.transcripts.recorder import (
     NOTHING,
@@ -27,6 +27,7 @@ from acphub.transcripts.recorder import (
     growth,
 )
 
+_INJECTED = ("session_context", "hook_context", "state_snapshot")
 _FINISHED = ("success", "error", "cancelled")
 
 
@@ -91,7 +92,7 @@ class Gemini(Format):
         elif kind == "user":
             parts = message.get("displayContent") or message["content"]
             if not any(isinstance(part, dict) and "functionResponse" in part for part in parts):
-                out.prompt([block for block in blocks(parts) if not is_injected(block)])
+                out.prompt([each for each in blocks(parts) if enclosing_tag(each) not in _INJECTED])
         elif kind in ("info", "warning", "error"):
             out.note(_text(message["content"]), kind)
         else:

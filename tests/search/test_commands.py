@@ -6,7 +6,6 @@ import io
 import json
 import sqlite3
 import sys
-import time
 from contextlib import closing
 from datetime import datetime
 from functools import partial
@@ -16,6 +15,7 @@ import pytest
 
 from acphub.protocol.events import TurnStarted
 from tests.search.library import answer, fill, json_lines, prompt, used
+from tests.support.processes import command_of, until
 from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
 
@@ -28,12 +28,7 @@ def found(hub, *arguments, **options):
 
 
 def workers(hub):
-    return [p for p in psutil.Process(hub.pid).children() if "search.worker" in str(p.cmdline())]
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.05)
+    return [p for p in psutil.Process(hub.pid).children() if "search.worker" in str(command_of(p))]
 
 
 async def test_a_running_turn_is_searchable_and_a_removed_session_is_not(hub):
@@ -61,8 +56,8 @@ async def test_a_running_turn_is_searchable_and_a_removed_session_is_not(hub):
 
 async def test_the_worker_comes_unasked_and_goes_when_done(hub):
     await fill(hub, {"id": "s", "entries": [prompt("wombat")]})
-    until(lambda: workers(hub))
-    until(lambda: not workers(hub))
+    await until(lambda: workers(hub))
+    await until(lambda: not workers(hub))
     reply = hub.call("_acphub/search", {"query": "wombat", "wait": 0})
     assert (len(reply["hits"]), reply.get("behind"), workers(hub)) == (1, None, [])
 

@@ -11,6 +11,7 @@ TEXT = (
     "The WebSocket in src/acphub/hub/session.py calls getUserById and parseHTTPHeader, then "
     "load_config_file. Connection refused by 10.0.0.7:8080 at commit 9fceb02d0ae598e9. "
     "Größe café ΛΌΓΟΣ Ошибка 合計を確認してくださいjson 데이터베이스를 ภาษาไทย हिन्दी 🦀crab "
+    "⏺done ⚠️careful "
     "\x1b[31merror\x1b[0m git push --force-with-lease NOT NEAR "
     + unicodedata.normalize("NFD", "データ.txt")
 )
@@ -47,6 +48,7 @@ TEXT = (
         ("हिन्दी", ["हिन्द"]),
         ("データ", ["データ"]),
         ("crab", ["crab"]),
+        ("done careful", ["done", "careful"]),
         ("error", ["error"]),
         ("--force-with-lease", ["force-with-lease"]),
         ("NOT NEAR", ["NOT", "NEAR"]),
@@ -79,6 +81,12 @@ async def test_any_text_is_a_query(library):
     assert library.page(" ".join(map(str, range(270)))).hits == []
     with pytest.raises(RpcError, match="limit is 1,000"):
         library.page("a" * 1001)
+
+
+async def test_output_that_shows_once_a_calls_content_is_emptied(library):
+    content = [{"type": "terminal", "terminalId": "t"}]
+    await library.add("s", call("a", content=content, rawOutput=["word"]), update("a", content=[]))
+    assert library.marked("word") == [["word"]]
 
 
 async def test_each_kind_is_found_at_its_position(library):

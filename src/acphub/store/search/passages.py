@@ -117,7 +117,9 @@ class Cutter:
             elif isinstance(change, Ended):
                 self._end(item)
             elif isinstance(item, ToolCall):
-                fields = change.fields if isinstance(change, Changed) else item.__struct_fields__
+                # Emptying a field counts too: the entry that filled it no longer gives the text.
+                given = (name for name in item.__struct_fields__ if getattr(item, name))
+                fields = change.fields if isinstance(change, Changed) else given
                 state.sources |= dict.fromkeys(fields, None if large else item.last_position)
         times = (cast("Event", entry).at for entry in reversed(entries) if type(entry) in _EVENTS)
         self._bookmark.at = next(times, self._bookmark.at)
@@ -171,7 +173,7 @@ class Cutter:
         state = self._open.pop(item)
         if isinstance(item, ToolCall):
             for kind, fields in _TOOL_FIELDS.items():
-                sources = {state.sources[name] for name in fields if getattr(item, name)}
+                sources = {state.sources[name] for name in fields if name in state.sources}
                 self._add_whole(kind, state, tool_text(item, kind), sources, item.last_position)
         elif isinstance(item, Plan):
             text = item.markdown or "\n".join(entry.content for entry in item.entries)

@@ -16,8 +16,8 @@ UNSPACED = (
     "\u3005-\u3007\u3040-\u31ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
     "\uac00-\ud7af"  # Korean has spaces, but its particles join the word before.
 )
-# The tokenizer knows Unicode 6.1, and takes later emoji and icon fonts' glyphs for letters.
-_PICTURES = "\u2b00-\u2bff\ue000-\uf8ff\U0001f000-\U0001faff"
+# The tokenizer knows Unicode 6.1, and takes later symbols and icon fonts' glyphs for letters.
+_PICTURES = "\u20a0-\u20cf\u2300-\u23ff\u2b00-\u2bff\ue000-\uf8ff\U0001f000-\U0001faff"
 # Such wide classes take milliseconds to compile, so they are left to the first use.
 _SPECIAL = f"[{UNSPACED}{_PICTURES}]+"
 

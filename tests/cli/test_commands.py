@@ -2,11 +2,15 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from acphub.cli import lifecycle
+from acphub.stress.demo.commands import BigList
 from acphub.stress.scratch import ACPHUB
 from tests.support.processes import alive, until
 from tests.support.scripted_agent import steps
@@ -136,6 +140,36 @@ def test_mistakes_are_explained_and_leave_nothing_behind(hub, tmp_path):
     assert hub.call("_acphub/status")["sessions"] == 0
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_for_the_output_is_one_error(hub):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*ACPHUB, "agents"], env=hub.environment, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr.count("\n"), "No space" in done.stderr) == (1, 1, True)
+
+
+def test_a_list_of_several_pages_is_one_table(hub):
+    hub.stop()
+    hub.fill(BigList(count=3700))
+    hub.start()
+    heading, *rows = out(hub.acphub("ls", "--all")).splitlines()
+    assert len({row.split()[0] for row in rows}) == len(rows) == 3700
+    assert {row.index("Session") for row in rows} == {heading.index("TITLE")}
+    assert out(hub.acphub("ls", "--limit", "1001")).count("\n") == 1002
+
+
+def test_a_hub_that_hangs_is_reported(hub, monkeypatch):
+    monkeypatch.setattr(lifecycle, "_ANSWER_SECONDS", 0.05)
+    monkeypatch.setenv("ACPHUB_HOME", str(hub.home.root))
+    os.kill(hub.pid, signal.SIGSTOP)
+    try:
+        done = CliRunner().invoke(lifecycle.stop)
+    finally:
+        os.kill(hub.pid, signal.SIGCONT)
+    assert (done.exit_code, "has not answered" in done.stderr) == (3, True)
+
+
 def test_the_end_of_a_long_session(hub):
     out(hub.acphub("run", "--agent", "demo", "--name", "a", "/chunks count=20000 kind=message"))
     whole = out(hub.acphub("show", "a")).split("\n")
@@ -176,6 +210,10 @@ async def test_the_hub_s_life(hub):
     [first] = objects(hub.acphub("status", "--json"))
     out(hub.acphub("run", "--name", "a", "--detach", steps(["gate", "never"])))
     agent = objects(hub.acphub("info", "a", "--json"))[0]["agentPid"]
+    hub.configure(top="colour = 1")
+    assert "`colour`" in hub.acphub("restart").stderr
+    assert hub.call("_acphub/status")["pid"] == first["pid"]
+    hub.configure()
     [second] = objects(hub.acphub("restart", "--json"))
     assert second["pid"] != first["pid"] and alive(agent)
     assert first["url"] in out(hub.acphub("logs"))
@@ -201,6 +239,8 @@ def test_tokens_and_another_hub(hub, tmp_path, scheme):
     assert "far" in out(hub.acphub("ls", env=viewer))
     assert out(hub.acphub("show", "a", "-q", env=viewer)) == "far\n"
     assert "read-only" in hub.acphub("send", "a", "x", env=viewer).stderr
+    out(hub.acphub("send", "a", "--detach", steps(["gate", "never"]), env=owner))
+    assert "read-only" in hub.acphub("cancel", "a", env=viewer).stderr
     out(hub.acphub("token", "revoke", "viewer"))
     assert "ACPHUB_TOKEN" in hub.acphub("ls", env=viewer).stderr
     assert not (tmp_path / "unused").exists()

@@ -20,17 +20,17 @@ _CODES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]|\r")
 class Terminal:
     """A command on a pseudo-terminal of 60 columns."""
 
-    def __init__(self, hub, *arguments, stdin=None):
+    def __init__(self, hub, *arguments, stdin=None, stdout=None):
         self._master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 60, 0, 0))
         self.process = subprocess.Popen(
             [*ACPHUB, *arguments],
             stdin=stdin or slave,
-            stdout=slave,
+            stdout=stdout or slave,
             stderr=slave,
             env=hub.environment | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"},
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0),
+            preexec_fn=lambda: fcntl.ioctl(2, termios.TIOCSCTTY, 0),
         )
         os.close(slave)
         self.raw = b""
@@ -95,6 +95,35 @@ def test_run_asks_even_when_the_prompt_was_piped(hub, terminal):
     assert screen.finish() == 0
 
 
+def test_a_request_is_shown_on_the_terminal_when_stdout_is_a_file(terminal, tmp_path):
+    with (tmp_path / "answer").open("w") as answer:
+        screen = terminal("run", "--agent", "demo", "/permission", stdout=answer)
+    for shown in ("? Edit shop/invoice.py", "\n  +", "Choose"):
+        screen.expect(shown)
+    screen.type("y\n")
+    assert screen.finish() == 0
+
+
+@pytest.mark.parametrize("tail", ["0", "2", "200"])
+def test_attach_shows_a_waiting_request_whole_and_once(hub, terminal, tail):
+    hub.acphub("run", "--agent", "demo", "--name", "a", "/permission")
+    screen = terminal("attach", "a", "--tail", tail)
+    screen.expect("Choose")
+    assert screen.text.count("Edit shop/invoice.py") == screen.text.count("@@ -") == 1
+
+
+def test_ctrl_c_in_attach_is_a_key_even_while_output_is_being_written(hub, terminal):
+    hub.acphub("run", "--name", "a", "hello", check=True)
+    screen = terminal("attach", "a")
+    screen.expect("idle")
+    hub.acphub("send", "a", "-d", input=steps(["say", "a line\n" * 30_000], ["gate", "never"]))
+    screen.expect("a line\na line\n")  # The rest is more than the terminal holds.
+    screen.type("\x03")
+    screen.expect("Cancelled")
+    screen.type("\x04")
+    assert screen.finish() == 0
+
+
 def test_ctrl_c_cancels_the_turn(hub, terminal):
     screen = terminal("run", steps(["say", "working"], ["gate", "never"]))
     screen.expect("working")
@@ -126,7 +155,7 @@ def test_titles_and_text_cannot_act_on_the_terminal_and_rows_fit_it(hub, termina
 
 def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
     hub.acphub("run", "--name", "a", "earlier words", check=True)
-    (tmp_path / "note.txt").write_text("attached")
+    (tmp_path / "it's a note.txt").write_text("attached")
     screen = terminal("attach", "a")
     screen.expect("earlier words")
     screen.expect("idle")
@@ -140,7 +169,7 @@ def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
 
     hub.restart()
     screen.expect("Reconnected")
-    screen.type(f"/set model=large\r/file {tmp_path}/note.txt\r")
+    screen.type(f"/set model=large\r/file {tmp_path}/it's a note.txt\r")
     screen.expect("model=large")
     screen.type(steps(["gate", "go"]) + "\r")
     screen.expect("txt]")

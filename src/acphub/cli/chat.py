@@ -1,6 +1,7 @@
 """The interactive chat behind `acphub attach`."""
 
 import asyncio
+import os
 import shlex
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from acphub.cli.chat_screen import Screen
 from acphub.cli.common import explain
 from acphub.cli.link_news import report_link
 from acphub.cli.prompting import attachments
-from acphub.cli.render import Renderer
-from acphub.cli.show import print_end
+from acphub.cli.render import Renderer, wants_colour
+from acphub.cli.show import last_lines
 from acphub.client.asks import Ask
 from acphub.client.client import Client
 from acphub.client.content import Content
@@ -33,9 +34,27 @@ _OWN_COMMANDS = {
 
 async def chat(client: Client, info: Info, tail: int, detail: str | None) -> None:
     screen = Screen()
-    renderer, position = await print_end(client, info, tail, detail, screen.write)
+    text, renderer, position = await last_lines(client, info, tail, detail)
+    renderer.write = screen.write
+    screen.write(text)
+    for question in renderer.open_questions(colour=wants_colour()).values():
+        if not _is_within(question, text):
+            renderer.pause()
+            screen.write("\n" + question)
     session = await client.load_session(info.row.session_id, position=position)
     await _Chat(client, session, await client.info(session.id), screen, renderer).run()
+
+
+def _is_within(question: str, text: str) -> bool:
+    """In a conversation, the title of a question may be the heading of its tool call."""
+    title, _, details = click.unstyle(question).removeprefix("? ").partition("\n")
+    return all(part in click.unstyle(text) for part in (title, details))
+
+
+def _paths(typed: str) -> list[Path]:
+    """One path as completion leaves it, or any number as a shell would read them."""
+    is_one = os.path.isfile(os.path.expanduser(typed))
+    return [Path(os.path.expanduser(it)) for it in ([typed] if is_one else shlex.split(typed))]
 
 
 class _Chat:
@@ -124,7 +143,7 @@ class _Chat:
             return
         word, _, rest = text.partition(" ")
         if word == "/file":
-            self._attachments += attachments(Path(it).expanduser() for it in shlex.split(rest))
+            self._attachments += attachments(_paths(rest))
         elif word == "/set":
             changes = settings.parse_assignments(shlex.split(rest))
             await settings.apply(self._client, self._session, {**changes})

@@ -1,7 +1,9 @@
 """An input line at the bottom of the terminal, with output scrolling above it."""
 
 import asyncio
+import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import click
 from prompt_toolkit import ANSI, PromptSession
@@ -10,6 +12,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
 
@@ -18,6 +21,13 @@ from acphub.protocol.text import one_line, printable
 
 _FRAME_SECONDS = 1 / 30
 _MAX_UNPRINTED = 1_000_000
+
+
+class _RawInput(Vt100Input):
+    """Stays raw during output. Else a Ctrl-C typed just then is a signal, and a Ctrl-D is lost."""
+
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class Screen(Completer):
@@ -35,6 +45,7 @@ class Screen(Completer):
         self._messages: asyncio.Queue[str | None] = asyncio.Queue()
         self._prompt: PromptSession[str] = PromptSession(
             lambda: ANSI(self._label()[2]),
+            input=_RawInput(sys.stdin),
             completer=self,
             complete_while_typing=True,
             reserve_space_for_menu=0,

@@ -1,9 +1,11 @@
 """What commands share: options, errors, exit codes and the way to the hub."""
 
+import errno
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast, overload
 
@@ -68,6 +70,21 @@ class Command(click.Command):
                 f"Cannot write {error.object[:80]!a} as {error.encoding}. "
                 "Use UTF-8 for arguments, paths and the terminal."
             ) from error
+        except OSError as error:
+            if error.errno in (None, errno.EPIPE):  # click ends quietly on a closed pipe.
+                raise
+            _drop_unwritable_output()
+            place = f"Cannot use {error.filename}: " if error.filename else ""
+            raise Failure(f"{place}{error.strerror}. Correct that, and try again.") from error
+
+
+def _drop_unwritable_output() -> None:
+    """Else Python tries it again at exit, complains, and replaces the exit code."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError):
+            sys.stdout.close()
 
 
 def explain(error: RpcError) -> str:
@@ -167,6 +184,7 @@ def pages(hub: str | None, method: str, params: Json, key: str, kind: type[T]) -
     while following is not None:
         reply = call(hub, method, following, dict[str, msgspec.Raw])
         items, following = split_page(reply, params, key, kind)
+        del reply  # It may have 14 MiB.
         yield items
 
 

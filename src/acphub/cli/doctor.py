@@ -34,8 +34,7 @@ from acphub.hub.settings import Settings
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.text import printable
-from acphub.store.database import StoreError, damaged, open_reader, value_of
-from acphub.store.database import checked_version as checked_version
+from acphub.store.database import StoreError, checked_version, damaged, open_reader, value_of
 
 Status: TypeAlias = Literal["ok", "skipped", "warning", "failed"]
 

@@ -28,6 +28,7 @@ from acphub.home import Home
 from acphub.protocol.jsonrpc import Json
 
 _STATUS = "_acphub/status"
+_ANSWER_SECONDS = 20
 _STOP_SECONDS = 60
 
 
@@ -101,10 +102,20 @@ def _warn(found: Json, *, is_local: bool = True) -> None:
 
 
 def _local_status() -> Json | None:
-    connection = local.connect_if_running(Home.find())
-    with suppress(Unreachable):
-        return local.exchange(connection, _STATUS, {}, Json) if connection else None
-    return None
+    home = Home.find()
+    if (connection := local.connect_if_running(home)) is None:
+        return None
+    connection.settimeout(_ANSWER_SECONDS)
+    try:
+        return local.exchange(connection, _STATUS, {}, Json)
+    except Unreachable:
+        return None
+    except TimeoutError:
+        raise Failure(
+            f"The hub has not answered for {_ANSWER_SECONDS} s. See `acphub logs`. "
+            f"Killing the process that holds {home.lock} loses nothing that a client has seen.",
+            Exit.TIMED_OUT,
+        ) from None
 
 
 @command("acphub stop")
@@ -140,12 +151,22 @@ def restart(hub: str | None, as_json: bool) -> None:
         call(hub, "_acphub/stop", {"keepAgents": True})
         _await_exit(old, lambda: call(hub, _STATUS, {})["pid"] != old)
     elif _local_status() is not None:
+        _check_config()
         _stop_local(keep_agents=True)
     found = call(hub, _STATUS, {})
     if as_json:
         print_json({"running": True, **found})
     else:
         click.echo(f"The hub runs at {found['url']} (pid {found['pid']}).")
+
+
+def _check_config() -> None:
+    from acphub.daemon.config import ConfigError, read_config
+
+    try:
+        read_config(Home.find().config)
+    except ConfigError as error:
+        raise Failure(f"{error} The hub goes on as it is until that is corrected.") from None
 
 
 def _stop_local(*, keep_agents: bool) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import get_args
 
 import click
@@ -23,10 +24,11 @@ from acphub.cli.common import (
 )
 from acphub.cli.table import print_fields, print_table
 from acphub.client.local import agent_environment
-from acphub.protocol.jsonrpc import Json
+from acphub.protocol.jsonrpc import Json, decode_params
 from acphub.protocol.rows import Row, SessionInfo, Status
 
 _LATEST = 20
+_ROWS_AT_ONCE = 1000
 
 
 @command("acphub ls", "acphub ls --status waiting", "acphub ls --all --json | jq .title")
@@ -54,20 +56,19 @@ def ls(
     if parent:
         filters["parent"] = session_info(hub, parent).row.session_id
     params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}
-    rows: list[Row] = []
-    for page in pages(hub, "session/list", params, "sessions", SessionInfo):
-        found = list(map(Row.of, page[:left]))
-        if as_json:
-            print_json(*found)
-        else:
-            for row in found:  # Most of a row's size, and not in the table.
-                row.recent_tool_calls.clear()
-                row.tokens = row.created_at = None
-            rows += found
-        if not (left := left - len(found)):
+    widths: list[int] = []
+    for page in pages(hub, "session/list", params, "sessions", msgspec.Raw):
+        for start in range(0, min(len(page), left), _ROWS_AT_ONCE):
+            part = page[start : start + min(_ROWS_AT_ONCE, left)]
+            rows = [Row.of(decode_params(raw, SessionInfo)) for raw in part]
+            left -= len(rows)
+            if as_json:
+                print_json(*rows)
+            else:
+                widths = print_rows(rows, widths)
+        if not left:
             break
-    if rows:
-        print_rows(sorted(rows, key=lambda row: row.updated_at or "", reverse=True))
+    if widths:
         if not left and sys.stdout.isatty():
             note(f"The latest {limit}. `acphub ls --all` lists every session.")
     elif not as_json and (agent or status or cwd or parent):
@@ -76,7 +77,8 @@ def ls(
         note('No sessions yet. Start one with `acphub run "..."`, or try `acphub import`.')
 
 
-def print_rows(rows: list[Row]) -> None:
+def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
+    """`above` and the result are as for `print_table`."""
     ids = [row.session_id for row in rows]
     columns = {
         "ID": wording.short_ids(ids) if sys.stdout.isatty() else ids,
@@ -87,9 +89,8 @@ def print_rows(rows: list[Row]) -> None:
         "FOLDER": [wording.folder(row.cwd) for row in rows],
         "TITLE": [row.title or "" for row in rows],
     }
-    if not any(columns["NAME"]):
-        del columns["NAME"]
-    print_table(list(columns), zip(*columns.values(), strict=True), shrink=(-2, -1))
+    lines = zip(*columns.values(), strict=True)
+    return print_table(list(columns), lines, shrink=(-2, -1), above=above)
 
 
 @command("acphub info fix-login", "acphub info 3f2a --json")

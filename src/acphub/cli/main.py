@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from acphub import __version__
+
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
@@ -117,7 +119,7 @@ class _LazyGroup(click.Group):
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="acphub", message="acphub %(version)s")
+@click.version_option(__version__, message="acphub %(version)s")
 def cli() -> None:
     """Keep coding agents' sessions alive, and reach them from any editor, terminal or browser."""
     # The command's modules are loaded by now, and their objects live until exit.

@@ -85,7 +85,8 @@ async def allow(
         for ask in await _find(client, target, everything):
             try:
                 result = selected(option) if option else _approval(ask, always, given)
-                await _answer(client, ask, result, f"Chose {option}" if option else "Allowed")
+                verb = f"Chose {option}" if option else "Allowed"
+                await _answer(client, ask, result, verb, everything)
             except ValueError as error:
                 advice = (
                     "Use --field NAME=VALUE" if isinstance(ask, Elicitation) else "Use --option"
@@ -111,7 +112,7 @@ async def deny(target: str | None, always: bool, everything: bool, hub: str | No
     """Deny the request that waits in a session. The turn goes on without it."""
     async with connect(hub) as client:
         for ask in await _find(client, target, everything):
-            await _answer(client, ask, denial(ask, always=always), "Denied")
+            await _answer(client, ask, denial(ask, always=always), "Denied", everything)
 
 
 async def _find(client: Client, target: str | None, everything: bool) -> list[Ask]:
@@ -126,7 +127,8 @@ async def _find(client: Client, target: str | None, everything: bool) -> list[As
     return asks
 
 
-async def _answer(client: Client, ask: Ask, result: Json, verb: str) -> None:
-    if not await client.answer(ask, result):
+async def _answer(client: Client, ask: Ask, result: Json, verb: str, everything: bool) -> None:
+    is_taken = await client.answer(ask, result)
+    if not (is_taken or everything):
         raise Failure("Another client answered first. `acphub show SESSION` says how.")
-    note(f"{verb}: {one_line(ask.title, 200)}")
+    note(f"{verb if is_taken else 'Settled meanwhile'}: {one_line(ask.title, 200)}")

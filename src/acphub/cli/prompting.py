@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -115,7 +116,7 @@ async def run(
         session = await client.new_session(cwd, agent=agent, name=name, policy=policy, peer=peer)
         try:
             await settings.apply(client, session, {"model": model, "mode": mode})
-        except Failure:
+        except (Failure, RpcError):
             if client.is_hub:
                 await session.delete()  # It is empty, and would keep the name from the next try.
             raise
@@ -140,15 +141,14 @@ async def send(session: str, **turn: Any) -> None:
     options = _Options(**turn)
     content = _content(options)
     async with connect(options.hub, asks=not options.detach) as client:
-        await _Conversation(client, await client.load_session(session), session, options).say(
-            content
-        )
+        found = await client.load_session(session)
+        await _Conversation(client, found, session, options).say(content)
 
 
 def _content(options: _Options) -> list[Content]:
     words = list(options.prompt) or ([] if sys.stdin is None or sys.stdin.isatty() else ["-"])
     if "-" in words:
-        data = sys.stdin.buffer.read(MAX_LINE_BYTES + 1)
+        data = sys.stdin.buffer.read(MAX_LINE_BYTES + 1) if sys.stdin else b""
         if len(data) > MAX_LINE_BYTES:
             raise Failure(
                 f"Stdin is over the limit of {MAX_LINE_BYTES // MIB} MiB for a prompt. "
@@ -252,17 +252,18 @@ class _Conversation:
             for item in batch:
                 if isinstance(item, Ask):
                     printer.pause()
-                    await self._ask(item)
+                    await self._ask(item, printer)
                 elif isinstance(item, TurnQueued) and item.turn == turn.id:
                     note("Another turn is running. This prompt waits in the queue.")
 
-    async def _ask(self, ask: Ask) -> None:
-        try:
-            if self._can_ask:
+    async def _ask(self, ask: Ask, printer: Printer) -> None:
+        if self._can_ask and isinstance(printer, Renderer):
+            if not sys.stdout.isatty():  # Nobody may answer what they have not been shown.
+                question = printer.open_questions(colour=False).get(str(ask.id))
+                click.echo(question, nl=False, err=True)
+            with suppress(EOFError):
                 await questions.settle(self._client, ask, questions.read_terminal)
                 return
-        except EOFError:
-            pass
         if not self._client.is_hub:
             raise Failure(
                 "The agent asks for a permission. Use a terminal, or --policy.", Exit.WAITING

@@ -154,7 +154,8 @@ def _chosen(name: str, field: Json, text: str) -> str:
 def has_terminal() -> bool:
     """Whether a person can be asked. Stdin may be a pipe that held the prompt."""
     try:
-        return os.tcgetpgrp(2) == os.getpgrp()
+        # After `su`, the terminal may still be another user's.
+        return os.tcgetpgrp(2) == os.getpgrp() and os.access(os.ttyname(2), os.R_OK)
     except OSError:
         return os.isatty(0) and os.isatty(2)
 

@@ -45,6 +45,7 @@ class Renderer:
         self._tools = ToolPrinter(self._page, is_whole=detail == "verbose")
         self._fold = Fold()
         self._plan: list[tuple[str, str]] = []
+        self._questions: dict[str, items.Ask] = {}
 
     @classmethod
     def on_stdout(cls, detail: str = "normal") -> Self:
@@ -69,6 +70,15 @@ class Renderer:
         """End the line, so that something else can be written."""
         self._page.end_line()
         self._flush()
+
+    def open_questions(self, *, colour: bool) -> dict[str, str]:
+        """Each unanswered question by its id, as text that needs nothing before it."""
+        texts = {}
+        for ask_id, ask in self._questions.items():
+            alone = Renderer(self.write, colour=colour, detail=self._detail)
+            alone._show_question(ask)
+            texts[ask_id] = alone._page.take()
+        return texts
 
     def _flush(self) -> None:
         if text := self._page.take():
@@ -99,17 +109,13 @@ class Renderer:
         match item:
             case items.Plan():
                 self._show_plan(item)
-            case items.Ask() if self._detail == "quiet" and not is_new:
-                pass
             case items.Ask() if is_new:
+                self._questions[item.ask] = item
                 self._show_question(item)
             case items.Ask():
-                outcome = describe.ask_outcome(item)
-                if page.start(item):
-                    page.line(f"? {describe.ask_title(item)}", YELLOW)
-                page.line(f"  {outcome} by {item.by}", GREEN if outcome == "Allowed" else DIM)
-                if call := self._tools.open_call(item.tool):
-                    page.pass_on(item, call)
+                self._questions.pop(item.ask, None)
+                if self._detail != "quiet":
+                    self._show_answer(item)
             case items.Subagent():
                 page.start(item)
                 title = item.title or item.description or item.session_id
@@ -147,6 +153,14 @@ class Renderer:
             self._tools.show_request(ask.tool)
         elif url := ask.params.get("url"):
             self._page.line(f"  Open {url}")
+
+    def _show_answer(self, ask: items.Ask) -> None:
+        outcome = describe.ask_outcome(ask)
+        if self._page.start(ask):
+            self._page.line(f"? {describe.ask_title(ask)}", YELLOW)
+        self._page.line(f"  {outcome} by {ask.by}", GREEN if outcome == "Allowed" else DIM)
+        if call := self._tools.open_call(ask.tool):
+            self._page.pass_on(ask, call)
 
     def _show_ending(self, end: items.TurnEnd) -> None:
         is_told_later = end.error is not None and not self.shows_errors

@@ -1,7 +1,6 @@
 """`acphub show`."""
 
 from collections import deque
-from collections.abc import Callable
 
 import click
 
@@ -48,7 +47,9 @@ async def show(
             entries, position = await _last_entries(client, info, tail)
             printer.feed(entries)
         else:
-            printer, position = await print_end(client, info, tail, detail, write_stdout)
+            text, printer, position = await last_lines(client, info, tail, detail)
+            printer.write = write_stdout
+            write_stdout(text)
         with printer:
             if follow:
                 live = await client.load_session(session_id, position=position)
@@ -56,10 +57,10 @@ async def show(
                     printer.feed(batch)
 
 
-async def print_end(
-    client: Client, info: Info, lines: int, detail: str | None, write: Callable[[str], None]
-) -> tuple[Renderer, int]:
-    """Write a session's last lines. Returns the renderer and the position to go on with."""
+async def last_lines(
+    client: Client, info: Info, lines: int, detail: str | None
+) -> tuple[str, Renderer, int]:
+    """A session's end as text, then the renderer and the position to go on with."""
     size = _FIRST_BYTES
     while True:
         parts: list[str] = []
@@ -74,9 +75,7 @@ async def print_end(
             break
         size *= _GROWTH
     kept = text.split("\n")[-lines - text.endswith("\n") :] if lines else []
-    write("\n".join(kept))
-    renderer.write = write
-    return renderer, _end_of(replay)
+    return "\n".join(kept), renderer, _end_of(replay)
 
 
 async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[Item], int]:

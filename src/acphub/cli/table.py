@@ -16,15 +16,22 @@ _LINES_A_WRITE = 1000
 
 
 def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], *, shrink: Sequence[int] = (-1,)
-) -> None:
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    shrink: Sequence[int] = (-1,),
+    above: Sequence[int] = (),
+) -> list[int]:
     """Print aligned columns. Whole numbers go to the right, and None is blank.
 
     On a terminal too narrow for all, the columns numbered in `shrink` are cut, the widest first.
+    Returns the columns' widths. A call that gets them as `above` adds rows to the same table.
     """
     columns = list(zip(*rows, strict=True)) or [() for _ in headers]
     cells = [[header, *map(_cell, column)] for header, column in zip(headers, columns, strict=True)]
     widths = [max(map(len if _is_ascii(column) else _width, column)) for column in cells]
+    if above:
+        widths = list(map(max, widths, above))
     if sys.stdout.isatty() and (room := os.get_terminal_size().columns):
         for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - room if shrink else 0):
             widest = max(shrink, key=widths.__getitem__)
@@ -34,10 +41,13 @@ def print_table(
         for column, width, values in zip(cells, widths, columns, strict=True)
     ]
     lines = (_GAP.join(line).rstrip() + "\n" for line in zip(*aligned, strict=True))
-    click.secho(next(lines).rstrip(), dim=True)
+    heading = next(lines)
+    if not above:
+        click.secho(heading.rstrip(), dim=True)
     while text := "".join(islice(lines, _LINES_A_WRITE)):
         sys.stdout.write(text)
     sys.stdout.flush()
+    return widths
 
 
 def print_fields(fields: Iterable[tuple[str, object]]) -> None:

@@ -23,7 +23,7 @@ from acphub.cli.common import (
 )
 from acphub.cli.listing import print_rows
 from acphub.cli.table import print_table
-from acphub.protocol.jsonrpc import Json
+from acphub.protocol.jsonrpc import Code, Json, RpcError
 
 
 @command("acphub wait fix-login --timeout 600", "acphub wait --any a b c", "acphub wait")
@@ -64,16 +64,16 @@ async def wait(
 @session_argument
 @click.option("--all", "everything", is_flag=True, help="Withdraw the waiting prompts too.")
 @hub_option
-async def cancel(session: str, everything: bool, hub: str | None) -> None:
+def cancel(session: str, everything: bool, hub: str | None) -> None:
     """Cancel SESSION's running turn. The next prompt in its queue then starts."""
-    async with connect(hub) as client:
-        row = (await client.info(session)).row
-        if everything:
-            _withdraw(hub, row.session_id, _queued(hub, row.session_id))
-        if row.status in ("running", "waiting"):
-            await client.notify("session/cancel", {"sessionId": row.session_id})
-        else:
-            note("No turn is running.")
+    row = session_info(hub, session).row
+    if everything:
+        _withdraw_all(hub, row.session_id)
+    if row.status in ("running", "waiting"):
+        # A hub takes this as a request too, and so can say why it fails.
+        call(hub, "session/cancel", {"sessionId": row.session_id})
+    else:
+        note("No turn is running.")
 
 
 @command("acphub queue fix-login", "acphub queue fix-login --withdraw 81c4")
@@ -87,9 +87,13 @@ def queue(
 ) -> None:
     """List the prompts that wait for SESSION's running turn to end, or withdraw them."""
     session_id = session_info(hub, session).row.session_id
+    if clear:
+        _withdraw_all(hub, session_id)
+        return
     turns = _queued(hub, session_id)
-    if withdraw or clear:
-        _withdraw(hub, session_id, turns if clear else [_pick(turns, it) for it in withdraw])
+    if withdraw:
+        for turn in [_pick(turns, it) for it in withdraw]:
+            _withdraw(hub, session_id, turn)
     elif as_json:
         print_json(*turns)
     elif turns:
@@ -119,7 +123,16 @@ def _pick(turns: list[Json], prefix: str) -> Json:
     return matches[0]
 
 
-def _withdraw(hub: str | None, session_id: str, turns: list[Json]) -> None:
-    for turn in turns:
-        call(hub, "_acphub/withdraw", {"sessionId": session_id, "turn": turn["turn"]})
-        note(f"Withdrew: {turn['preview']}")
+def _withdraw(hub: str | None, session_id: str, turn: Json) -> None:
+    call(hub, "_acphub/withdraw", {"sessionId": session_id, "turn": turn["turn"]})
+    note(f"Withdrew: {turn['preview']}")
+
+
+def _withdraw_all(hub: str | None, session_id: str) -> None:
+    for turn in _queued(hub, session_id):
+        try:
+            _withdraw(hub, session_id, turn)
+        except RpcError as error:
+            if error.code != Code.NOT_FOUND:
+                raise
+            note(f"No longer waiting: {turn['preview']}")

@@ -181,3 +181,19 @@ def test_a_recorded_agent(agent):
     assert "héllo 🌍" in shell.text + "".join(describe.tool_texts(shell.item))
     assert "diff" in [part.type for part in edit.item.content]
     assert not any(isinstance(w.item, items.Unknown) for w in folded)
+
+
+@pytest.mark.parametrize(
+    ("kind", "raw_input", "command"),
+    [
+        ("execute", {"command": "ls -l", "timeout": 5}, "ls -l"),
+        ("read", {"command": ["cat", "a b"], "cwd": "/"}, "cat 'a b'"),
+        ("other", {"cmd": "ls", "description": "List"}, "ls"),
+        ("execute", {"command": "python", "args": ["-c", "f(1)"]}, "python -c 'f(1)'"),
+        ("other", {"command": "create", "path": "/a", "file_text": "b"}, None),
+        ("execute", "ls", None),
+    ],
+)
+def test_a_command_never_stands_for_an_input_that_does_more(kind, raw_input, command):
+    tool = items.ToolCall(tool_call_id="t", kind=kind, raw_input=raw_input)
+    assert describe.tool_command(tool) == command

@@ -18,6 +18,8 @@ _STOP_REASONS = {
     "refusal": "The agent refused",
 }
 _ACTIONS = {"accept": "Answered", "decline": "Declined"}
+# Codex gives `cat` and `grep` the kinds of reading and searching.
+_SHELL_KINDS = ("execute", "read", "search")
 _OPENING_FENCE = re.compile(r"(`{3,})([^`\n]*)\n")
 
 
@@ -46,13 +48,18 @@ def tool_title(call: ToolCall) -> str:
 
 
 def tool_command(call: ToolCall) -> str | None:
-    """The shell command that a call runs, if its input names one."""
+    """The shell command that a call runs. Renderers show it in place of the whole input."""
     match call.raw_input:
-        case {"command": str(command)} | {"cmd": str(command)}:
-            return command
-        case {"command": list(words)}:
-            return shlex.join(map(str, words))
-    return None
+        case {"command": str(command), "args": list(words), **rest}:
+            command = " ".join([command, *(shlex.quote(str(word)) for word in words)])
+        case {"command": str(command), **rest} | {"cmd": str(command), **rest}:
+            pass
+        case {"command": list(words), **rest}:
+            command = shlex.join(map(str, words))
+        case _:
+            return None
+    # Other tools have a `command` too, such as `create`, which says little without the rest.
+    return command if call.kind in _SHELL_KINDS or rest.keys() <= {"description"} else None
 
 
 def tool_texts(call: ToolCall) -> Iterator[str]:

@@ -57,8 +57,20 @@ def test_a_shorter_fence_inside_a_fence_is_code():
     assert shown_code(split(f"````md\n{code}````\n")) == code
 
 
-def test_a_long_table_keeps_its_header():
-    sections = split("Intro\n\n| a | b |\n| - | -: |\n" + "| one | two |\n" * 1000)
+@pytest.mark.parametrize("intro", ["Intro\n\n", "### Results\n", "| x |\n|-|\n| y |\n# Next\n"])
+def test_a_long_table_keeps_its_header(intro):
+    sections = split(f"{intro}| a | b |\n| - | -: |\n" + "| one | two |\n" * 1000)
     html = "".join(map(section_html, sections))
     assert html.count("<td>one</td>") == 1000
     assert html.count("<th>a</th>") == len(sections) > 1
+
+
+def test_what_follows_a_table_gets_no_header():
+    html = "".join(map(section_html, split("| a |\n|-|\n| b |\n" + "- an item\n" * 1000)))
+    assert html.count("<table>") == 1 and html.count("<li>") == 1000
+
+
+def test_a_long_nested_list_stays_a_list():
+    sections = split("".join(f"- Item {n}\n    - first\n    - second\n" for n in range(900)))
+    html = "".join(map(section_html, sections))
+    assert len(sections) > 5 and html.count("<li>") == 2700 and "<pre>" not in html

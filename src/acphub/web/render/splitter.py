@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 #: A section ends at the first paragraph break past this many characters,
 SOFT_LIMIT = 1024
-#: or else at the last line end before this many.
+#: or else at the last line end before this many, if possible one that no indented line follows.
 HARD_LIMIT = 4096
 
 _BREAK = re.compile(r"\n\r?\n(?=\S)")
 _FENCE = re.compile(r"^([ \t]*(?:(?:[-*+]|\d{1,9}[.)]) +)?)(`{3,}(?=[^`\n]*$)|~{3,})(.*)$", re.M)
-_TABLE_HEAD = re.compile(r"[^\n|]*+\|[^\n]*+\n[ |:]*+-[ |:-]*+\n")
+_LAST_UNINDENTED = re.compile(r".*\n(?=\S)", re.S)
+_TABLE_HEAD = re.compile(r"^[^\n|]*+\|[^\n]*+\n(?=[^\n]*\|)[ |:]*+-[ |:-]*+\n", re.M)
 
 
 class Fence(NamedTuple):
@@ -92,9 +93,14 @@ def line_cut(text: str, start: int) -> int:
 
 
 def _cut(text: str, start: int) -> int | None:
-    if found := _BREAK.search(text, start + SOFT_LIMIT, start + HARD_LIMIT):
+    earliest, limit = start + SOFT_LIMIT, start + HARD_LIMIT
+    if found := _BREAK.search(text, earliest, limit):
         return found.end()
-    return line_cut(text, start) if len(text) > start + HARD_LIMIT else None
+    if len(text) <= limit:
+        return None
+    # At the start of a section, a nested list item would be taken for indented code.
+    found = _LAST_UNINDENTED.match(text, earliest, limit)
+    return found.end() if found else line_cut(text, start)
 
 
 def _fence_after(section: Section) -> Fence | None:
@@ -111,5 +117,6 @@ def _fence_after(section: Section) -> Fence | None:
 
 def _table_head_after(section: Section) -> str:
     paragraph = (section.table_head + section.text).replace("\r", "").rpartition("\n\n")[2]
-    head = _TABLE_HEAD.match(paragraph[:SOFT_LIMIT])
-    return head[0] if head else ""
+    heads = _TABLE_HEAD.findall(paragraph)
+    ends_in_row = "|" in paragraph.rstrip("\n").rpartition("\n")[2]
+    return heads[-1] if heads and ends_in_row and len(heads[-1]) <= SOFT_LIMIT else ""

@@ -152,7 +152,7 @@ async def test_the_list_puts_waiting_first_and_filters(store):
         [
             ("idle", {"title": "100% sure"}),
             ("waiting", {}),
-            ("running", {"agent": "pi"}),
+            ("running", {"agent": "pi", "title": "Größe [ПРИВЕТ]^* 合計"}),
             ("closed", {"title": "1000 sure", "agent": "codex"}),
             ("idle", {"parent": "s0", "title": "child"}),
             ("waiting", {"parent": "s0"}),
@@ -171,5 +171,7 @@ async def test_the_list_puts_waiting_first_and_filters(store):
     assert listed(offset=4) == ("0", 5)
     assert listed(text="100%") == ("0", 1)
     assert listed(text="CHILD") == ("4", 1)
+    assert listed(text="gRÖßE [привет]^* 合") == ("2", 1)
+    assert listed(text="ö*e") == listed(text="1_0") == ("", 0)
     assert listed(status="idle") == ("0", 1)
     assert listed(agent="pi") == ("2", 1)

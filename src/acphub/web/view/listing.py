@@ -1,5 +1,6 @@
 """A window of the session list, by offset, so that the page's scroll bar spans all of it."""
 
+import re
 from typing import Any
 
 import apsw
@@ -19,9 +20,7 @@ _QUIET_SUBAGENTS = (
     "SELECT key FROM sessions WHERE parent IS NOT NULL"
     " EXCEPT SELECT key FROM sessions WHERE status = 'waiting'"
 )
-_SEARCHED = (
-    "concat_ws(' ', CAST(row AS TEXT) ->> 'title', name, cwd, peer, id) LIKE :pattern ESCAPE '\\'"
-)
+_SEARCHED = "concat_ws(' ', CAST(row AS TEXT) ->> 'title', name, cwd, peer, id)"
 # Hops through the index from one agent to the next.
 _AGENTS = (
     "WITH RECURSIVE agents (agent) AS (SELECT min(agent) FROM sessions UNION ALL"
@@ -40,12 +39,12 @@ def list_sessions(db: apsw.Connection, request: Sessions) -> Json:
 
 def _list(db: apsw.Connection, request: Sessions) -> Json:
     text = request.text.strip()
-    literal = text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
-    values = {"pattern": f"%{literal}%", "status": request.status, "agent": request.agent}
-    conditions = [_SEARCHED if text else f"key NOT IN ({_QUIET_SUBAGENTS})"]
+    contains, pattern = _containing(text)
+    values = {"pattern": pattern, "status": request.status, "agent": request.agent}
+    conditions = [f"{_SEARCHED} {contains}" if text else f"key NOT IN ({_QUIET_SUBAGENTS})"]
     if text and msgspec.json.encode(text)[1:-1].decode() == text:
         # The row's JSON has such text as it is, and a look at that saves parsing most rows.
-        conditions.insert(0, "CAST(row AS TEXT) LIKE :pattern ESCAPE '\\'")
+        conditions.insert(0, f"CAST(row AS TEXT) {contains}")
     conditions += [f"{name} = :{name}" for name in ("status", "agent") if values[name]]
     where = " AND ".join(conditions)
 
@@ -72,6 +71,19 @@ def _list(db: apsw.Connection, request: Sessions) -> Json:
         "total": len(busy) + column(f"SELECT count(*) {rest}")[0],
         "waiting": rows(column(waiting)),
     }
+
+
+def _containing(text: str) -> tuple[str, str]:
+    """An SQL comparison and its `:pattern`, which find `text` in any case."""
+    if text.isascii():  # LIKE is the quicker, but knows the case of no other letters.
+        return "LIKE :pattern ESCAPE '\\'", "%" + re.sub(r"[\\%_]", r"\\\g<0>", text) + "%"
+
+    def any_case(character: str) -> str:
+        cases = {each for each in (character.lower(), character.upper()) if len(each) == 1}
+        is_plain = cases == {character} and character not in "*?["
+        return character if is_plain else f"[{''.join(cases | {character})}]"
+
+    return "GLOB :pattern", f"*{''.join(map(any_case, text))}*"
 
 
 def _brief(row: bytes) -> SessionInfo:

@@ -1,7 +1,9 @@
 """The page's files, its login and `acphub open`, on a real hub."""
 
+import asyncio
 import os
 import signal
+from unittest.mock import AsyncMock
 from urllib.parse import parse_qs, urlsplit
 
 import aiohttp
@@ -13,6 +15,8 @@ from acphub.stress.web_browser import new_session
 from acphub.transport.pages import PageRequest
 from acphub.web import logins
 from acphub.web.folders import folders_starting
+from acphub.web.view import requests
+from acphub.web.view.renderer import Renderer
 
 
 @pytest.fixture
@@ -84,18 +88,35 @@ async def test_open_names_the_session_and_a_phone_needs_a_public_address(hub):
 async def test_a_renderer_that_hangs_or_dies_does_not_hold_the_hub(hub):
     params = {"sessionId": new_session(hub, "hello")}
     cards = hub.call("_acphub/view/window", params)["cards"]
-    children = psutil.Process(hub.pid).children()
-    (renderer,) = (child for child in children if "acphub.web.view.worker" in child.cmdline())
+    (renderer,) = (
+        each
+        for each in psutil.process_iter(["ppid", "cmdline"])
+        if each.info["ppid"] == hub.pid and "acphub.web.view.worker" in (each.info["cmdline"] or ())
+    )
     client = await hub.connect()
     os.kill(renderer.pid, signal.SIGSTOP)
     waiting = client.send("_acphub/view/window", **params)
     assert await client.call("_acphub/ping") == {}
     renderer.kill()
-    with pytest.raises(Exception, match="renderer failed"):
-        await client.result(waiting)
+    try:
+        await client.result(waiting)  # If the job had not begun, a new renderer got it.
+    except Exception as error:
+        assert "renderer failed" in str(error)
     assert hub.call("_acphub/view/window", params)["cards"] == cards
     with pytest.raises(RpcError, match="Invalid params"):
         hub.call("_acphub/view/window", params | {"before": -1})
+
+
+async def test_a_job_that_fails_is_reported_and_the_next_one_runs(hub, monkeypatch):
+    renderer, job = Renderer(hub.home.database), requests.Job(requests.Sessions())
+    running = asyncio.create_task(renderer.run())
+    with monkeypatch.context() as patch:
+        patch.setattr(renderer, "_exchange", AsyncMock(side_effect=RuntimeError("closed")))
+        with pytest.raises(RpcError, match="renderer failed"):
+            await renderer.render(job)
+    assert b'"total":0' in bytes(await renderer.render(job))
+    running.cancel()
+    await asyncio.wait([running])
 
 
 def test_folder_completion(tmp_path):

@@ -13,7 +13,7 @@ import click
 import msgspec
 from playwright.sync_api import Browser, Page
 
-from acphub.stress.scratch import ScratchHub, scratch_hub
+from acphub.stress.scratch import ScratchHub, scratch_hub, unwind_on_termination
 from acphub.stress.web_browser import chromium, find_chromium, new_session, signed_in, submit
 from acphub.stress.workloads import MARKER
 
@@ -164,6 +164,7 @@ def _read_result(page: Page) -> None:
 def main(only: Sequence[str], headed: bool) -> None:
     if find_chromium() is None:
         raise click.ClickException("Chromium is not on PATH. Install it, or Google Chrome.")
+    unwind_on_termination()
     passed = True
     with scratch_hub() as hub, chromium(headed=headed) as browser:
         for name in only or CASES:

@@ -20,6 +20,9 @@ from acphub.web.logins import LINK_SECONDS, Logins, plain
 from acphub.web.view import requests
 from acphub.web.view.renderer import Renderer
 
+# A full disk changes no revision, so the page must get to ask about it.
+_CHANGE_SECONDS = 5
+
 
 class _LinkParams(Params):
     read_only: bool = False
@@ -66,10 +69,10 @@ async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
 
 def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
     async def render(call: Call, params: requests.AboutSession) -> msgspec.Raw:
-        journal = hub.session(params.session_id).journal
         if isinstance(params, requests.Next):
-            await _grown(journal, params.position)
-        return await renderer.render(requests.Job(params, journal.key))
+            await _grown(hub.session(params.session_id).journal, params.position)
+        key = hub.session(params.session_id).journal.key
+        return await renderer.render(requests.Job(params, key))
 
     for kind in get_args(requests.AboutSession):
         method = Method(render, kind, reads=True, local=False, on_owner=False)
@@ -83,8 +86,10 @@ def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
     async def changed(call: Call, params: _ChangeParams) -> Json:
         """Unlike `_acphub/watch` this sends no rows, of which an import changes thousands."""
         if params.revision == hub.store.revision:
-            await hub.store.revised_after(hub.store.revision)
-        return {"revision": hub.store.revision}
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CHANGE_SECONDS):
+                    await hub.store.revised_after(hub.store.revision)
+        return {"revision": hub.store.revision, "problem": hub.store.problem}
 
     @hub.methods.add("_acphub/view/folders")
     async def folders(call: Call, params: _FolderParams) -> Json:

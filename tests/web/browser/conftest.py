@@ -1,7 +1,5 @@
 """A real hub and a real Chromium. Playwright's loop excludes asyncio's, hence the module scope."""
 
-from contextlib import ExitStack
-
 import pytest
 from playwright.sync_api import expect
 
@@ -25,6 +23,21 @@ class WebHub(TestHub):
 
     def wait(self, session_id):
         self.call("_acphub/wait", {"sessionIds": [session_id]})
+
+
+def alter_replies(page, method, fields):
+    """Give the replies to `method` these fields, in place of those from an earlier call."""
+    page.evaluate(
+        """async ([altered, fields]) => {
+          const { hub } = await import("/static/scripts/hub.js");
+          const { request } = Object.getPrototypeOf(hub);
+          hub.request = async (method, ...rest) => {
+            const reply = await request.call(hub, method, ...rest);
+            return method === altered ? { ...reply, ...fields } : reply;
+          };
+        }""",
+        [method, fields],
+    )
 
 
 def _running(folder):
@@ -65,17 +78,18 @@ def visit(browser, request):
         if "Content Security Policy" in message.text or "Trusted" in message.text:
             faults.append(message.text)
 
-    with ExitStack() as stack:
+    def visit(path="/", hub=None, *, read_only=False, **options):
+        hub = hub or request.getfixturevalue("hub")
+        context = browser.new_context(**options)
+        # This runs before any fixture's teardown, so no page sees its hub stop.
+        request.node.addfinalizer(context.close)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", note)
+        page.on("request", lambda r: r.url.startswith(hub.url) or faults.append(r.url))
+        page.goto(web_browser.login_link(hub, path, read_only=read_only))
+        page.locator("main .bar").wait_for(state="attached")
+        return page
 
-        def visit(path="/", hub=None, *, read_only=False, **options):
-            hub = hub or request.getfixturevalue("hub")
-            page = stack.enter_context(browser.new_context(**options)).new_page()
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("console", note)
-            page.on("request", lambda r: r.url.startswith(hub.url) or faults.append(r.url))
-            page.goto(web_browser.login_link(hub, path, read_only=read_only))
-            page.locator("main .bar").wait_for(state="attached")
-            return page
-
-        yield visit
+    yield visit
     assert not faults

@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import shutil
-from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
@@ -14,6 +13,7 @@ from acphub.protocol.rows import iso_time
 from acphub.stress.web_browser import new_session, submit
 from tests.fleet.conftest import Fleet
 from tests.support.scripted_agent import steps
+from tests.web.browser.conftest import alter_replies
 
 pytestmark = pytest.mark.lane
 
@@ -66,8 +66,14 @@ def test_an_empty_hub_imports_history_and_charts_it(visit, empty_hub, tmp_path):
     expect(page.get_by_text("Imported 1 session.")).to_be_visible()
     page.locator("#sessions a").click()
     expect(page.locator(".message.agent")).to_contain_text("An answer")
+    alter_replies(page, "_acphub/usage", {"rows": [], "behind": {"messages": True, "percent": 7}})
     page.get_by_role("link", name="Usage").click()
+    expect(page.get_by_text("The index is 7% built.")).to_be_visible()
+    alter_replies(page, "_acphub/usage", {})
     expect(page.locator(".breakdown tbody")).to_contain_text("a-model1.2K")
+    expect(page.get_by_role("img", name="1,290 tokens")).to_be_visible()
+    page.get_by_label("Period").select_option("365")
+    expect(page.locator(".chart > div")).to_have_count(365)
     expect(page.get_by_role("img", name="1,290 tokens")).to_be_visible()
 
 
@@ -112,6 +118,12 @@ def test_commands_options_and_the_draft(visit, hub):
     expect(page.get_by_role("option", name="/echo")).to_be_visible()
     page.keyboard.press("Tab")
     page.keyboard.type("unsent")
+    # A reload would cancel a change that is still on its way.
+    while not {"demo-1-instant", "off"} <= {
+        option["currentValue"]
+        for option in hub.call("_acphub/info", {"session": session_id})["configOptions"]
+    }:
+        page.wait_for_timeout(20)
     page.reload()
     expect(page.locator("textarea")).to_have_value("/echo unsent")
     expect(page.get_by_label("Model")).to_have_value("demo-1-instant")
@@ -238,6 +250,19 @@ def test_a_link_signs_in_once_and_the_login_can_be_revoked(browser, empty_hub):
         expect(page.get_by_text("Sign in from your terminal")).to_be_visible()
 
 
+def test_a_hub_that_cannot_write_says_so_while_that_lasts(visit, hub):
+    session_id = hub.demo()
+    page = visit(f"/s/{session_id}")
+    expect(page.get_by_text("Nothing has been said yet")).to_be_visible()
+    for number, problem in enumerate(["The disk is full.", None]):
+        alter_replies(page, "_acphub/view/changed", {"problem": problem})
+        # The first change ends the request that was open already.
+        for name in (f"first-{number}", f"second-{number}"):
+            hub.call("_acphub/configure", {"sessionId": session_id, "name": name})
+            expect(page.locator("h1")).to_have_text(name)
+        expect(page.locator("#toasts")).to_have_text(problem or "")
+
+
 def test_a_read_only_login_has_no_controls(visit, hub):
     page = visit(f"/s/{hub.script(['ask'])}", read_only=True)
     expect(page.get_by_text("This login can only read.")).to_be_visible()
@@ -245,23 +270,32 @@ def test_a_read_only_login_has_no_controls(visit, hub):
     expect(page.locator("textarea")).to_be_hidden()
 
 
-@pytest.mark.skipif(not shutil.which("nats-server"), reason="needs nats-server")
-def test_a_peers_session_can_be_driven_while_it_shares_control(visit, tmp_path):
+@pytest.fixture
+def fleet(tmp_path):
     pytest.importorskip("nats")
+    pytest.importorskip("hyperscan")
     fleet = Fleet(tmp_path)
-    with ExitStack() as stack:
-        stack.callback(lambda: [each.stop() for each in (*fleet.hubs, *fleet.servers)])
-        ada, bob = fleet.pair("control")
-        new_session(ada, "said on ada")
-        page = visit(hub=bob)
-        page.get_by_role("link", name="scripted on ada").click()
-        expect(page.locator(".message.agent")).to_contain_text("said on ada")
-        send(page, steps(["ask"]))
-        page.locator(".ask-form .primary").click()
-        expect(page.locator(".card.ask")).to_contain_text("Allowed")
-        ada.share("read")
-        expect(page.get_by_text("ada shares this session for reading only.")).to_be_visible()
-        expect(page.locator("textarea")).to_be_hidden()
-        ada.stop()
-        expect(page.get_by_role("link", name="on ada (offline)")).to_be_visible()
-        expect(page.get_by_text("ada is offline")).to_be_visible()
+    yield fleet
+    for each in (*fleet.hubs, *fleet.servers):
+        each.stop()
+
+
+@pytest.mark.skipif(not shutil.which("nats-server"), reason="needs nats-server")
+def test_a_peers_session_can_be_driven_while_it_shares_control(visit, fleet):
+    ada, bob = fleet.pair("control")
+    new_session(ada, "said on ada")
+    page = visit(hub=bob)
+    page.get_by_role("link", name="scripted on ada").click()
+    expect(page.locator(".message.agent")).to_contain_text("said on ada")
+    send(page, steps(["ask"]))
+    expect(page.locator(".status")).to_have_text("Needs you")
+    page.locator(".ask-form .primary").click()
+    expect(page.locator(".card.ask")).to_contain_text("Allowed")
+    # While a turn runs, the page asks ada for its queue, which ada is about to refuse.
+    expect(page.locator(".status")).to_have_text("Idle")
+    ada.share("read")
+    expect(page.locator(".dock > p")).to_have_text("ada shares this session for reading only.")
+    expect(page.locator("textarea")).to_be_hidden()
+    ada.stop()
+    expect(page.get_by_role("link", name="on ada (offline)")).to_be_visible()
+    expect(page.locator(".dock > p")).to_contain_text("ada is offline")

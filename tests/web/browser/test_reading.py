@@ -11,6 +11,7 @@ from acphub.stress.demo.commands import BigList
 from acphub.stress.web_browser import submit
 from acphub.stress.workloads import MARKER
 from tests.conversation.test_fold import call, chunk, update
+from tests.web.browser.conftest import alter_replies
 from tests.web.test_render import HOSTILE
 
 pytestmark = pytest.mark.lane
@@ -78,9 +79,12 @@ def test_loading_earlier_cards_does_not_move_the_text(visit, long_session):
 
 def test_search_jumps_to_a_hit_in_a_folded_result(visit, long_session):
     page = visit()
+    alter_replies(page, "_acphub/search", {"hits": [], "behind": {"percent": 7}})
     page.keyboard.press("Control+k")
     page.keyboard.type("result123x\n")
     page.get_by_label("Kind of text").select_option("output")
+    expect(page.get_by_text("The index is 7% built.")).to_be_visible()
+    alter_replies(page, "_acphub/search", {})
     expect(page.locator(".hits small")).to_have_text([re.compile("· output ·")])
     page.locator(".hits a").click()
     expect(page.locator("[data-target] .title")).to_have_text("tool 123")
@@ -90,17 +94,22 @@ def test_search_jumps_to_a_hit_in_a_folded_result(visit, long_session):
 
 def test_a_message_has_a_link_and_its_code_copies_whole(visit, hub):
     code = "".join(f"value_{n} = {n}\n" for n in range(2000))
-    session_id = hub.script(*updates(chunk(f"Here:\n\n```python\n{code}```\n")))
+    step = "1. Install:\n\n   ```sh\n   pip install it\n   ```\n\n"
+    session_id = hub.script(*updates(chunk(f"{step}Then:\n\n```python\n{code}```\n")))
+    hub.wait(session_id)
     page = visit(f"/s/{session_id}", permissions=["clipboard-read", "clipboard-write"])
-    page.locator(".message.agent pre").last.hover()
-    page.locator(".message.agent").get_by_text("Link").click()
-    expect(page.locator("#toasts")).to_have_text("Copied")
-    page.goto(page.evaluate("navigator.clipboard.readText()"))
-    expect(page.locator("[data-target] p")).to_be_in_viewport()
-    expect(page.locator("#toasts")).to_be_empty()
-    page.locator(".code-bar button").click()
-    expect(page.locator("#toasts")).to_have_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == code
+
+    def copied(control):
+        page.evaluate("navigator.clipboard.writeText('')")
+        control.press("Enter")
+        while not (text := page.evaluate("navigator.clipboard.readText()")):
+            page.wait_for_timeout(20)
+        return text
+
+    page.goto(copied(page.locator(".message.agent").get_by_text("Link")))
+    expect(page.locator("[data-target] p").first).to_be_in_viewport()
+    buttons = page.locator(".message.agent .code-bar button")
+    assert [copied(buttons.first), copied(buttons.last)] == ["pip install it\n", code]
 
 
 def test_a_large_result_loads_as_it_is_read(visit, hub):
@@ -149,7 +158,7 @@ def test_a_reader_who_scrolled_up_is_left_there(visit, hub):
     expect(page.locator(".status")).to_have_text("Idle")
     expect(page.locator(".message.user").first).to_be_in_viewport()
     page.get_by_label("Go to the latest").click()
-    expect(page.get_by_text("Emitted 20000 deltas")).to_be_in_viewport()
+    expect(page.locator(".cards").get_by_text("Emitted 20000 deltas")).to_be_in_viewport()
     expect(page.locator(".code.continued").last).to_contain_text(MARKER)
 
 

@@ -116,6 +116,12 @@ interface Hit {
   marks: [number, number][];
 }
 
+interface Behind {
+  percent: number;
+  messages: boolean;
+  problem?: string;
+}
+
 interface UsageRow {
   day?: string;
   model?: string;
@@ -124,6 +130,12 @@ interface UsageRow {
   sessionId?: string;
   title?: string;
   tokens: Tokens;
+}
+
+interface Usage {
+  rows: UsageRow[];
+  total: { tokens: Tokens };
+  behind?: Behind;
 }
 
 type Block = { type: "text"; text: string } | { type: "image"; mimeType: string; data: string };

@@ -59,7 +59,7 @@ class Renderer:
         try:
             async with asyncio.timeout(JOB_SECONDS):
                 outcome = await self._exchange(job)
-        except (OSError, EOFError) as error:
+        except Exception as error:  # A closed pipe is a RuntimeError in uvloop.
             logger.warning("The page's renderer failed, and will start again: %r", error)
             await self._stop()
             outcome = RpcError(Code.INTERNAL_ERROR, "The renderer failed. See `acphub logs`.")

@@ -141,8 +141,9 @@ export class Card {
   async #code(block) {
     const piece = /** @type {Element} */ (block.closest(".piece"));
     const shown = block.querySelector("code")?.textContent ?? "";
-    const isLast = piece.nextElementSibling?.matches(".gap[hidden]");
-    if (!this.body || isLast || block.nextElementSibling || this.data.tool) return shown;
+    const hasNext = !piece.nextElementSibling?.matches(".gap[hidden]");
+    const mayGoOn = hasNext && block === [...piece.querySelectorAll(".code")].at(-1);
+    if (!this.body || !mayGoOn) return shown;
     const first = this.body.indexOf(piece) + 1;
     return (await this.#host.view("text", { ...this.#place, first, code: true })).text || shown;
   }

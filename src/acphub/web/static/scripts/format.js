@@ -50,6 +50,10 @@ export function ownerOf(row) {
   return [agent, peer && `on ${peer}`, offline && "(offline)"].filter(Boolean).join(" ");
 }
 
+/** What to say of results from an index that has not caught up. @param {Behind} behind */
+export const lagOf = ({ percent, problem }) =>
+  `This may be incomplete. ${problem ?? `The index is ${percent}% built.`}`;
+
 /** @param {string} id @param {number} [position] @param {string} [find] */
 export function addressOf(id, position, find) {
   const place = position === undefined ? "" : `/${position}`;

@@ -39,6 +39,8 @@ class Hub extends EventTarget {
   #failures = 0;
   #retry = 0;
   #heard = 0;
+  /** A pong waits behind a large reply, so a slow link gets longer each time that it seems dead. */
+  #patience = PONG_MILLISECONDS;
   /** @type {Map<number, Request>} */
   #requests = new Map();
 
@@ -141,12 +143,18 @@ class Hub extends EventTarget {
     const socket = this.#socket;
     const asked = Date.now();
     if (!socket) return this.#connect();
-    if (this.#isUp) this.request("_acphub/ping", {}, { once: true }).catch(() => {});
+    const wasUp = this.#isUp;
+    const onPong = () => {
+      this.#patience = PONG_MILLISECONDS;
+    };
+    if (wasUp) this.request("_acphub/ping", {}, { once: true }).then(onPong, () => {});
     setTimeout(() => {
       // A ping waits behind an upload, which on a slow link is no sign of a dead one.
       const isSilent = this.#heard < asked && socket.bufferedAmount < 1024;
-      if (this.#socket === socket && isSilent) this.#lost();
-    }, PONG_MILLISECONDS);
+      if (this.#socket !== socket || !isSilent) return;
+      if (wasUp) this.#patience *= 4;
+      this.#lost();
+    }, this.#patience);
   }
 }
 

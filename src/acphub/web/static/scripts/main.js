@@ -76,9 +76,18 @@ function report(error) {
 }
 
 async function watchSessions() {
-  for (let revision; ; await sleep(LIST_MILLISECONDS)) {
-    ({ revision } = await hub.request("_acphub/view/changed", { revision }));
-    hub.dispatchEvent(new Event("changed"));
+  /** @type {{revision?: number, problem?: string | null}} */
+  let known = {};
+  /** @type {HTMLElement | undefined} */
+  let notice;
+  for (; ; await sleep(LIST_MILLISECONDS)) {
+    const state = await hub.request("_acphub/view/changed", { revision: known.revision });
+    if (state.revision !== known.revision) hub.dispatchEvent(new Event("changed"));
+    if (state.problem !== known.problem) {
+      notice?.remove();
+      if (state.problem) notice = toast(state.problem, Number.POSITIVE_INFINITY);
+    }
+    known = state;
   }
 }
 

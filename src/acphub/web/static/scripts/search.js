@@ -1,7 +1,7 @@
 /** The page that searches inside every session. */
 
 import { bar, fill, make, select } from "./dom.js";
-import { addressOf, ago } from "./format.js";
+import { addressOf, ago, lagOf } from "./format.js";
 import { hub } from "./hub.js";
 import { coalesced } from "./tasks.js";
 
@@ -14,6 +14,7 @@ const KINDS = {
   output: "Tool output",
 };
 const PERIODS = { "": "Any time", 1: "Last day", 7: "Last week", 30: "Last month" };
+const RETRY_MILLISECONDS = 1000;
 
 /** @param {HTMLElement} main @param {AbortSignal} signal @param {URLSearchParams} query */
 export function showSearch(main, signal, query) {
@@ -27,8 +28,11 @@ export function showSearch(main, signal, query) {
     "aria-label": "Search inside sessions",
   });
 
+  let retry = 0;
+
   /** @param {string} [cursor] */
   async function load(cursor) {
+    clearTimeout(retry);
     const asked = String(query);
     const [text, kind, days] = ["q", "kind", "days"].map((name) => query.get(name)?.trim());
     const since = days ? Date.now() - Number(days) * 86_400_000 : undefined;
@@ -40,9 +44,11 @@ export function showSearch(main, signal, query) {
     hits.append(...page.hits.map(hitRow));
     more.hidden = !page.nextCursor;
     more.onclick = () => load(page.nextCursor);
-    const none = text && !hits.children.length ? "Nothing matches. " : "";
-    const behind = page.behind ? `The index is ${page.behind.percent}% built.` : "";
-    status.textContent = none + behind;
+    const isEmpty = Boolean(text) && !hits.children.length;
+    const facts = [isEmpty && "Nothing matches.", page.behind && lagOf(page.behind)];
+    status.textContent = facts.filter(Boolean).join(" ");
+    // Hits that are there already stay put, because someone may be about to choose one.
+    if (isEmpty && page.behind) retry = setTimeout(search, RETRY_MILLISECONDS);
   }
 
   const search = coalesced(load);

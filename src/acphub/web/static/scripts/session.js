@@ -41,7 +41,10 @@ export class SessionPage {
       if (/** @type {Element} */ (target).matches("button, a")) menu.hidePopover();
     });
     const more = iconButton("more", "Session menu", { popovertarget: "actions" });
-    more.addEventListener("click", async () => {
+    menu.addEventListener("beforetoggle", async ({ newState }) => {
+      if (newState !== "open") return;
+      // Last time's items would be replaced under the pointer.
+      fill(menu);
       fill(menu, ...(await menuItems(this.#info, () => this.transcript.open({ start: 0 }))));
     });
     const dock = [this.asks.element, this.#queue, this.#barred, this.composer.element];

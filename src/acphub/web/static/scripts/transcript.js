@@ -89,13 +89,11 @@ export class Transcript {
     this.#window = new AbortController();
     this.#detach();
     this.#isOpening = true;
+    const { signal } = this.#window;
+    const request = this.view("window", { ...where, replaces: lastLive }, signal);
     /** @type {CardWindow} */
-    const window = await this.view(
-      "window",
-      { ...where, replaces: lastLive },
-      this.#window.signal,
-    ).finally(() => {
-      this.#isOpening = false;
+    const window = await request.finally(() => {
+      if (!signal.aborted) this.#isOpening = false;
     });
     for (const card of this.#cards.splice(0)) card.element.remove();
     this.#start = window.start;
@@ -146,7 +144,7 @@ export class Transcript {
       const window = await this.view("window", { before }, signal);
       if (before !== this.#start) return true;
       this.#start = window.start;
-      viewport.keep(() => this.#put(window.cards), this.#cards[0]?.element);
+      viewport.keep(() => this.#put(window.cards));
     } else return false;
     if (this.#cards.some(({ data }) => data.tool?.partial)) this.#refreshEarlier();
     return true;
@@ -180,11 +178,11 @@ export class Transcript {
       const { signal } = this.#live;
       this.#follow(window.live, signal).catch((error) => {
         if (signal.aborted) return;
-        if (isNotFound(error)) return this.#listener.sessionChanged();
-        // The renderer has started afresh, and so does the following.
+        // The renderer or the session may have started afresh, and so does the following.
         this.#detach();
         setTimeout(this.settle, RETRY_MILLISECONDS);
-        throw error;
+        if (!isNotFound(error)) throw error;
+        this.#listener.sessionChanged();
       });
       this.#refreshEarlier();
     }
@@ -246,9 +244,11 @@ export class Transcript {
         this.#listener.sessionChanged();
         await sleep(BEHIND_MILLISECONDS);
         signal.throwIfAborted();
-        if (this.viewport.following) return this.open();
         this.#detach();
-        return this.settle();
+        // Not awaited, because a failure from here on is no longer this loop's to handle.
+        if (this.viewport.following) this.open();
+        else this.settle();
+        return;
       }
       const began = performance.now();
       this.#end = changes.end;

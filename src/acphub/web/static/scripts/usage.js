@@ -1,8 +1,9 @@
 /** The page that shows token use by day. */
 
 import { bar, fill, make, select } from "./dom.js";
-import { addressOf, dayOf, short, totalOf } from "./format.js";
+import { addressOf, dayOf, lagOf, short, totalOf } from "./format.js";
 import { hub } from "./hub.js";
+import { nextFrame, sleep } from "./tasks.js";
 
 /** @type {[keyof Tokens, string][]} */
 const SERIES = [
@@ -11,7 +12,7 @@ const SERIES = [
   ["cacheWrite", "Cache write"],
   ["output", "Output"],
 ];
-const PERIODS = { 7: "Last 7 days", 30: "Last 30 days", 90: "Last 90 days" };
+const PERIODS = { 7: "Last 7 days", 30: "Last 30 days", 90: "Last 90 days", 365: "Last year" };
 const GROUPS = {
   model: "By model",
   agent: "By agent",
@@ -19,10 +20,11 @@ const GROUPS = {
   session: "By session",
 };
 const MAX_TABLE_ROWS = 50;
+const RETRY_MILLISECONDS = 1000;
 
 /** @param {HTMLElement} main @param {AbortSignal} signal @param {URLSearchParams} query */
 export async function showUsage(main, signal, query) {
-  const count = Math.min(Math.max(Math.floor(Number(query.get("days"))) || 30, 1), 366);
+  const count = Number(Object.keys(PERIODS).find((each) => each === query.get("days")) ?? 30);
   const group = /** @type {keyof typeof GROUPS} */ (query.get("by") ?? "model");
   const now = new Date();
   const days = Array.from(
@@ -30,38 +32,48 @@ export async function showUsage(main, signal, query) {
     (_, n) => new Date(now.getFullYear(), now.getMonth(), now.getDate() - count + 1 + n),
   );
   const { timeZone: timezone } = Intl.DateTimeFormat().resolvedOptions();
-  /** @param {string} by @returns {Promise<{rows: UsageRow[], total: {tokens: Tokens}}>} */
+  /** @param {string} by @returns {Promise<Usage>} */
   const usage = (by) =>
     hub.request("_acphub/usage", { by: [by], since: days[0].getTime(), timezone }, { signal });
-  const [daily, grouped] = await Promise.all([usage("day"), usage(group)]);
   /** @param {string} name @returns {(value: string) => void} */
   const setter = (name) => (value) => {
     query.set(name, value);
     location.replace(`#/usage?${query}`);
   };
-  const totals = SERIES.map(([series, name]) =>
+  const filters = make(
+    "div",
+    { class: "filters" },
+    select("Period", PERIODS, String(count), setter("days")),
+    select("Grouping", GROUPS, group, setter("by")),
+  );
+  const figures = make("div");
+  fill(main, bar("Usage"), make("div", { class: "page" }, make("div", {}, filters, figures)));
+  for (; ; await sleep(RETRY_MILLISECONDS).then(nextFrame)) {
+    const [daily, grouped] = await Promise.all([usage("day"), usage(group)]);
+    const behind = [daily.behind, grouped.behind].find((each) => each?.messages);
+    fill(
+      figures,
+      behind && make("p", { class: "nothing", role: "status" }, lagOf(behind)),
+      totals(daily.total.tokens),
+      ...(daily.rows.length
+        ? [...chart(days, daily.rows), table(group, grouped.rows)]
+        : [make("p", { class: "nothing" }, "No agent reported any tokens in this period.")]),
+    );
+    if (!behind) return;
+  }
+}
+
+/** @param {Tokens} tokens */
+function totals(tokens) {
+  const boxes = SERIES.map(([series, name]) =>
     make(
       "div",
       {},
       make("dt", {}, make("i", { class: "dot", "data-series": series }), name),
-      make("dd", {}, short(daily.total.tokens?.[series] ?? 0)),
+      make("dd", {}, short(tokens?.[series] ?? 0)),
     ),
   );
-  const content = make(
-    "div",
-    {},
-    make(
-      "div",
-      { class: "filters" },
-      select("Period", PERIODS, String(count), setter("days")),
-      select("Grouping", GROUPS, group, setter("by")),
-    ),
-    make("dl", { class: "totals" }, ...totals),
-    ...(daily.rows.length
-      ? [...chart(days, daily.rows), table(group, grouped.rows)]
-      : [make("p", { class: "nothing" }, "No agent reported any tokens in this period.")]),
-  );
-  fill(main, bar("Usage"), make("div", { class: "page" }, content));
+  return make("dl", { class: "totals" }, ...boxes);
 }
 
 /** @param {Date[]} days @param {UsageRow[]} rows */

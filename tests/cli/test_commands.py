@@ -63,7 +63,7 @@ def test_a_permission_without_a_terminal_waits_for_allow_or_deny(hub):
     assert "acphub allow a" in waiting.stderr
     [ask] = objects(hub.acphub("pending", "--json"))
     assert "options: always (Always), yes (Yes), no (No)" in out(hub.acphub("pending", "a"))
-    assert hub.acphub("rm", "a").returncode == 1
+    assert hub.acphub("rm", "a").returncode == hub.acphub("allow", "").returncode == 1
     assert hub.acphub("allow", "--option", "maybe").returncode == 2
     for answer in (["allow", ask["ask"]], ["deny", "a"], ["allow", "--always"]):
         assert hub.acphub("wait", "a").returncode == 4

@@ -12,7 +12,7 @@ import trustme
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from acphub.transport import server
+from acphub.transport import http1, server
 from acphub.transport.settings import NetworkError, NetworkSettings
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, TOKEN, number_of, toy_server
@@ -176,6 +176,15 @@ async def test_idle_strangers_make_way_for_newcomers(toy, acp, version, monkeypa
 async def test_a_socket_that_says_nothing_is_closed():
     async with toy_server(stall_seconds=0.2) as toy:
         reader, writer = await asyncio.open_connection("127.0.0.1", toy.port)
+        assert await reader.read() == b""
+        writer.close()
+
+
+async def test_a_request_that_never_ends_its_headers_is_closed(monkeypatch):
+    monkeypatch.setattr(http1, "IDLE_SECONDS", 0.05)
+    async with toy_server() as toy:
+        reader, writer = await asyncio.open_connection("127.0.0.1", toy.port)
+        writer.write(b"GET / HTTP/1.1\r\nHost: local")
         assert await reader.read() == b""
         writer.close()
 

@@ -23,7 +23,7 @@ def logs(lines: int, follow: bool) -> None:
     path = Home.find().log
     try:
         with _open(path) as log:
-            _print("".join(deque(log, maxlen=lines)))
+            _print("".join(deque(log, maxlen=min(lines, sys.maxsize))))
             if follow:
                 _follow(log, path)
         while follow:

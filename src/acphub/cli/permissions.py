@@ -117,7 +117,7 @@ async def deny(target: str | None, always: bool, everything: bool, hub: str | No
 
 async def _find(client: Client, target: str | None, everything: bool) -> list[Ask]:
     asks = await client.pending()
-    if target:
+    if target is not None:  # An empty shell variable must not stand for any request.
         asks = [ask for ask in asks if ask.id == target] or await client.pending(target)
     if not asks and not everything:
         raise Failure("Nothing waits for an answer there. See `acphub pending`.")

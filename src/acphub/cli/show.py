@@ -1,5 +1,6 @@
 """`acphub show`."""
 
+import sys
 from collections import deque
 
 import click
@@ -81,7 +82,7 @@ async def last_lines(
 async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[Item], int]:
     size = _FIRST_BYTES
     while True:
-        entries: deque[Item] = deque(maxlen=count)
+        entries: deque[Item] = deque(maxlen=min(count, sys.maxsize))
         replay = await client.history(
             info.row.session_id, last_bytes=size, events=True, untyped=True
         )

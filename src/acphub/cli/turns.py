@@ -114,7 +114,7 @@ def _queued(hub: str | None, session_id: str) -> list[Json]:
 
 def _pick(turns: list[Json], prefix: str) -> Json:
     exact = [turn for turn in turns if turn["turn"] == prefix]
-    matches = exact or [turn for turn in turns if turn["turn"].startswith(prefix)]
+    matches = exact or [turn for turn in turns if prefix and turn["turn"].startswith(prefix)]
     if len(matches) != 1:
         raise Failure(
             f"{prefix!r} matches {wording.counted(len(matches), 'waiting prompt')}. "

@@ -240,7 +240,7 @@ class Client:
 
     async def pending(self, session: str | None = None) -> list[Ask]:
         """The questions that wait on a hub, in one session or in all."""
-        params = {"sessionId": (await self.info(session)).row.session_id} if session else {}
+        params = {} if session is None else {"sessionId": (await self.info(session)).row.session_id}
         pages = self.pages("_acphub/pending", params, "asks", PendingAsk)
         return [ask.typed() async for page in pages for ask in page]
 

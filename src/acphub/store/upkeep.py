@@ -1,6 +1,7 @@
 """Work kept off the hot path: merging and compressing batches, freeing pages, checkpoints.
 
 It waits for a lull in writing, but not for ever, and sleeps without a timer when there is none.
+Each query gives one row: beside a busy event loop, a thread waits for the GIL after every row.
 """
 
 import asyncio
@@ -10,11 +11,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import apsw
+import msgspec
 
 from acphub.store.batches import BATCH_BYTES, PACKED_THROUGH, Batch, Packed, stored_data
 from acphub.store.database import value_of
@@ -26,10 +27,8 @@ T = TypeVar("T")
 
 _LULL_SECONDS = 2.0
 _MAX_DELAY_SECONDS = 30.0
-# These bound how long one step holds the writer.
-_MAX_STEP_ROWS = 500
 _VACUUM_STEP_PAGES = 256
-_SCAN_ROWS = 50_000
+_SCAN_ROWS = 20_000
 
 
 class _Raw(NamedTuple):
@@ -40,7 +39,12 @@ class _Raw(NamedTuple):
     size: int
     at: int
     source: int
-    plain: bool
+    plain: int
+
+
+_Run: TypeAlias = list[_Raw]
+
+_decode_rows = msgspec.json.Decoder(list[_Raw]).decode
 
 
 class Upkeep:
@@ -91,9 +95,9 @@ class Upkeep:
                 more = True
                 while more:
                     rows, through, more = await aside(_unpacked)
-                    for run in _runs(rows):
-                        if packed := await aside(partial(_pack, run=run)):
-                            await self._writer.run(partial(_replace, run=run, packed=packed))
+                    for runs in _steps(rows):
+                        packed = await aside(partial(_pack, runs=runs))
+                        await self._writer.run(partial(_replace, packed=packed))
                     if through:
                         await self._writer.run(partial(_remember, through=through))
                 while await aside(lambda db: db.pragma("freelist_count")):
@@ -107,48 +111,72 @@ class Upkeep:
 def _unpacked(db: apsw.Connection) -> tuple[list[_Raw], int, bool]:
     """Raw rows that are new since the last scan, the last id scanned, and whether more follow."""
     start = value_of(db, "SELECT value FROM memos WHERE key = ?", PACKED_THROUGH) or 0
-    rows: list[Any] = db.execute(
-        "SELECT session, position, id, count, size, at, source, plain, packed FROM batches"
-        " WHERE id > ? ORDER BY id LIMIT ?",
+    found: list[Any] = db.execute(
+        "SELECT json_group_array("
+        "   json_array(session, position, id, count, size, at, source, plain)"
+        "   ORDER BY session, position) FILTER (WHERE NOT packed), max(id), count(*)"
+        " FROM (SELECT session, position, id, count, size, at, source, plain, packed"
+        "   FROM batches WHERE id > ? ORDER BY id LIMIT ?)",
         (start, _SCAN_ROWS),
     ).fetchall()
-    raw = sorted(_Raw._make(row[:-1]) for row in rows if not row[-1])
-    return raw, rows[-1][2] if rows else 0, len(rows) == _SCAN_ROWS
+    [(rows, through, count)] = found
+    return _decode_rows(rows), through or 0, count == _SCAN_ROWS
 
 
-def _runs(rows: list[_Raw]) -> Iterator[list[_Raw]]:
-    """Neighbouring rows of one session that fit in a batch together."""
-    for _, of_session in groupby(rows, lambda row: row.session):
-        run: list[_Raw] = []
-        size = 0
-        for row in of_session:
-            is_full = size + row.size > BATCH_BYTES or len(run) == _MAX_STEP_ROWS
-            if run and (is_full or row.position != run[-1].position + run[-1].lines):
-                yield run
-                run, size = [], 0
-            run.append(row)
-            size += row.size
-        yield run
+def _steps(rows: list[_Raw]) -> Iterator[list[_Run]]:
+    """A batch's worth of rows at a time, in runs of neighbours from one session.
+
+    Sessions that stream at once share pages, so a transaction for each would write them all again.
+    """
+    runs: list[_Run] = []
+    size = 0
+    for row in rows:
+        if runs and size + row.size > BATCH_BYTES:
+            yield runs
+            runs, size = [], 0
+        last = runs[-1][-1] if runs else None
+        if last and (last.session, last.position + last.lines) == (row.session, row.position):
+            runs[-1].append(row)
+        else:
+            runs.append([row])
+        size += row.size
+    if runs:
+        yield runs
 
 
-def _pack(db: apsw.Connection, run: list[_Raw]) -> Packed | None:
+def _pack(db: apsw.Connection, runs: list[_Run]) -> list[tuple[_Run, Packed]]:
+    packed = []
     with db:
-        if value_of(db, "SELECT 1 FROM batches WHERE id = ?", run[0].id) is None:
-            return None  # The session was removed.
-        batches = [Batch(r.position, r.lines, stored_data(db, r.id, False), r.plain) for r in run]
-    return Packed.of(Batch.joined(batches))
+        for run in runs:
+            # The session may have been removed since the scan.
+            if value_of(db, "SELECT 1 FROM batches WHERE id = ?", run[0].id):
+                count, plain = sum(row.lines for row in run), all(row.plain for row in run)
+                packed.append((run, Packed.of(Batch(0, count, _joined(db, run), plain))))
+    return packed
 
 
-def _replace(db: apsw.Connection, run: list[_Raw], packed: Packed) -> None:
-    first, last = run[0], run[-1]
-    db.execute(
-        "DELETE FROM batches WHERE session = ? AND position > ? AND position <= ?",
-        (first.session, first.position, last.position),
+def _joined(db: apsw.Connection, run: _Run) -> bytes:
+    if len(run) == 1:  # It may be 64 MiB, which a query would copy three times.
+        return stored_data(db, run[0].id, packed=False)
+    data: bytes = value_of(
+        db,
+        "SELECT CAST(group_concat(data, '' ORDER BY position) AS BLOB) FROM batches"
+        " WHERE session = ? AND position BETWEEN ? AND ?",
+        *(run[0].session, run[0].position, run[-1].position),
     )
-    db.execute(
+    return data
+
+
+def _replace(db: apsw.Connection, packed: list[tuple[_Run, Packed]]) -> None:
+    merged = msgspec.json.encode([row.id for run, _ in packed for row in run[1:]]).decode()
+    db.execute("DELETE FROM batches WHERE id IN (SELECT value FROM json_each(?))", (merged,))
+    db.executemany(
         "UPDATE batches SET (count, size, at, source, plain, packed, data) = (?, ?, ?, ?, ?, 1, ?)"
         " WHERE id = ?",
-        (packed.count, packed.size, last.at, last.source, packed.plain, packed.data, first.id),
+        [
+            (new.count, new.size, run[-1].at, run[-1].source, new.plain, new.data, run[0].id)
+            for run, new in packed
+        ],
     )
 
 

@@ -286,8 +286,15 @@ def close(call: Call, params: SessionParams) -> object:
 
 @methods.add("session/delete", on_owner=True)
 async def delete(call: Call, params: SessionParams) -> Json:
-    session = call.hub.session(params.session_id)
-    await call.hub.finish(call.hub.delete(session, call.connection.label))
+    hub = call.hub
+
+    async def delete_all() -> None:
+        # ACP asks that deleting a session that does not exist should succeed.
+        for each in (*catalogue.subagents(hub.store.db, params.session_id), params.session_id):
+            if hub.store.open(each):
+                await hub.delete(hub.session(each), call.connection.label)
+
+    await hub.finish(delete_all())
     return {}
 
 

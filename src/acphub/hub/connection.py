@@ -169,9 +169,9 @@ class Connection:
             outcome = passthrough.forward(call)
         else:
             params = jsonrpc.decode_params(call.raw, method.params)
-            session = self.hub.session(params.session_id) if method.on_owner else None
-            if session and session.record.peer:
-                outcome = peers.forward(call, session)
+            journal = self.hub.store.open(params.session_id) if method.on_owner else None
+            if journal and journal.record.peer:
+                outcome = peers.forward(call, self.hub.session(params.session_id))
             else:
                 outcome = method.handler(call, params)
         if iscoroutine(outcome):

@@ -86,6 +86,17 @@ def matching(db: apsw.Connection, text: str, limit: int) -> list[str]:
     return []
 
 
+def subagents(db: apsw.Connection, session_id: str) -> list[str]:
+    """The ids of a session's subagents and of theirs, the deepest first."""
+    rows = db.execute(
+        "WITH RECURSIVE tree (id) AS (SELECT ?1 UNION"
+        " SELECT sessions.id FROM tree JOIN sessions ON parent = tree.id AND peer IS NULL)"
+        " SELECT id FROM tree WHERE id != ?1",
+        (session_id,),
+    )
+    return [str(found) for (found,) in rows][::-1]
+
+
 class Filter(msgspec.Struct):
     """Columns to match. None matches all."""
 

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from acphub.store import catalogue
+from acphub.store.database import open_reader
 from tests.support.processes import until
 from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
@@ -122,3 +124,12 @@ async def test_an_elicitation_goes_only_to_clients_that_can_show_it(hub):
     assert all(message.get("method") != "elicitation/create" for message in unable.seen)
     told = await until(lambda: hub.received("initialize"))
     assert told[-1]["params"]["clientCapabilities"]["elicitation"] == {"form": {}}
+
+
+async def test_answers_that_the_agent_has_leave_the_record(hub):
+    client = await hub.connect()
+    session = await client.new({"policy": "allow-all"})
+    await client.prompt(session, steps(*[["ask"]] * 30))
+    assert client.said() == ["yes"] * 30
+    record = catalogue.read(open_reader(hub.home.database), 1)
+    assert [each.mark for each in record.hosting.process.outgoing] == [31]

@@ -58,6 +58,10 @@ class Link(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(wire.frame(kind, number, payload))
 
+    @property
+    def has_sent_all(self) -> bool:
+        return not (self._transport.is_closing() or self._transport.get_write_buffer_size())
+
     def close(self) -> None:
         """Hang up once all is sent. No callback follows."""
         self._on_output = self._on_lost = None

@@ -122,6 +122,11 @@ class AgentProcess:
         self._tell(wire.INPUT, mark, line)
         self.delivered = max(self.delivered, mark)
 
+    @property
+    def has_sent_all(self) -> bool:
+        """The keeper gets every line sent so far, even if the hub dies now."""
+        return bool(self._link and self._link.has_sent_all)
+
     def conceal(self, label: str, secret: str) -> None:
         """Show `[label]` in place of `secret` in the exit's stderr, also to later hubs."""
         if secret:

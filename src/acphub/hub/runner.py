@@ -130,6 +130,9 @@ class Runner:
         """Tell the agent something exactly once, even if the hub dies: first store, then send."""
         process = self._hosting.process
         if process and self.channel:
+            if self.channel.process.has_sent_all:
+                delivered = self.channel.process.delivered
+                process.outgoing = [each for each in process.outgoing if each.mark > delivered]
             process.marks += 1
             process.outgoing.append(Outgoing(process.marks, None if is_prompt else line.decode()))
             self._journal.save()

@@ -278,6 +278,13 @@ async def test_delete_removes_the_session_and_tells_its_followers(hub):
     with pytest.raises(Failed) as failure:
         await client.load(session)
     assert failure.value.code == -32002
+    assert await client.call("session/delete", sessionId=session) == {}
+
+
+async def test_a_name_cannot_pose_as_the_session_of_a_peer(hub):
+    client = await hub.connect()
+    with pytest.raises(Failed, match="cannot contain `@`"):
+        await client.new({"name": "fix@carol"})
 
 
 async def test_a_fork_has_the_history_and_context_and_then_goes_its_own_way(hub):

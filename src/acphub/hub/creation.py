@@ -62,6 +62,8 @@ def check_name(hub: "Hub", name: str | None, session_id: str | None = None) -> N
             f"A name has at most {_MAX_NAME_CHARACTERS} printable characters, and no space at "
             "either end."
         )
+    if "@" in name:
+        raise errors.invalid("A name cannot contain `@`, which marks a peer's session.")
     holders = hub.store.db.execute(
         "SELECT id FROM sessions WHERE id = ?1 OR (name = ?1 AND peer IS NULL)", (name,)
     ).fetchall()

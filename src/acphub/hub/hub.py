@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
@@ -53,6 +53,8 @@ class Hub:
             acp_methods.methods | session_methods.methods | admin_methods.methods
         )
         self.before_turn: list[Hook] = []
+        #: Each gets the environment of an agent that is about to start.
+        self.before_launch: list[Callable[[Mapping[str, str]], object]] = []
         self.peers: Peers | None = None
         self.tasks = Tasks()
         self.launcher = Launcher(self, keepers)

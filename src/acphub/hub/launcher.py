@@ -126,6 +126,8 @@ class Launcher:
                 f"{limits.max_agents} agents are running, which is the limit. Close a session with "
                 "`acphub close`, or raise limits.max_agents in config.toml."
             )
+        for hook in self._hub.before_launch:
+            hook(launch.env)
         lobby = Lobby(client)
         channel = lobby.channel = Channel(launch.name, lobby)
         channel.login_hint = launch.login_hint

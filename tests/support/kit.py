@@ -1,12 +1,10 @@
 """Where the outside tools are: `scripts/kit` installs them."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-CHECKOUT = Path(__file__).parents[2]
-KIT = Path(os.environ.get("ACPHUB_KIT", CHECKOUT / ".kit"))
+from bench import harness
+
+CHECKOUT, KIT = harness.ROOT, harness.KIT
 SHARED = CHECKOUT.parent / "shared"
 
 

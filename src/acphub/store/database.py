@@ -1,6 +1,5 @@
 """Opening the database: its settings, its format version and migrations."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ SqlValue: TypeAlias = int | float | str | bytes | None
 #: `schema/N-*.sql` bring a store from format N-1 to N.
 FORMAT_VERSION = 1
 
+_SCHEMA = Path(__file__).with_name("schema")
 _APPLICATION_ID = int.from_bytes(b"ACPH")
 # Large updates are written five times faster than with the default 4 KiB.
 _PAGE_BYTES = 16 * KIB
@@ -96,11 +96,9 @@ def checked_version(path: Path) -> int:
 
 
 def _migrate(db: apsw.Connection, version: int) -> None:
-    scripts = sorted(files(__package__).joinpath("schema").iterdir(), key=lambda file: file.name)
     for step in range(version + 1, FORMAT_VERSION + 1):
         with db:
-            for script in scripts:
-                if script.name.startswith(f"{step}-"):
-                    db.execute(script.read_text()).fetchall()
+            for script in sorted(_SCHEMA.glob(f"{step}-*.sql")):
+                db.execute(script.read_text()).fetchall()
             db.pragma("application_id", _APPLICATION_ID)
             db.pragma("user_version", step)

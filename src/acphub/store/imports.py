@@ -68,17 +68,6 @@ def is_removed(db: apsw.Connection, transcript_id: str) -> bool:
     return bool(value_of(db, "SELECT NOT wanted FROM tombstones WHERE id = ?", transcript_id))
 
 
-def subagents(db: apsw.Connection, session_id: str) -> list[str]:
-    """The ids of a session's subagents and of theirs, the deepest first."""
-    rows: Any = db.execute(
-        "WITH RECURSIVE tree (id) AS (SELECT ?1 UNION"
-        " SELECT sessions.id FROM tree JOIN sessions ON parent = tree.id)"
-        " SELECT id FROM tree WHERE id != ?1",
-        (session_id,),
-    )
-    return [name for (name,) in rows][::-1]
-
-
 def expect_replacement(db: apsw.Connection, transcript_id: str) -> None:
     """The session is about to be removed only so that it can be imported afresh."""
     db.execute("REPLACE INTO tombstones VALUES (?, 1)", (transcript_id,))

@@ -19,8 +19,8 @@ from acphub.transcripts.formats.base import Format, Identity
 from acphub.transcripts.jsonl import MAX_LINE_BYTES, drop_bom, is_blank
 from acphub.transcripts.sources import File
 
-# With the line that completes it, this mostly makes one batch of the journal.
-_PIECE_BYTES = 768 * KIB
+# A step's worth. The worker holds several, each in a few forms; smaller ones compress worse.
+_PIECE_BYTES = 256 * KIB
 # Claude Code may begin a file with hundreds of bookkeeping lines.
 _RECORDS_TO_RECOGNISE = 2000
 _MAX_ID_LENGTH = 200

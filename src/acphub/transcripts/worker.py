@@ -3,7 +3,6 @@
 It takes jobs on stdin and sends messages on stdout, whose pipe paces it to the hub's writer.
 """
 
-import gc
 import os
 import sys
 from collections import deque
@@ -31,6 +30,7 @@ _PACKERS = 2
 _MAX_STEPS_AHEAD = 3
 _MAX_UNCOMMITTED_REQUESTS = 20_000
 _NICENESS = 5
+_CACHE_KIB = 256
 
 
 class _Link:
@@ -181,10 +181,10 @@ def _failed(file: File, error: Exception) -> Done:
 
 
 def main(store: Path) -> None:
+    os.setpgid(0, 0)  # Ctrl-C reaches only the hub, which then ends this process.
     os.nice(_NICENESS)
-    # Records hold no cycles, and looking for some in each would take a fifth of the time.
-    gc.set_threshold(200_000)
     db = open_reader(store)
+    db.pragma("cache_size", -_CACHE_KIB)
     link = _Link(sys.stdin.buffer, sys.stdout.buffer)
     while job := link.next_job():
         _Run(db, link, job).read_all()

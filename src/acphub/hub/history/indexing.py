@@ -5,7 +5,6 @@ import contextlib
 import logging
 import math
 import secrets
-import sys
 import time
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from collections.abc import Callable
 import apsw
 import msgspec
 
+from acphub.hub.workers import start_worker
 from acphub.protocol.history import Behind
 from acphub.store.journal import Journal
 from acphub.store.search import index
@@ -164,11 +164,8 @@ class Indexing:
 
     async def _run_worker(self) -> tuple[int, str]:
         """Returns the worker's exit code, and its last words."""
-        command = [sys.executable, "-P", "-m", "acphub.store.search.worker", str(self._store.path)]
-        # In a session of its own, Ctrl-C reaches only the hub, which then ends it.
-        self._worker = worker = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
-        )
+        worker = await start_worker("acphub.store.search.worker", self._store.path, stderr=PIPE)
+        self._worker = worker
         try:
             self._send_request()
             await self._read_reports(worker)

@@ -2,26 +2,18 @@
 
 import asyncio
 import contextlib
-import os
-import sys
-from asyncio.subprocess import PIPE, Process
+from asyncio.subprocess import Process
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
 
 from acphub.hub import errors
-from acphub.protocol.limits import MIB
+from acphub.hub.workers import start_worker
 from acphub.transcripts.messages import LENGTH, Job, Message, framed
 
 # An agent at work changes its transcript every few seconds, and a start costs a tenth of one.
 _LINGER_SECONDS = 20
-# Left to itself, glibc keeps all that the longest line needed, and once more for each thread.
-_MALLOC = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(2 * MIB),
-    "MALLOC_TRIM_THRESHOLD_": str(8 * MIB),
-}
 
 _decode = msgspec.msgpack.Decoder(Message).decode
 
@@ -91,17 +83,8 @@ class Workers:
             await worker.end()
 
     async def _start(self) -> Worker:
-        command = [sys.executable, "-P", "-m", "acphub.transcripts.worker", str(self._store)]
         try:
-            # In a session of its own, Ctrl-C reaches only the hub, which then ends it.
-            process = await asyncio.create_subprocess_exec(
-                *command,
-                stdin=PIPE,
-                stdout=PIPE,
-                limit=MIB // 2,
-                env=os.environ | _MALLOC,
-                start_new_session=True,
-            )
+            process = await start_worker("acphub.transcripts.worker", self._store)
         except OSError as error:
             raise errors.failed(f"Cannot start the import's worker: {error}.") from error
         return Worker(process)

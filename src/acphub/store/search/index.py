@@ -96,7 +96,7 @@ _TIER_SCHEMA = f"""
 CREATE VIRTUAL TABLE {{0}} USING fts5 (
     words, parts, content = '', contentless_delete = 1, tokenize = '{TOKENIZER}'
 );
-INSERT INTO {{0}} ({{0}}, rank) VALUES ('hashsize', {4 * MIB}), ('automerge', 8), ('usermerge', 16);
+INSERT INTO {{0}} ({{0}}, rank) VALUES ('automerge', 8), ('usermerge', 16);
 """
 
 _compress = zstandard.ZstdCompressor(1).compress

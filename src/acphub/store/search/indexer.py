@@ -32,6 +32,8 @@ _STEP_CPU_SECONDS = 0.5
 _STEP_SECONDS = 2.0
 _STEP_SESSIONS = 2000
 _PURGE_STEP_PAGES = 4000
+# Most pages are read or written once.
+_CACHE_KIB = 256
 
 _encode = msgspec.json.encode
 _decode_bookmark = msgspec.json.Decoder(Bookmark).decode
@@ -66,6 +68,8 @@ class Indexer:
         self._store = open_reader(store)
         self._index = open_index(store)
         self._index.transaction_mode = "IMMEDIATE"
+        for db in (self._store, self._index):
+            db.pragma("cache_size", -_CACHE_KIB)
 
     def close(self) -> None:
         self._index.close()

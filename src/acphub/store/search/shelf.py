@@ -2,13 +2,13 @@
 
 import apsw
 
-from acphub.protocol.limits import MIB
+from acphub.protocol.limits import KIB
 from acphub.store.database import SqlValue, value_of
 from acphub.store.search.index import KINDS, Tier, packed_text, read_passage
 from acphub.store.search.passages import Passage
 from acphub.store.search.words import columns
 
-_BUFFER_BYTES = 2 * MIB
+_BUFFER_BYTES = 128 * KIB
 
 
 class IndexShelf:

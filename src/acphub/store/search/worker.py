@@ -39,6 +39,7 @@ def serve(indexer: Indexer) -> None:
 
 
 def main() -> None:
+    os.setpgid(0, 0)  # Ctrl-C reaches only the hub, which then ends this process.
     os.nice(_NICENESS)
     if sys.platform == "linux":
         # A batch process never takes the processor from another when it wakes.

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import psutil
 
 from acphub.protocol.limits import MIB
-from acphub.stress.scratch import ACPHUB, ScratchHub
+from acphub.stress.scratch import ScratchHub
 from bench import transcripts
 from bench.figures import Figure, at_most, better, measured
 from bench.harness import Bench, Wrong, seconds, tool
+from bench.history import IMPORT, PEER, History, agentsview, histories, peer_environment
 
 _STREAM = """
 import sys
@@ -55,19 +56,15 @@ class _Ours(NamedTuple):
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    yield from compare(bench, 1)
+    for history in histories(bench):
+        yield from compare(bench, history)
 
 
-def compare(bench: Bench, scale: int) -> Iterator[Figure]:
-    home = bench.folder / "big"
-    path = transcripts.write_big(home, scale)
-    name = f"{path.stat().st_size / 1e6:,.0f} MB rollout"
-    yield from _streaming(bench, name, path, transcripts.BIG_ENTRIES * scale)
-    yield from _importing(bench, name, home, sessions=1, needles=1)
-    shutil.rmtree(home)
-    home, count = bench.folder / "small", 5000 * scale
-    transcripts.write_small(home, count)
-    yield from _importing(bench, f"{count:,} files", home, sessions=count, needles=count // 500)
+def compare(bench: Bench, history: History) -> Iterator[Figure]:
+    """It leaves the history imported and indexed, by both."""
+    if history.rollout:
+        yield from _streaming(bench, history.name, history.rollout, history.entries)
+    yield from _importing(bench, history)
 
 
 def _streaming(bench: Bench, name: str, path: Path, entries: int) -> Iterator[Figure]:
@@ -88,50 +85,40 @@ def _streaming(bench: Bench, name: str, path: Path, entries: int) -> Iterator[Fi
     yield at_most(f"{name}: stream, memory", memory, 64 * MIB, unit="B")
 
 
-def _importing(
-    bench: Bench, name: str, home: Path, sessions: int, needles: int
-) -> Iterator[Figure]:
-    data = bench.folder / "data"
-    environment = bench.environment | {
-        "HOME": str(home),
-        "AGENTSVIEW_DATA_DIR": str(data),
-        "AGENTSVIEW_NO_DAEMON": "1",
-        "AGENTSVIEW_TELEMETRY_ENABLED": "0",
-        "AGENTSVIEW_DISABLE_UPDATE_CHECK": "1",
-    }
+def _importing(bench: Bench, history: History) -> Iterator[Figure]:
     # It takes so long that it runs once.
-    sync = [tool("agentsview/bin/agentsview"), "sync"]
-    theirs, their_disk = _cost(lambda: bench.output(sync, environment)), _size(data)
+    with peer_environment(bench, history) as environment:
+        theirs = _cost(lambda: bench.output(agentsview("sync"), environment))
     runs = []
     for left in reversed(range(bench.repeats)):
-        shutil.rmtree(data)
         os.sync()
-        hub = ScratchHub(data)
+        hub = ScratchHub(history.ours)
         try:
-            runs.append(_import(bench, hub, home, sessions, needles))
+            runs.append(_import(bench, hub, history))
             if not left:
                 rest = seconds(lambda hub=hub: _search(hub, "everything"))
                 time.sleep(_SETTLE_SECONDS)  # The hub empties its write-ahead log in a lull.
                 disk = _size(hub.home.root)
         finally:
             hub.stop()
-    shutil.rmtree(data)
+        if left:
+            shutil.rmtree(history.ours)
     ours = _Ours(*map(statistics.median, zip(*runs, strict=True)))
-    peer = "agentsview"
-    yield better(f"{name}: import, until searchable", ours.seconds, peer, theirs.seconds, times=2)
-    memory = better(f"{name}: import, memory", ours.memory, peer, theirs.memory, times=3, unit="B")
+    name, their_disk = history.name, _size(history.theirs)
+    yield better(f"{name}: import, until searchable", ours.seconds, PEER, theirs.seconds, times=2)
+    memory = better(f"{name}: import, memory", ours.memory, PEER, theirs.memory, times=3, unit="B")
     memory.note = "Four Python processes together: command, hub, import worker and index worker."
     yield memory
     yield measured(f"{name}: import, the hub's share", ours.hub_memory, unit="B")
     yield measured(f"{name}: import, slowest hub reply", ours.slowest_ping)
     yield measured(f"{name}: indexing the rest", rest)
-    yield better(f"{name}: disk, fully indexed", disk, peer, their_disk, times=1, unit="B")
+    yield better(f"{name}: disk, fully indexed", disk, PEER, their_disk, times=1, unit="B")
     yield at_most(f"{name}: repeat, of the first", 100 * ours.repeat / ours.seconds, 5, unit="%")
 
 
-def _import(bench: Bench, hub: ScratchHub, home: Path, sessions: int, needles: int) -> _Ours:
+def _import(bench: Bench, hub: ScratchHub, history: History) -> _Ours:
     """The time includes starting the hub."""
-    command, environment = [*ACPHUB, "import", "--no-watch"], hub.environment | {"HOME": str(home)}
+    environment, expected = history.environment(hub), f"Imported {history.sessions:,} ".encode()
     pings, hub_memory, finished = [0.0], [0], threading.Event()
 
     def ping() -> None:
@@ -143,12 +130,12 @@ def _import(bench: Bench, hub: ScratchHub, home: Path, sessions: int, needles: i
         pinger = threading.Thread(target=ping)
         pinger.start()
         try:
-            said = bench.output(command, environment)
+            said = bench.output(IMPORT, environment)
             hits = _search(hub, "messages")
         finally:
             finished.set()
             pinger.join()
-        if not said.startswith(f"Imported {sessions:,} ".encode()) or hits != needles:
+        if not said.startswith(expected) or hits != history.needles:
             raise Wrong(f"{hits} hits after {said!r}")
 
     def memory(process: psutil.Process) -> int:
@@ -158,7 +145,7 @@ def _import(bench: Bench, hub: ScratchHub, home: Path, sessions: int, needles: i
         return size
 
     first = _cost(work, memory)
-    repeat = bench.median(lambda: bench.time(command, environment))
+    repeat = bench.median(lambda: bench.time(IMPORT, environment))
     return _Ours(*first, max(hub_memory), max(pings), repeat)
 
 

@@ -1,22 +1,20 @@
 """Search and usage beside agentsview, and export and backup."""
 
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import msgspec
 
 from acphub.stress.scratch import ACPHUB, ScratchHub
 from bench import transcripts
 from bench.figures import Figure, better, measured, within
-from bench.harness import Bench, Wrong, tool
+from bench.harness import Bench, Wrong
+from bench.history import IMPORT, PEER, History, agentsview, histories, peer_environment
 
-_PEER = "agentsview"
 _QUERIES = {
     "a rare word": transcripts.NEEDLE,
     "a common word": "return",
@@ -26,40 +24,43 @@ _SETTLE_SECONDS = 5
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    yield from compare(bench, 1)
+    for history in histories(bench):
+        with peer_environment(bench, history) as theirs:
+            bench.output(agentsview("sync"), theirs)
+        with _running(history) as hub:
+            bench.output(IMPORT, history.environment(hub))
+            bench.output([*ACPHUB, "search", "--wait", transcripts.NEEDLE], hub.environment)
+        yield from compare(bench, history)
+        if history.rollout:
+            with _running(history) as hub:
+                yield from _copies(bench, history.name, hub)
 
 
-def compare(bench: Bench, scale: int) -> Iterator[Figure]:
-    home = bench.folder / "history"
-    name = f"{transcripts.write_big(home, scale).stat().st_size / 1e6:,.0f} MB rollout"
-    with _imported(bench, home) as hub:
-        with _agentsview(bench, home) as theirs:
-            yield from _questions(bench, name, hub, theirs)
-        yield _end_of_session(bench, name, hub)
-        yield from _copies(bench, name, hub)
-    shutil.rmtree(home)
-    name = f"{len(transcripts.write_small(home, 5000 * scale)):,} files"
-    with _imported(bench, home) as hub, _agentsview(bench, home) as theirs:
-        yield from _questions(bench, name, hub, theirs)
+def compare(bench: Bench, history: History) -> Iterator[Figure]:
+    """The history must be imported and indexed, by both."""
+    with _running(history) as hub:
+        with _peer_running(bench, history) as theirs:
+            yield from _questions(bench, history.name, hub, theirs)
+        if history.rollout:
+            yield _end_of_session(bench, history.name, hub)
 
 
 def _questions(
     bench: Bench, name: str, hub: ScratchHub, theirs: dict[str, str]
 ) -> Iterator[Figure]:
     """Whole commands, from start to exit, each against its own running server."""
-    agentsview = tool("agentsview/bin/agentsview")
 
     def race(work: str, ours: list[str], other: list[str], times: int | None) -> Figure:
         found = bench.medians(
             {
                 "ours": lambda: bench.time([*ACPHUB, *ours], hub.environment),
-                _PEER: lambda: bench.time(other, theirs),
+                PEER: lambda: bench.time(other, theirs),
             },
             more=2,
         )
-        return better(f"{name}: {work}", found["ours"], _PEER, found[_PEER], times=times)
+        return better(f"{name}: {work}", found["ours"], PEER, found[PEER], times=times)
 
-    search = [agentsview, "session", "search", "--json", "--limit=20", "--include-one-shot"]
+    search = agentsview("session", "search", "--json", "--limit=20", "--include-one-shot")
     for label, query in _QUERIES.items():
         ours, other = ["search", "--json", query], [*search, query.strip('"')]
         if label.endswith("tool output"):
@@ -67,7 +68,7 @@ def _questions(
         hits = bench.output([*ACPHUB, *ours], hub.environment).count(b"\n")
         their_hits = len(msgspec.json.decode(bench.output(other, theirs))["matches"])
         if not hits or hits != their_hits:
-            raise Wrong(f"{query} has {hits} hits, and {their_hits} in {_PEER}")
+            raise Wrong(f"{query} has {hits} hits, and {their_hits} in {PEER}")
         yield race(f"search, {label}", ours, other, 2)
     for label in ("a rare word", "a common word"):
         ours = ["search", "--json", "--in=prompt", "--in=answer", _QUERIES[label]]
@@ -77,11 +78,11 @@ def _questions(
         yield figure
 
     ours = ["usage", "--json"]
-    other = [agentsview, "usage", "daily", "--json", "--all", "--offline", "--no-sync"]
+    other = agentsview("usage", "daily", "--json", "--all", "--offline", "--no-sync")
     days = bench.output([*ACPHUB, *ours], hub.environment).splitlines()
     output = sum(msgspec.json.decode(day)["tokens"]["output"] for day in days)
     if output != msgspec.json.decode(bench.output(other, theirs))["totals"]["outputTokens"]:
-        raise Wrong(f"{_PEER} does not count {output:,} output tokens")
+        raise Wrong(f"{PEER} does not count {output:,} output tokens")
     yield race("usage by day", ours, other, 2)
 
 
@@ -109,41 +110,23 @@ def _copies(bench: Bench, name: str, hub: ScratchHub) -> Iterator[Figure]:
 
 
 @contextmanager
-def _imported(bench: Bench, home: Path) -> Iterator[ScratchHub]:
-    hub = ScratchHub(bench.folder / "ours")
+def _running(history: History) -> Iterator[ScratchHub]:
+    hub = ScratchHub(history.ours)
     try:
         hub.start()
-        bench.output([*ACPHUB, "import", "--no-watch"], hub.environment | {"HOME": str(home)})
-        bench.output([*ACPHUB, "search", "--wait", transcripts.NEEDLE], hub.environment)
         yield hub
     finally:
         hub.stop()
-        shutil.rmtree(bench.folder / "ours")
 
 
 @contextmanager
-def _agentsview(bench: Bench, home: Path) -> Iterator[dict[str, str]]:
-    """Its server over the same transcripts. Yields the environment that finds it."""
-    agentsview, data = tool("agentsview/bin/agentsview"), bench.folder / "theirs"
-    with socket.socket() as nowhere:
-        # It fetches prices when it starts. A proxy that refuses keeps it on this machine.
-        nowhere.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{nowhere.getsockname()[1]}"
-        environment = bench.environment | {
-            "HOME": str(home),
-            "HTTP_PROXY": proxy,
-            "HTTPS_PROXY": proxy,
-            "AGENTSVIEW_DATA_DIR": str(data),
-            "AGENTSVIEW_NO_DAEMON": "1",
-            "AGENTSVIEW_TELEMETRY_ENABLED": "0",
-            "AGENTSVIEW_DISABLE_UPDATE_CHECK": "1",
-        }
-        bench.output([agentsview, "sync"], environment)
-        serve = [agentsview, "serve", "--background", "--no-browser", "--no-sync", "--port=0"]
+def _peer_running(bench: Bench, history: History) -> Iterator[dict[str, str]]:
+    """Yields the environment that finds its server."""
+    serve = agentsview("serve", "--background", "--no-browser", "--no-sync", "--port=0")
+    with peer_environment(bench, history) as environment:
         try:
             bench.output(serve, environment)
             time.sleep(_SETTLE_SECONDS)
             yield environment
         finally:
-            subprocess.run([agentsview, "serve", "stop"], env=environment, capture_output=True)
-    shutil.rmtree(data)
+            subprocess.run(agentsview("serve", "stop"), env=environment, capture_output=True)

@@ -1,3 +1,5 @@
+import shutil
+
 import apsw
 import pytest
 
@@ -49,3 +51,12 @@ def test_a_new_store_is_private_and_carries_its_version(tmp_path):
     db = open_writer(tmp_path / "store.db")
     assert (db.pragma("user_version"), db.pragma("journal_mode")) == (FORMAT_VERSION, "wal")
     assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_store_whose_making_was_cut_short_is_made_again(tmp_path):
+    making = apsw.Connection(str(tmp_path / "making.db"))
+    making.pragma("cache_size", 1)
+    making.execute("BEGIN; CREATE TABLE half (x); INSERT INTO half VALUES (zeroblob(1000000))")
+    for suffix in ("", "-journal"):
+        shutil.copy(tmp_path / f"making.db{suffix}", tmp_path / f"store.db{suffix}")
+    assert open_writer(tmp_path / "store.db").pragma("user_version") == FORMAT_VERSION

@@ -75,7 +75,8 @@ def value_of(db: apsw.Connection, query: str, *values: SqlValue) -> Any:
 
 def checked_version(path: Path) -> int:
     """Look through a read-only connection, so that a store we refuse is not changed."""
-    db = open_reader(path)
+    # A hub killed as it made the store leaves a rollback journal, which only a writer can undo.
+    db = apsw.Connection(str(path)) if Path(f"{path}-journal").exists() else open_reader(path)
     try:
         if not value_of(db, "SELECT count(*) FROM sqlite_schema"):
             return 0

@@ -13,7 +13,7 @@ from bench.figures import Figure, cells
 from bench.harness import Bench, Missing, Wrong
 
 USUAL = ("framer", "relay", "sse", "clients", "scale", "imports", "search", "web", "fleet")
-ON_DEMAND = ("everything", "untuned", "imports_tenfold", "search_tenfold", "limits", "soak")
+ON_DEMAND = ("everything", "untuned", "tenfold", "limits", "soak")
 
 
 @click.command(epilog=f"Without NAMES: {', '.join(USUAL)}. On demand: {', '.join(ON_DEMAND)}.")

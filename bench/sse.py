@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from acphub.protocol.limits import MIB
-from acphub.stress.memory import watch_memory
 from acphub.stress.scenarios import Sizes, play, run_scenario
 from acphub.stress.scratch import TRANSPORTS, Transport, scratch_hub
 from acphub.stress.target import Target
 from acphub.stress.workloads import Burst, Chunks
-from bench.figures import Figure, amount, at_most, better
+from bench.figures import Figure, at_most, better
 from bench.harness import Bench
 from bench.peers import TYPESCRIPT_HTTP, peer
-from bench.plays import TIMEOUT_SECONDS, checked, race
+from bench.plays import TIMEOUT_SECONDS, checked, race, rest
 
 _NAMES = {"ws": "WebSocket", "http1": "HTTP/1.1", "http2": "HTTP/2", "stdio": "`acphub acp`"}
 _VERSIONS: tuple[Transport, ...] = ("http1", "http2")
@@ -39,20 +38,16 @@ def run(bench: Bench) -> Iterator[Figure]:
 
 
 def _slow_client(transport: Transport) -> Figure:
-    with scratch_hub() as hub, watch_memory(hub.pid, children=False) as alone:
+    with scratch_hub() as hub:
         growth = _growth(hub.target(transport))
-    figure = at_most(f"`slow-client` over {_NAMES[transport]}: growth", growth, 48 * MIB, unit="B")
-    if alone and not figure.met:
-        own = amount(alone.growth, "B")
-        figure.note = (
-            f"The hub's own process grew by {own}. Its keeper and search indexer count too."
-        )
-    return figure
+    return at_most(f"`slow-client` over {_NAMES[transport]}: growth", growth, 48 * MIB, unit="B")
 
 
 def _growth(target: Target) -> int:
     """From before the first case to the highest peak of either."""
-    scenario = run_scenario(target, "slow-client", Sizes(), TIMEOUT_SECONDS)
-    outcomes = [checked(outcome, tolerated=["memory"]) for outcome in scenario]
+    outcomes = []
+    for outcome in run_scenario(target, "slow-client", Sizes(), TIMEOUT_SECONDS):
+        outcomes.append(checked(outcome, tolerated=["memory"]))
+        rest(target)
     before = (outcomes[0].memory_peak or 0) - (outcomes[0].memory_growth or 0)
     return max(outcome.memory_peak or 0 for outcome in outcomes) - before

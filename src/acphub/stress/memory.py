@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from threading import Event, Thread
 
 import psutil
 
 _SAMPLE_SECONDS = 0.02
+# Looking for new children costs more than a sample.
+_SAMPLES_A_SEARCH = 25
 
 
 @dataclass
@@ -43,17 +46,21 @@ def resident(processes: list[psutil.Process]) -> int:
 
 
 @contextmanager
-def watch_memory(pid: int | None, *, children: bool = True) -> Iterator[Memory | None]:
+def watch_memory(pid: int | None) -> Iterator[Memory | None]:
     """Sample the relay while the block runs."""
     if pid is None:
         yield None
         return
-    processes = relay_processes(pid) if children else [psutil.Process(pid)]
+    processes = relay_processes(pid)
     memory = Memory(before := resident(processes), before)
     finished = Event()
 
     def sample() -> None:
-        while not finished.wait(_SAMPLE_SECONDS):
+        for number in count(1):
+            if finished.wait(_SAMPLE_SECONDS):
+                return
+            if number % _SAMPLES_A_SEARCH == 0:
+                processes[:] = relay_processes(pid)
             memory.peak = max(memory.peak, resident(processes))
 
     sampler = Thread(target=sample)

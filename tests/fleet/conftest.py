@@ -77,7 +77,11 @@ class Wire:
         with contextlib.suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
-                far = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionRefusedError:
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 for ends in ((near, far, self.sent), (far, near, bytearray())):
                     threading.Thread(target=self._copy, args=ends, daemon=True).start()
@@ -110,8 +114,8 @@ class Fleet:
             server.wait_for_leader()
         return self.servers
 
-    def wire(self, server):
-        self.wires.append(Wire(server.port))
+    def wire(self, server, port=None):
+        self.wires.append(Wire(port or server.port))
         return self.wires[-1]
 
     def hub(self, **environment):

@@ -48,6 +48,24 @@ MASKED = [
     (f'{{"apiKey": "{BODY}", "n": 1}}', '{"apiKey": "[masked]", "n": 1}'),
     (f'env["MY_TOKEN"] = "{BODY}"', 'env["MY_TOKEN"] = "[masked]"'),
     (f"run --token {BODY} x", "run --token [masked] x"),
+    (f"https://{BODY}@x.test/a.git", "https://[masked]@x.test/a.git"),
+    ('curl -X POST x -u "ada:hunter2" y', 'curl -X POST x -u "ada:[masked]" y'),
+    (f"Cookie: a=1; session={BODY}\n", "Cookie: a=[masked]\n"),
+    ("mysql -u root -phunter2 db", "mysql -u root -p[masked] db"),
+    ("sshpass -p hunter2 ssh x", "sshpass -p [masked] ssh x"),
+    ("machine x login ada password hunter2\n", "machine x login ada password [masked]\n"),
+    ("Uid=ada;Pwd=hunter2;", "Uid=ada;Pwd=[masked];"),
+    ("<password>hunter2</password>", "<password>[masked]</password>"),
+    ("WITH PASSWORD 'two words';", "WITH PASSWORD '[masked]';"),
+    ("**Password:** `hunter2`", "**Password:** `[masked]`"),
+    ('password: str = "hunter2"', 'password: str = "[masked]"'),
+    ("password\t= hunter2\n", "password\t= [masked]\n"),
+    ("- name: DB_PASSWORD\n  value: hunter2\n", "- name: DB_PASSWORD\n  value: [masked]\n"),
+    (f"\x1b[31mAPI_KEY\x1b[m\x1b[K={BODY}\n", "\x1b[31mAPI_KEY\x1b[m\x1b[K=[masked]\n"),
+    (f"AWS_BEARER_TOKEN_BEDROCK={BODY}\n", "AWS_BEARER_TOKEN_BEDROCK=[masked]\n"),
+    (f"The API key is `{BODY}`.", "The API key is `[masked]`."),
+    (f'setdefault("API_KEY", "{BODY}")', 'setdefault("API_KEY", "[masked]")'),
+    (f'{{"auth": "{BODY}=="}}', '{"auth": "[masked]"}'),
     (f"it is {KNOWN}!", "it is [masked]!"),
     (pem(KEY_LINES) + "\nAfter", pem(["[masked]"] * 5) + "\nAfter"),
     (pem(KEY_LINES, "\r\n  12→"), pem(["[masked]"] * 5, "\r\n  12→")),
@@ -64,13 +82,15 @@ HARMLESS = [
     "max_tokens=100000000 and the bearer instrumentation",
     'if line == "-----BEGIN ' + 'PRIVATE KEY-----": return Parse(line)',
     "commit 3c96bf3a6af7703f0d4aff3c96bf3a6af7703f0d",
-    "postgres",
+    "docker run -u 1000:1000 x; date -u +%H:%M; fetch -u https://example.com/a",
+    "TOKEN_LIMIT=4096 API_KEY_FILE=/run/secrets/key1 PASSWORD_MIN_LENGTH=12",
+    'fields = ["password", "token", "created_at_utc"]',
 ]
 
 
 @pytest.fixture(scope="module")
 def secrets():
-    return Secrets([KNOWN, "postgres", "12345678"])
+    return Secrets([KNOWN])
 
 
 def message(text):
@@ -142,6 +162,15 @@ def test_fields_with_telling_names(secrets):
     }
 
 
+@pytest.mark.parametrize("mark", ["…", "..."])
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_a_secret_that_a_title_cuts_short(secrets, mark, ensure_ascii):
+    starts = {"psql postgres://ada:": "hunter2", "use ": KNOWN[:-1], "ghp_": BODY[:11]}
+    titles = [start + secret + mark for start, secret in starts.items()] + [f"Fix it{mark}"]
+    masked = json.loads(secrets.mask(json.dumps(titles, ensure_ascii=ensure_ascii).encode()))
+    assert masked == [f"{start}[masked]{mark}" for start in starts] + [f"Fix it{mark}"]
+
+
 def test_escapes_hide_nothing(secrets):
     hidden = rb'{"a":"postgres:\/\/ada:pw@db","b":"PASSWORD\u003dhunter2","c":"\\u0041\u0022"}'
     assert json.loads(secrets.mask(hidden)) == {
@@ -174,6 +203,7 @@ def test_output_is_always_json_of_the_same_shape():
     secrets = Secrets(["n0t-a-newline", "001b-and-more", '"quoted\\1'])
     parts = [text for text, _ in MASKED[:-2]] + KEY_LINES + pem([]).split("\n")
     parts += ["password", "token", "=", ":", '"', "'", "\\", "\n", "\x1b", "://", "@", " ", "é"]
+    parts += ["…", "...", "`", "\t", "**"]
     parts += ["\n0t-a-newline", "\x1b-and-more", "quoted\\1", "PASSWORD=", "sk-", BODY] * 2
     random = Random(1)
 

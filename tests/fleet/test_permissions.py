@@ -1,7 +1,9 @@
 """NATS's own credentials, TLS and permissions, and what an owner enforces by itself."""
 
 import asyncio
+import base64
 import json
+import random
 
 import pytest
 
@@ -9,10 +11,13 @@ pytest.importorskip("nats")
 pytest.importorskip("hyperscan")
 
 import nats
+from nats.js.api import ConsumerConfig
+from nats.js.errors import APIError
 
 from acphub.fleet import subjects, wire
 from acphub.fleet.secrets import Secrets
 from acphub.protocol.jsonrpc import RpcError
+from tests.support.nats_server import free_port
 from tests.support.processes import until
 from tests.support.scripted_agent import steps
 
@@ -83,7 +88,7 @@ async def test_the_printed_permissions_suffice(locked):
 
 
 async def test_no_hub_can_pose_as_another(fleet, locked, eve):
-    server, ada, bob = locked
+    server, ada, _ = locked
     with pytest.raises(RpcError, match="NATS refused"):
         fleet.hub().join(as_user(server, "eve"), "carol")
 
@@ -115,17 +120,48 @@ async def test_no_hub_can_pose_as_another(fleet, locked, eve):
     assert (await eve.call("_acphub/queue", session)).result == {"turns": []}
     assert ada.received("session/prompt") == []
 
-    # NATS itself replies anywhere. What it writes over a row is no row, and the owner mends it.
+
+async def test_a_reply_of_nats_is_neither_a_row_nor_a_withdrawal(locked, eve):
+    """NATS replies to any subject that a request names."""
+    _, ada, bob = locked
+    session = await (await ada.connect()).new()
     await until(lambda: bob.row(f"{session}@ada"))
+    watcher, js = await bob.connect(), eve.nats.jetstream(timeout=30)
+    await watcher.load(f"{session}@ada")
+    ada.share("control")  # Returns once the row is up to date, so no later one hides the damage.
+    config = ConsumerConfig(filter_subject=subjects.history("eve", "*"), inactive_threshold=60)
+    pull = "$JS.API.CONSUMER.MSG.NEXT.ACPHUB_HISTORY."
+    pull += (await js.add_consumer("ACPHUB_HISTORY", config)).name
     row = subjects.row("ada", subjects.slot_of(session))
-    js = eve.nats.jetstream()
-    first = await js.get_last_msg("KV_acphub", row)
-    await eve.nats.publish("$JS.API.STREAM.INFO.ACPHUB_HISTORY", b"", row)
-    await until(lambda: "Skipped a message under ada's name" in bob.log())
-    while (now := await js.get_last_msg("KV_acphub", row)).data.startswith(b"{"):
-        await asyncio.sleep(0.01)
-    assert now.seq > first.seq
-    assert list(bob.rows()) == [f"{session}@ada"]
+    nothing = b'{"batch":1,"no_wait":true}'
+
+    for subject, request in [("$JS.API.STREAM.INFO.KV_acphub", b""), (pull, nothing)]:
+        warnings = ada.log().count("Skipped")
+        await eve.nats.publish(subject, request, row)
+        await until(lambda before=warnings: ada.log().count("Skipped") > before)
+        async with asyncio.timeout(30):  # Its owner mends the row.
+            while ((await js.get_last_msg("KV_acphub", row)).data or b"{").startswith(b"{"):
+                await asyncio.sleep(0.01)
+    await eve.nats.publish(pull, nothing, "$KV.acphub.ada.hub")
+    assert await watcher.prompt(f"{session}@ada", "still here") == ["still here"]
+    assert "_acphub/removed" not in [message.get("method") for message in watcher.seen]
+
+
+async def test_emptying_a_stream_loses_nothing_of_a_hub_that_is_online(fleet, locked, eve):
+    server, ada, bob = locked
+    bob.call("_acphub/fleet/leave")
+    owner = await ada.connect()
+    session = await owner.new()
+    await owner.prompt(session, "kept")
+    ada.share("read")
+
+    js, everything = eve.nats.jetstream(timeout=30), {"Nats-Rollup": "all"}
+    with pytest.raises(APIError, match="rollup not permitted"):
+        await js.publish(subjects.row("eve", "x"), b"", headers=everything)
+    await js.publish(subjects.history("eve", "x"), b"", headers=everything)
+    bob.join(as_user(server, "bob"), "bob")
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
+    assert (await bob.history(f"{session}@ada")).said() == ["kept"]
 
 
 async def test_the_owner_enforces_its_levels(locked, eve, tmp_path):
@@ -173,6 +209,71 @@ async def test_tls_with_client_certificates(fleet, tmp_path):
     assert "certificate verify failed" in hub.acphub(*join).stderr
     done = hub.acphub(*join, "--tls-ca", files["ca"], "--tls-cert", files["client"])
     assert done.returncode == 0, done.stderr
+
+
+async def test_a_tls_url_sends_no_password_in_the_clear(fleet):
+    wire = fleet.wire(fleet.server(authorization={"user": "ada", "password": "hunter2"}))
+    with pytest.raises(RpcError, match="Cannot connect"):
+        fleet.hub().join(wire.url.replace("nats://", "tls://ada:hunter2@"), "ada")
+    assert b"hunter2" not in wire.sent
+
+
+async def test_websocket(fleet):
+    port = free_port()
+    server = fleet.server(websocket={"listen": f"127.0.0.1:{port}", "no_tls": True})
+    ada, bob, wire = fleet.hub(), fleet.hub(), fleet.wire(server, port)
+    ada.join(wire.url.replace("nats:", "ws:") + "/behind/a/proxy", "ada", "control")
+    assert wire.sent.startswith(b"GET /behind/a/proxy ")
+    bob.join(f"ws://127.0.0.1:{port}", "bob")
+    guest = await bob.connect()
+    mirror = await guest.new({"peer": "ada"})
+    server.stop(kill=True)
+    server.start()
+    noise = random.Random(1).randbytes(1_500_000).hex()
+    assert await guest.prompt(mirror, noise) == [noise]
+
+
+async def test_a_credentials_file(fleet, tmp_path):
+    nkeys = pytest.importorskip("nkeys")
+    operator, system, account, user = (
+        nkeys.from_seed(bytearray(nkeys.encode_seed(bytes([n] * 32), getattr(nkeys, prefix))))
+        for n, prefix in enumerate(
+            f"PREFIX_BYTE_{role}" for role in ("OPERATOR", "ACCOUNT", "ACCOUNT", "USER")
+        )
+    )
+
+    def jwt(issuer, holder, kind, **claims):
+        def encoded(data):
+            return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+        body = {"iss": issuer.public_key.decode(), "sub": holder.public_key.decode(), "iat": 1}
+        body["nats"] = {"type": kind, "version": 2} | claims
+        parts = ({"typ": "JWT", "alg": "ed25519-nkey"}, body)
+        signed = b".".join(encoded(json.dumps(part).encode()) for part in parts)
+        return (signed + b"." + encoded(issuer.sign(signed))).decode()
+
+    unlimited = dict.fromkeys(("subs", "data", "payload"), -1)
+    limits = unlimited | dict.fromkeys(("conn", "mem_storage", "disk_storage"), -1)
+    server = fleet.server(
+        operator=jwt(operator, operator, "operator"),
+        system_account=system.public_key.decode(),
+        resolver="MEMORY",
+        resolver_preload={
+            system.public_key.decode(): jwt(operator, system, "account"),
+            account.public_key.decode(): jwt(operator, account, "account", limits=limits),
+        },
+    )
+    lines = [
+        *("-----BEGIN NATS USER JWT-----", jwt(account, user, "user", **unlimited)),
+        *("------END NATS USER JWT------", "", "-----BEGIN USER NKEY SEED-----"),
+        *(user.seed.decode(), "------END USER NKEY SEED------"),
+    ]
+    hub, file = fleet.hub(), tmp_path / "ada.creds"
+    join = ("fleet", "join", server.url, "--name", "ada", "--creds", str(file))
+    file.write_bytes(user.seed)
+    assert "is no credentials file" in hub.acphub(*join).stderr
+    file.write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    assert (done := hub.acphub(*join)).returncode == 0, done.stderr
 
 
 async def test_an_nkey(fleet, tmp_path):

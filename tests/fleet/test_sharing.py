@@ -114,6 +114,37 @@ async def test_folders_have_their_own_levels(fleet, tmp_path):
     await until(lambda: bob.row(f"{hidden}@ada").get("share") == "control")
 
 
+async def test_a_folder_keeps_its_level_under_another_name(fleet, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    ada, bob = fleet.pair("read")
+    ada.share("none", private)
+    private.symlink_to(private.rename(tmp_path / "moved"))
+    owner = await ada.connect()
+    await owner.new(cwd=str(private))
+    shown = await owner.new()
+    await until(lambda: bob.row(f"{shown}@ada"))
+    assert list(bob.rows()) == [f"{shown}@ada"]
+
+
+async def test_values_that_agents_got_are_masked_in_history_from_before_the_join(fleet):
+    server, ada, bob = fleet.server(), fleet.hub(), fleet.hub()
+    values = {"A_TOKEN": "/from-the-maker-1", "B_KEY": "postgres", "C_PASS": "20260101"}
+    maker = await ada.connect({"env": ada.environment | values | {"DB": "pg://a:in-a-url-2@db"}})
+    header = {"name": "Authorization", "value": "Bearer for-a-server-3"}
+    servers = [{"type": "http", "name": "m", "url": "http://127.0.0.1:1", "headers": [header]}]
+    session = await maker.new(mcpServers=servers)
+    maker.close()
+    words = " ".join([*values.values(), "in-a-url-2", "for-a-server-3"])
+    await (await ada.connect()).prompt(session, words)
+
+    ada.join(server.url, "ada", "read")
+    bob.join(server.url, "bob")
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
+    masked = "[masked] postgres 20260101 [masked] [masked]"
+    assert (await bob.history(f"{session}@ada")).said() == [masked]
+    assert bob.row(f"{session}@ada")["title"] == masked
+
+
 async def test_no_secret_leaves(fleet):
     server = fleet.server()
     ada, bob = fleet.pair("control", server)
@@ -175,6 +206,7 @@ async def test_the_commands(fleet):
     assert "in no fleet" in hub.acphub("fleet", "ls").stderr
     for url, code, words in [
         ("http://x", 2, "looks like nats://"),
+        ("nats://wrong-one/x@127.0.0.1:1", 2, "percent-encoded"),
         ("nats://127.0.0.1:1", 1, "Cannot connect"),
         (server.url.replace("//", "//ada:wrong-one@"), 1, "Authorization Violation"),
     ]:

@@ -9,7 +9,10 @@ from contextlib import contextmanager, suppress
 
 
 def free_port():
+    """It is left in TIME_WAIT: for a minute, a server can ask for it but nobody is given it."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

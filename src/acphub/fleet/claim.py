@@ -10,6 +10,7 @@ from acphub.fleet.caller import Caller
 from acphub.fleet.link import Link, LinkDown
 from acphub.fleet.membership import FleetError, Level, Membership
 from acphub.fleet.secrets import Secrets
+from acphub.fleet.streams import DELETION
 from acphub.fleet.wire import Beat, Call
 
 _THIS_RUN = wire.new_id()
@@ -57,10 +58,10 @@ class Claim:
         await self._write(wire.pack(beat, self._secrets), {})
 
     async def release(self) -> None:
-        await self._write(b"", {"KV-Operation": "DEL"})
+        await self._write(b"", DELETION)
 
     async def _write(self, data: bytes, headers: dict[str, str]) -> None:
-        headers["Nats-Expected-Last-Subject-Sequence"] = str(self._sequence)
+        headers = headers | {"Nats-Expected-Last-Subject-Sequence": str(self._sequence)}
         try:
             self._sequence = await self._link.store(self._subject, data, headers)
         except APIError as error:

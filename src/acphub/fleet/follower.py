@@ -16,6 +16,7 @@ from acphub.fleet.link import Link
 from acphub.fleet.membership import allows
 from acphub.fleet.mirrors import Mirrors
 from acphub.fleet.peers import Peers
+from acphub.fleet.shared_rows import read_row
 from acphub.fleet.streams import Entry, Stream
 from acphub.fleet.wire import Beat, Call, History, Row
 from acphub.protocol.jsonrpc import RpcError
@@ -69,7 +70,10 @@ class Follower:
         caller: Caller,
         rows: Cursor,
         history: Cursor,
+        on_damage: Callable[[str, int], object],
     ) -> None:
+        """`on_damage` gets the slot and sequence number of an own row that is unreadable."""
+        self._on_damage = on_damage
         self._link = link
         self._name = name
         self._mirrors = mirrors
@@ -86,22 +90,21 @@ class Follower:
         self._mismatches: Counter[str] = Counter()
         self._read_again_for: dict[str, int] = {}
 
-    async def run(self, on_damage: Callable[[str], object]) -> None:
-        """`on_damage` gets the slot of an own row that something else has overwritten."""
+    async def run(self) -> None:
         claims = subjects.KEY_PREFIX + subjects.claim_key("*")
         async for entries in streams.read_all(self._link, subjects.ROWS_STREAM, claims):
             await self._take_entries(entries)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow_rows(on_damage))
+            tasks.create_task(self._follow_rows())
             tasks.create_task(self._follow_history())
             tasks.create_task(self._mend())
 
-    async def _follow_rows(self, on_damage: Callable[[str], object]) -> None:
+    async def _follow_rows(self) -> None:
         groups = streams.follow(self._link, subjects.ROWS_STREAM, self.rows.sequence)
         async with contextlib.aclosing(groups):
             async for entries, is_last in groups:
                 received_at = time.monotonic()
-                had_rows = await self._take_entries(entries, on_damage)
+                had_rows = await self._take_entries(entries)
                 if is_last or entries:
                     self.read_until = received_at - (entries[-1].age if entries else 0)
                 if entries:
@@ -114,9 +117,7 @@ class Follower:
                 if is_last or self.rows.sequence >= self.rows.stream.last_sequence:
                     self.has_rows.set()
 
-    async def _take_entries(
-        self, entries: list[Entry], on_damage: Callable[[str], object] | None = None
-    ) -> bool:
+    async def _take_entries(self, entries: list[Entry]) -> bool:
         """Returns whether any row changed."""
         rows: list[tuple[str, str, Row | None]] = []
         claims: dict[str, Entry] = {}
@@ -131,11 +132,11 @@ class Follower:
                 continue
             overtaken.add(stored.hub)
             try:
-                row = read_row(entry.data, stored.slot)
+                row = None if entry.is_deletion else read_row(entry.data, stored.slot)
             except wire.Unreadable as error:
                 _warn(stored.hub, error)
-                if stored.hub == self._name and on_damage:
-                    on_damage(stored.slot)
+                if stored.hub == self._name:
+                    self._on_damage(stored.slot, entry.sequence)
             else:
                 if stored.hub != self._name:
                     rows.append((stored.hub, stored.slot, row))
@@ -146,7 +147,7 @@ class Follower:
         return bool(rows)
 
     async def _take_claim(self, peer: str, entry: Entry, *, is_current: bool) -> None:
-        if not entry.data:
+        if entry.is_deletion:
             await self._mirrors.drop(peer, self._mirrors.slots(peer))
             self._peers.forget(peer)
             await self._peers.save()
@@ -226,7 +227,8 @@ class Follower:
         with contextlib.suppress(NotFoundError):
             request = self._link.js.get_last_msg(subjects.ROWS_STREAM, subjects.row(peer, slot))
             message = await self._link.wait(request)
-            await self._mirrors.take_rows([(peer, slot, read_row(message.data or b"", slot))])
+            if message.data:
+                await self._mirrors.take_rows([(peer, slot, read_row(message.data, slot))])
 
     async def _mend(self) -> None:
         """Ask owners for the history that the stream did not bring."""
@@ -268,17 +270,6 @@ class Follower:
             await self._take_history(peer, reply.history, frames)
             if (after := self._mirrors.find(peer, shared_id)) and after.position <= position:
                 return
-
-
-def read_row(data: bytes, slot: str) -> Row | None:
-    """A stored row, or None for its withdrawal. Raises `wire.Unreadable`."""
-    if not data:
-        return None
-    row, _ = wire.unpack(data, Row)
-    if subjects.slot_of(row.id) != slot:
-        raise wire.Unreadable("a row is under another session's key")
-    row.digest = wire.digest(data)
-    return row
 
 
 def _warn(peer: str, error: wire.Unreadable) -> None:

@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import ipaddress
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
@@ -24,6 +26,7 @@ _PART_BYTES = 256 * KIB
 _HEADER_BYTES = 512
 _SILENCE_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 60
+_USER_SEED = re.compile(rb"\bSU[A-Z2-7]{56}\b")
 
 
 class LinkDown(FleetError):
@@ -68,8 +71,7 @@ class Link:
         except (nats.errors.ConnectionClosedError, nats.errors.OutboundBufferLimitError) as error:
             raise LinkDown("The connection to NATS was lost.") from error
         finally:
-            task.cancel()
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            abandon(task)
         raise LinkDown("NATS does not answer.")
 
     async def store(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
@@ -143,6 +145,12 @@ class Link:
             self.ended.set_result("The connection to NATS was lost.")
 
 
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Cancel a request whose outcome no longer matters."""
+    task.cancel()
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
 def describe(error: BaseException) -> str:
     text = getattr(error, "description", None) or str(error) or type(error).__name__
     return str(text).removeprefix("nats: ").strip("'")
@@ -172,9 +180,11 @@ def _options(server: Server, name: str, url: str, given: str) -> dict[str, Any]:
     options: dict[str, Any] = {
         "name": f"acphub {name}",
         "inbox_prefix": subjects.inbox(name),
-        "user_credentials": server.creds,
-        "nkeys_seed": server.nkey,
     }
+    if server.creds:
+        options["user_credentials"] = _read_credentials(server.creds)
+    if server.nkey:
+        options["nkeys_seed_str"] = _read_seed(server.nkey)
     parts = urlsplit(given)
     if parts.password is not None:
         options |= {"user": unquote(parts.username or ""), "password": unquote(parts.password)}
@@ -189,3 +199,17 @@ def _options(server: Server, name: str, url: str, given: str) -> dict[str, Any]:
         ipaddress.ip_address(urlsplit(url).hostname or "")
         options["tls_hostname"] = parts.hostname
     return options
+
+
+def _read_credentials(path: str) -> RawCredentials:
+    """nats-py keeps the CR of a CRLF, and reads for ever in a file that has no JWT."""
+    text = Path(path).read_text("utf-8-sig", "replace") + "\n"
+    if not ("BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text):
+        raise ValueError(f"{path} is no credentials file, which has a user's JWT and seed")
+    return RawCredentials(text)
+
+
+def _read_seed(path: str) -> str:
+    if seed := _USER_SEED.search(Path(path).read_bytes()):
+        return seed[0].decode()
+    raise ValueError(f"{path} has no NKey seed of a user, which starts with SU")

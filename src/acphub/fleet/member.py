@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import random
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from acphub.fleet.caller import Caller
 from acphub.fleet.claim import Claim, ClaimChanged
 from acphub.fleet.follower import Cursor, Follower
 from acphub.fleet.forwarder import Forwarder
+from acphub.fleet.known_secrets import KnownSecrets
 from acphub.fleet.link import Link, LinkDown, connect, describe
 from acphub.fleet.membership import FleetError, Membership, Sharing
 from acphub.fleet.mirrors import Mirrors
@@ -24,10 +24,8 @@ from acphub.fleet.owner import Owner
 from acphub.fleet.peers import Peers
 from acphub.fleet.publisher import Publisher
 from acphub.fleet.retention import Retention
-from acphub.fleet.secrets import Secrets, secret_values
-from acphub.hub.connection import Connection
+from acphub.fleet.secrets import Secrets
 from acphub.hub.hub import Hub
-from acphub.hub.session import Session
 from acphub.protocol.jsonrpc import RpcError
 
 logger = logging.getLogger(__name__)
@@ -49,10 +47,13 @@ class _Running(NamedTuple):
 
 
 class Member:
-    def __init__(self, hub: Hub, membership: Membership) -> None:
+    def __init__(self, hub: Hub, membership: Membership, known: KnownSecrets) -> None:
         self._hub = hub
         self.membership = membership
-        self._secrets = Secrets([*secret_values(os.environ), *_credentials(membership)])
+        self._known = known
+        known.note_settings()
+        known.add(_credentials(membership))
+        self._secrets = Secrets(known)
         self.peers = Peers(hub.store)
         self.mirrors = Mirrors(hub, self.peers)
         self._caller = Caller(membership.name, self.peers, self._secrets)
@@ -79,7 +80,7 @@ class Member:
         self, *, take_over: bool = False, on_claim: Callable[[], object] | None = None
     ) -> None:
         self._hub.peers = self._forwarder
-        self._hub.before_turn.append(self._learn_secrets)
+        self._known.on_change = self._secrets.know
         self._task = self._hub.tasks.start(self._run(take_over, on_claim))
 
     async def joined(self) -> None:
@@ -123,11 +124,11 @@ class Member:
                     self._has_left = True
                     await running.claim.beat(self._sharing().highest, 0)
         self._hub.peers = None
-        self._hub.before_turn.remove(self._learn_secrets)
         self._caller.close()
         assert self._task
         self._task.cancel()
         await asyncio.wait([self._task])
+        self._known.on_change = None
         self._first_link.cancel()
 
     async def _run(self, take_over: bool, on_claim: Callable[[], object] | None) -> None:
@@ -148,14 +149,16 @@ class Member:
     async def _try_link(self, take_over: bool, on_claim: Callable[[], object] | None) -> str:
         """Work on one link until it fails. Returns why it did."""
         server, name = self.membership.server, self.membership.name
+        link = None
         try:
             async with connect(server, name, self._servers) as link, self._caller.using(link):
-                self._servers = link.servers
                 await self._work(link, take_over, on_claim)
         except Exception as error:
             return _explain(error)
         finally:
             self._running = None
+            if link:  # Over TLS, a cluster names its servers only after the handshake.
+                self._servers = link.servers
         raise AssertionError("a link ends only by failing")
 
     async def _work(
@@ -168,7 +171,9 @@ class Member:
         await claim.check(self._caller, take_over=take_over)
         publisher = Publisher(link, name, store, self._secrets, self._sharing)
         cursors = Cursor(store, rows), Cursor(store, history)
-        follower = Follower(link, name, self.mirrors, self.peers, self._caller, *cursors)
+        follower = Follower(
+            link, name, self.mirrors, self.peers, self._caller, *cursors, publisher.note_damage
+        )
         running = _Running(claim, publisher, follower)
         try:
             await self._beat(running)
@@ -185,7 +190,7 @@ class Member:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(Owner(link, name, hub, publisher, self._secrets, self._sharing).run())
             tasks.create_task(publisher.run(rows.seconds))
-            tasks.create_task(follower.run(publisher.note_damage))
+            tasks.create_task(follower.run())
             while not (await asyncio.wait([link.ended], timeout=self._interval()))[0]:
                 await self._beat(running)
                 self._failures = 0
@@ -227,14 +232,6 @@ class Member:
                     await asyncio.sleep(0.01)
                 return self._running is not None
         return False
-
-    async def _learn_secrets(self, session: Session, client: Connection | None) -> None:
-        """The agent is about to get this environment, and may print any of it."""
-        with contextlib.suppress(RpcError):
-            environment = client.environment if client else os.environ
-            self._secrets.learn(secret_values(environment))
-            launch = self._hub.launcher.launch(session.record.agent, environment)
-            self._secrets.learn(secret_values(launch.env))
 
     def _sharing(self) -> Sharing:
         return self.membership.sharing

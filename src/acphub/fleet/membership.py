@@ -20,7 +20,10 @@ Name: TypeAlias = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
 
 SCHEMES = ("nats", "tls", "ws", "wss")
 
-NEEDS_EXTRA = "The fleet needs more packages. Install them with `pip install 'acphub[fleet]'`."
+NEEDS_EXTRA = (
+    "The fleet needs more packages. Install acphub again with its extra `fleet`, as by "
+    "`pipx install --force '.[fleet]'` in a clone, and run `acphub restart`."
+)
 NOT_JOINED = "This hub is in no fleet. Join one with `acphub fleet join`."
 
 
@@ -45,12 +48,26 @@ class Sharing(msgspec.Struct, frozen=True):
             return min([self.level, *self.folders.values()], key=LEVELS.index)
         # Resolved, so that neither `..` nor a link leads out of a shared folder.
         real = PurePath(os.path.realpath(cwd))
-        found = (self.folders.get(str(folder)) for folder in (real, *real.parents))
-        return next(filter(None, found), self.level)
+        rules = sorted(self.folders.items(), key=lambda rule: LEVELS.index(rule[1]))
+        identities = [(_identity(folder), level) for folder, level in rules]
+        for place in map(_identity, (real, *real.parents)):
+            for identity, level in identities:
+                if identity == place:
+                    return level
+        return self.level
 
     @property
     def highest(self) -> Level:
         return max([self.level, *self.folders.values()], key=LEVELS.index)
+
+
+def _identity(folder: str | PurePath) -> object:
+    """The same under any of its names: in another case on macOS, or moved and linked back."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return os.path.realpath(folder)
+    return status.st_dev, status.st_ino
 
 
 class Server(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -68,10 +85,15 @@ class Server(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
             try:
                 parts = urlsplit(url)
                 is_valid = parts.scheme in SCHEMES and parts.hostname and parts.port != 0
+                # The start of a token would pass for the host, and be looked up and logged.
+                is_valid = is_valid and url.count("@") == parts.netloc.count("@")
             except ValueError:
                 is_valid = False
             if not is_valid:
-                raise ValueError("a NATS URL looks like nats://host:4222 or tls://host:4222")
+                raise ValueError(
+                    "a NATS URL looks like nats://host:4222 or tls://host:4222, with any of "
+                    "/ ? # , in a password or token percent-encoded"
+                )
 
     @property
     def shown(self) -> str:
@@ -81,7 +103,7 @@ class Server(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
 
 def without_credentials(url: str) -> str:
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 class Membership(msgspec.Struct, frozen=True, rename="camel"):

@@ -14,13 +14,12 @@ from typing import NamedTuple
 import msgspec
 
 from acphub.fleet import streams, subjects, wire
-from acphub.fleet.follower import read_row
 from acphub.fleet.link import Link
 from acphub.fleet.membership import Sharing
 from acphub.fleet.outgoing import Outgoing, Portion
 from acphub.fleet.rota import Rota
 from acphub.fleet.secrets import Secrets
-from acphub.fleet.shared_rows import pack_row, row_of, shared_id
+from acphub.fleet.shared_rows import pack_row, read_row, row_of, shared_id
 from acphub.fleet.wire import History, Question, Row
 from acphub.protocol.limits import KIB
 from acphub.protocol.rows import Status
@@ -80,6 +79,8 @@ class _Session(msgspec.Struct):
     shared_id: str = ""
     epoch: str = ""
     stored: _Stored | None = None
+    #: The sequence number at which something else last overwrote the row.
+    damaged_at: int = 0
     #: How much of the history NATS has acknowledged.
     length: int = 0
     changed: bool = True
@@ -148,10 +149,9 @@ class Publisher:
         self.is_in_step.clear()
         self._note_visit("")
 
-    def note_damage(self, slot: str) -> None:
-        session = self._sessions.get(slot)
-        if session and session.stored:
-            session.stored, session.changed = session.stored._replace(at=0), True
+    def note_damage(self, slot: str, sequence: int) -> None:
+        if session := self._sessions.get(slot):
+            session.damaged_at, session.changed = sequence, True
             self._rota.add(slot)
 
     async def local_id(self, session_id: str) -> str | None:
@@ -175,13 +175,13 @@ class Publisher:
     async def _read_back(self) -> None:
         own = subjects.row(self._name, "*")
         async for entries in streams.read_all(self._link, subjects.ROWS_STREAM, own):
-            for entry in filter(lambda entry: entry.data, entries):
+            for entry in filter(lambda entry: not entry.is_deletion, entries):
                 session = _Session(entry.subject.rpartition(".")[2])
                 session.stored = _Stored(entry.sequence, 0)
                 with contextlib.suppress(wire.Unreadable):
-                    if row := read_row(entry.data, session.slot):
-                        session.stored = _Stored.of(row, entry.data, entry.sequence, entry.age)
-                        session.length, session.epoch = row.length, row.epoch
+                    row = read_row(entry.data, session.slot)
+                    session.stored = _Stored.of(row, entry.data, entry.sequence, entry.age)
+                    session.length, session.epoch = row.length, row.epoch
                 self._sessions[session.slot] = session
         for session in self._sessions.values():
             self._checksum ^= session.stored.digest if session.stored else 0
@@ -310,7 +310,8 @@ class Publisher:
         row.length = session.length
         data, stored = pack_row(row, self._secrets, self._link.max_payload), session.stored
         digest = wire.digest(data)
-        if stored and stored.digest == digest and time.time() - stored.at < self._renew_after:
+        is_there = stored and stored.digest == digest and stored.sequence > session.damaged_at
+        if stored and is_there and time.time() - stored.at < self._renew_after:
             return
         # Counted as it is sent, because a beat that follows is stored after it.
         self._checksum ^= digest ^ (stored.digest if stored else 0)
@@ -324,7 +325,7 @@ class Publisher:
                 await self._withdraw_history(session)
             row = subjects.row(self._name, session.slot)
             self._checksum ^= stored.digest
-            await self._link.store(row, b"", {"KV-Operation": "DEL"})
+            await self._link.store(row, b"", streams.DELETION)
         _tell(session.waiters + (session.snapshot.waiters if session.snapshot else []), None)
         session.stored, session.snapshot, session.waiters = None, None, []
         if not session.changed:

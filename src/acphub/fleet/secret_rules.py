@@ -6,16 +6,18 @@ that ends a string, so masking leaves the JSON valid.
 """
 
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 
 class Rule(NamedTuple):
-    """Both patterns are tried where `trigger` starts, and their group 1 is what to mask."""
+    """Both patterns are tried where a trigger starts, and their group 1 is what to mask."""
 
-    #: For Hyperscan, which has no lookaround and no possessive repeat.
-    trigger: bytes
+    #: For Hyperscan, which has no lookaround, and is much faster with several simple ones.
+    triggers: list[bytes]
     #: Its last group takes part only if what follows the value confirms that it is a secret.
     whole: re.Pattern[bytes]
     #: If this reaches the end of a text, more text could make it a secret.
@@ -32,13 +34,24 @@ _CREDENTIAL = r"[A-Za-z0-9_.~+/=-]"
 _DOUBLE_QUOTE = r"\\(?:\\\\){0,3}\""
 _QUOTE = rf"(?:{_DOUBLE_QUOTE}|')"
 _BARE = r"[^\s\"'`\\,;&<>(){}\[\]]"
+_WORD = rf"{_BARE}{{1,128}} "
+_WORDS = rf"(?:{_WORD}){{0,8}}?"
 _PASSWORD = r"(?i:passw(?:or)?d|passphrase|[_-]pass|[_-]pwd)"
 _KEY = (
     r"(?:(?i:secret|token|credentials?|cookie|secret_key_base"
     r"|(?:api|access|account|auth|secret|private|signing|encryption|license|master)[_-]?key)"
     r"|_KEY|_auth|-key-data)"
 )
-_IS = rf"(?:{_QUOTE}\]?)? {{0,8}}(?::=|=>|[:=]) {{0,8}}"
+_HINT = rf"(?:{_KEY}|PASSWORD|_PAT|\"auth|(?i:api key))"
+_GAP = r"(?: |\\t|\\u001b\[[0-9;]*[mK])*"
+# What joins a name to its value: in code, data and bold Markdown, or from Kubernetes' `name:`.
+_IS = (
+    rf"(?:{_QUOTE}\]?|\*\*)?{_GAP}"
+    rf"(?:: &?[Ss]tr(?:ing)? ?=|:=|=>|[:=](?:\*\*)?|\\n +value:){_GAP}"
+)
+# For triggers, which would be ten times slower with that: its usual forms, and how others start.
+_USUALLY_IS = rf"(?:{_QUOTE}\]?)? ?(?::=|=>|[:=]) ?"
+_ODD_JOINER = r"(?:(?:\\\"|')?[:= ]{0,3}(?:\*\*|  |\\[tu])|\\n +value|: &?[Ss]tr)"
 _HAS_DIGIT = rf"(?={_BARE}{{0,64}}?\d)"
 _NOT_VARIABLE = r"(?!\$[{(A-Za-z_]|\{\{|<|\*\*\*|\[masked\]|[),])"
 _NOT_CODE = (
@@ -48,24 +61,37 @@ _NOT_CODE = (
 
 
 def _rule(
-    lead: str, unit: str, least: int, *, start: str = "", check: str = "", end: str = ""
+    lead: str,
+    unit: str,
+    least: int,
+    *,
+    start: str = "",
+    check: str = "",
+    end: str = "",
+    triggers: Sequence[str] = (),
 ) -> Rule:
     """`lead` stays readable. The secret follows it, and is at least `least` of `unit`."""
     return Rule(
-        f"{lead}(?:{unit})".encode(),
+        [each.encode() for each in triggers or [f"{lead}(?:{unit})"]],
         re.compile(f"{start}{lead}{check}((?:{unit}){{{least},}}+)({end})?".encode()),
         re.compile(rf"{start}{lead}((?:{unit})++)".encode()),
     )
 
 
+def _named(name: str, value: str) -> list[str]:
+    """The triggers for `name`, `_IS` and a value that starts so."""
+    return [f"{name}{_USUALLY_IS}{value}", f"{name}{_ODD_JOINER}"]
+
+
 def _assignments(name: str, least: int) -> list[Rule]:
     """The ways to give `name` a quoted value."""
     in_json = r"[^\"\\\n]|\\."
+    rule = partial(_rule, least=least, check=_NOT_VARIABLE)
+    quoted = _named(name, _QUOTE)
     return [
-        _rule(rf'{name}"\s?:\s?"', in_json, least, check=_NOT_VARIABLE),
-        _rule(rf'{name}",\s?"value":\s?"', in_json, least, check=_NOT_VARIABLE),
-        _rule(name + _IS + _DOUBLE_QUOTE, r"[^\"\\\n]|\\\\[^\"\\\n]", least, check=_NOT_VARIABLE),
-        _rule(rf"{name}{_IS}'", r"[^'\"\\\n]|\\\\", least, check=_NOT_VARIABLE),
+        rule(rf'{name}"(?:,\s?"value")?\s?:\s?"', in_json),
+        rule(name + _IS + _DOUBLE_QUOTE, r"[^\"\\\n]|\\\\[^\"\\\n]", triggers=quoted),
+        rule(rf"{name}{_IS}'", r"[^'\"\\\n]|\\\\", triggers=quoted),
     ]
 
 
@@ -77,7 +103,7 @@ def _private_key() -> Rule:
     lines = rf"{gap}{{0,160}}?{line}(?:{gap}{{1,40}}?{line})*+"
     last_line = rf"(?:{gap}{{1,120}}+(?=-----END)|(?:\\+[rn])++{_BASE64}++)?"
     return Rule(
-        lead.encode(),
+        [lead.encode()],
         re.compile(f"{lead}({lines}{last_line})()".encode()),
         re.compile(rf"{lead}((?:{lines})?+{gap}{{0,200}}+)".encode()),
         is_block=True,
@@ -89,7 +115,7 @@ def exact(value: str) -> Rule:
     encoded = msgspec.json.encode(value)[1:-1]
     starts = (msgspec.json.encode(value[:size])[1:-1] for size in range(4, len(value)))
     return Rule(
-        b"".join(b"\\x%02x" % byte for byte in encoded[:4]),
+        [b"".join(b"\\x%02x" % byte for byte in encoded[:4])],
         re.compile(b"(%s)()" % re.escape(encoded)),
         re.compile(rb"(%s)\Z" % b"|".join(map(re.escape, starts))),
     )
@@ -112,20 +138,49 @@ RULES = [
     _rule(r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/", r"[A-Za-z0-9/_-]", 16),
     # URLs and headers.
     Rule(
-        rb"://[^\s/:\"\\]{0,128}:[^\s/\"\\]",
+        [rb"://[^\s/:\"\\]{0,128}:[^\s/\"\\]"],
         re.compile(rb"://[^\s/:\"\\]{0,128}:([^\s/\"\\]{1,512})(@)"),
         re.compile(rb"://[^\s/:\"\\]{0,128}:([^\s/\"\\]{1,512})\Z"),
     ),
     _rule(r"(?:nats|tls)://", r"[^\s/:@\"\\]", 1, end="@"),
+    _rule(r"https?://", "[A-Za-z0-9_]", 24, end="[@:]"),
     _rule(r"[?&](?i:key|sig|signature|x-amz-signature|code)=", r"[A-Za-z0-9_.~+/=%-]", 16),
     _rule(
         r"(?i:bearer) ", _CREDENTIAL, 12, check=rf"(?={_CREDENTIAL}{{0,64}}?[\d_-]|.[a-z]*[A-Z])"
     ),
     _rule(r"(?i:authorization)[\\\"':= ]{1,12}(?i:basic|bearer|token) ", _CREDENTIAL, 4),
-    _rule(r"curl (?:-[a-zA-Z]{1,8} ){0,4}(?:-u|--user) [^\s:\"\\]{1,64}:", _BARE, 1),
+    _rule(r"Cookie: [\w.-]+=", r"[^\"'`\\\n]", 8, check=_NOT_VARIABLE),
+    # Commands and files that have a place for a password.
+    _rule(rf" (?:-u|--user) {_QUOTE}?[A-Za-z][\w.@-]*:", _BARE, 1, check=rf"(?!//){_NOT_VARIABLE}"),
+    _rule(
+        rf"(?:sshpass -p ?|docker login {_WORDS}-p |mysql(?:dump)? {_WORDS}-p){_QUOTE}?",
+        _BARE,
+        1,
+        check=_NOT_VARIABLE,
+        triggers=["sshpass -p", "docker login ", "mysql(?:dump)? "],
+    ),
+    _rule(
+        rf"(?:machine {_WORD}login {_WORD}password |;P(?i:wd)=|<[Pp]assword>)",
+        _BARE,
+        4,
+        check=_NOT_VARIABLE,
+        triggers=["machine ", ";P(?i:wd)=", "<[Pp]assword>"],
+    ),
+    _rule(r"(?:PASSWORD|IDENTIFIED BY) '", r"[^'\"\\\n]", 4, check=_NOT_VARIABLE),
     # Values with telling names.
     *_assignments(_PASSWORD, 1),
     *_assignments(_KEY, 8),
+    # A name that only hints at a secret counts if its value looks like one.
+    _rule(
+        rf"{_HINT}(?:_[A-Z0-9]{{1,16}}){{0,3}}(?:{_IS}| is (?=[\\'`])|{_QUOTE}, )(?:{_QUOTE}|`)?",
+        r"[A-Za-z0-9_+/=-]",
+        12,
+        check=r"(?!/|[a-z]+[_/-])(?=[\w+/-]{0,64}?(?:\d[A-Za-z]|[A-Za-z]\d))",
+        triggers=[
+            *_named(_HINT, r"(?:[\\'`]|[\w+=-]{8})"),
+            rf"{_HINT}(?:_[A-Z0-9]| is [\\'`]|{_QUOTE}, )",
+        ],
+    ),
     _rule(
         r"(?:PASSW(?:OR)?D|PASSPHRASE|_PASS|_PWD|SECRET|TOKEN|_KEY|APIKEY)=",
         r"[^\s\"'`\\]",
@@ -133,17 +188,19 @@ RULES = [
         check=_NOT_VARIABLE,
     ),
     _rule(
-        rf"(?:{_PASSWORD}{_IS}|--password )",
+        rf"(?:{_PASSWORD}{_IS}`?|--password )",
         _BARE,
         4,
         check=_NOT_VARIABLE + _NOT_CODE,
         end=r"(?![(\[])",
+        triggers=[*_named(_PASSWORD, rf"(?:`|{_BARE})"), "--password "],
     ),
     _rule(
-        rf"(?:{_KEY}{_IS}|--(?:token|api-key) )",
+        rf"(?:{_KEY}{_IS}|--(?:token|api-key|secret) )",
         _BARE,
         8,
         check=rf"{_NOT_VARIABLE}{_NOT_CODE}(?:{_HAS_DIGIT}|(?=[A-Za-z+/]{{24}}))",
         end=r"(?![(\[])",
+        triggers=[*_named(_KEY, _BARE), "--(?:token|api-key|secret) "],
     ),
 ]

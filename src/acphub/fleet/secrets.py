@@ -6,7 +6,7 @@ each of them.
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import hyperscan
@@ -16,6 +16,9 @@ from acphub.fleet.secret_rules import RULES, Rule, exact
 
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]
+#: Where a trigger starts, and its number.
+_Hit: TypeAlias = tuple[int, int]
+_Match: TypeAlias = tuple[Rule, re.Match[bytes]]
 
 MASK = b"[masked]"
 
@@ -24,16 +27,15 @@ _LONGEST_LEAD = 64
 
 # Some encoders write `/`, `=`, `+` or `&` as escapes, behind which a secret would go unseen.
 _NEEDLESS_ESCAPE = rb"\\(?:/|u00[2-7][0-9a-fA-F])"
+# How a string ends that was shortened, such as a title. The cut may go through a secret.
+_CUT = rb'(?:\xe2\x80\xa6|\\u2026|\.\.\.)"'
+_LONGEST_CUT_SECRET = 1024
 _ESCAPES = re.compile(rb"\\\\|" + _NEEDLESS_ESCAPE)
 _OPEN_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*+(\\(?:u[0-9a-fA-F]{0,3})?)\Z")
 _BLOCK_LINE = re.compile(
     rb"\\u....|\\.|((?=[a-z0-9+/]*+[A-Z=])[A-Za-z0-9+/=]{4,}+(?!\":)|[A-Za-z0-9+/]{40,}+)"
     rb"|[A-Za-z0-9+/=]++"
 )
-# A known value like "postgres" or "20260101" would be masked wherever that word or number stands.
-_DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})", re.DOTALL)
-_SECRET_NAME = re.compile("KEY$|TOKEN$|SECRET|PASSW|PASS$|PASSPHRASE|CREDENTIAL", re.IGNORECASE)
-_MAX_KNOWN = 1024
 
 
 class Found(NamedTuple):
@@ -44,18 +46,16 @@ class Found(NamedTuple):
 
 
 class Secrets:
-    """The rules, plus the exact values that it has learnt. Any thread may mask."""
+    """The rules, plus some exact values. Any thread may mask."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
-        self._known: set[str] = set()
-        self._scanner = _Scanner(RULES)
-        self.learn(known)
+        self._exact: dict[str, Rule] = {}
+        self.know(known)
 
-    def learn(self, values: Iterable[str]) -> None:
-        fit = {value for value in values if value.isprintable() and _DISTINCTIVE.fullmatch(value)}
-        if new := sorted(fit - self._known)[: _MAX_KNOWN - len(self._known)]:
-            self._known.update(new)
-            self._scanner = _Scanner([*self._scanner.rules, *map(exact, new)])
+    def know(self, values: Iterable[str]) -> None:
+        """From now on, these are the exact values."""
+        self._exact = {value: self._exact.get(value) or exact(value) for value in values}
+        self._scanner = _Scanner([*RULES, *self._exact.values()])
 
     def mask(self, data: bytes) -> bytes:
         """`data`, which is JSON, without its secrets. With none, it is the same object."""
@@ -72,22 +72,14 @@ class Secrets:
         return self._scanner.find(text)
 
 
-def secret_values(environment: Mapping[str, str]) -> list[str]:
-    """The values whose names say that they are secret, other than paths to such."""
-    return [
-        value
-        for name, value in environment.items()
-        if _SECRET_NAME.search(name) and not value.startswith(("/", "~/"))
-    ]
-
-
 class _Scanner:
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
+        groups = [*(rule.triggers for rule in rules), [_NEEDLESS_ESCAPE], [_CUT]]
         self._triggers = hyperscan.Database()
         self._triggers.compile(
-            expressions=[*(rule.trigger for rule in rules), _NEEDLESS_ESCAPE],
-            ids=list(range(len(rules) + 1)),
+            expressions=[trigger for group in groups for trigger in group],
+            ids=[number for number, group in enumerate(groups) for _ in group],
             flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
         )
         self._local = threading.local()
@@ -97,27 +89,22 @@ class _Scanner:
         plain = self._unescape(data, hits)
         if plain is not data:
             hits = self._scan(plain)
-        spans = self._whole(plain, hits)
+        spans = merge([*self._whole(plain, hits), *self._cut_short(plain, hits)])
         return replace(plain, spans) if spans else data
 
     def find(self, text: bytes) -> Found:
         hits = self._scan(text)
-        at_end = [
-            (rule, match)
-            for rule, match in self._matches(text, hits, lambda rule: rule.unfinished)
-            if match.start(1) < match.end() == len(text)
-        ]
+        at_end = self._unfinished(text, hits, len(text))
         return Found(
             self._whole(text, hits),
             [span for rule, match in at_end for span in _spans(rule, match)],
             min((match.start(1) for _, match in at_end), default=None),
         )
 
-    def _scan(self, data: bytes) -> list[tuple[int, int]]:
-        """Where each trigger starts, and its number."""
+    def _scan(self, data: bytes) -> list[_Hit]:
         if not hasattr(self._local, "scratch"):
             self._local.scratch = hyperscan.Scratch(self._triggers)
-        hits: set[tuple[int, int]] = set()
+        hits: set[_Hit] = set()
         self._triggers.scan(
             data,
             match_event_handler=lambda number, start, *_: hits.add((start, number)),
@@ -125,30 +112,43 @@ class _Scanner:
         )
         return sorted(hits)
 
-    def _unescape(self, data: bytes, hits: list[tuple[int, int]]) -> bytes:
+    def _unescape(self, data: bytes, hits: list[_Hit]) -> bytes:
         escape = len(self.rules)
         if any(number == escape and _open_escape(data, start) is None for start, number in hits):
             return unescape(data)
         return data
 
-    def _whole(self, data: bytes, hits: list[tuple[int, int]]) -> list[Span]:
+    def _whole(self, data: bytes, hits: list[_Hit]) -> list[Span]:
         return merge(
             span
-            for rule, match in self._matches(data, hits, lambda rule: rule.whole)
+            for rule, match in self._matches(data, hits, len(data), lambda rule: rule.whole)
             if match[2] is not None
             for span in _spans(rule, match)
         )
 
+    def _cut_short(self, data: bytes, hits: list[_Hit]) -> Iterator[Span]:
+        first = 0
+        for index, (end, number) in enumerate(hits):
+            if number == len(self.rules) + 1:
+                near = [hit for hit in hits[first:index] if hit[0] > end - _LONGEST_CUT_SECRET]
+                first = index
+                for rule, match in self._unfinished(data, near, end):
+                    yield from _spans(rule, match)
+
+    def _unfinished(self, data: bytes, hits: list[_Hit], end: int) -> list[_Match]:
+        matches = self._matches(data, hits, end, lambda rule: rule.unfinished)
+        return [(rule, match) for rule, match in matches if match.start(1) < match.end() == end]
+
     def _matches(
-        self, data: bytes, hits: list[tuple[int, int]], pattern: Callable[[Rule], re.Pattern[bytes]]
-    ) -> Iterator[tuple[Rule, re.Match[bytes]]]:
+        self, data: bytes, hits: list[_Hit], end: int, pattern: Callable[[Rule], re.Pattern[bytes]]
+    ) -> Iterator[_Match]:
         # Without this, a long value full of triggers would be read once for each of them.
         read_up_to = [0] * len(self.rules)
         for start, number in hits:
-            if number == len(self.rules) or start < read_up_to[number]:
+            if number >= len(self.rules) or start < read_up_to[number]:
                 continue
             rule = self.rules[number]
-            if match := pattern(rule).match(data, start):
+            if match := pattern(rule).match(data, start, end):
                 read_up_to[number] = match.end() - _LONGEST_LEAD
                 yield rule, match
 

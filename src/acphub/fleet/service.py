@@ -11,6 +11,7 @@ import msgspec
 from msgspec import structs
 
 from acphub import __version__
+from acphub.fleet.known_secrets import KnownSecrets
 from acphub.fleet.membership import (
     NEEDS_EXTRA,
     NOT_JOINED,
@@ -66,6 +67,7 @@ class Fleet:
         self._hub = hub
         self._home = home
         self._member: Member | None = None
+        self.known_secrets = KnownSecrets(hub)
         #: Why a saved membership cannot be used.
         self._problem: str | None = None
         self._changing = asyncio.Lock()
@@ -82,7 +84,7 @@ class Fleet:
     async def start(self) -> None:
         try:
             if membership := Membership.load(self._home):
-                self._member = _new_member(self._hub, membership)
+                self._member = _new_member(self._hub, membership, self.known_secrets)
                 self._member.start()
                 return
         except FleetError as error:
@@ -160,7 +162,7 @@ class Fleet:
         if old:
             membership = structs.replace(membership, identity=old.identity)
         await self.stop()
-        member = self._member = _new_member(self._hub, membership)
+        member = self._member = _new_member(self._hub, membership, self.known_secrets)
         member.start(take_over=params.take_over, on_claim=lambda: membership.save(self._home))
         try:
             await member.joined()
@@ -229,12 +231,12 @@ class Fleet:
         }
 
 
-def _new_member(hub: Hub, membership: Membership) -> "Member":
+def _new_member(hub: Hub, membership: Membership, known: KnownSecrets) -> "Member":
     try:
         from acphub.fleet.member import Member
     except ImportError as error:
         raise FleetError(f"{NEEDS_EXTRA} ({error})") from error
-    return Member(hub, membership)
+    return Member(hub, membership, known)
 
 
 def _real(folder: str) -> str:
@@ -247,6 +249,8 @@ def _real(folder: str) -> str:
 async def serve_fleet(hub: Hub, home: Home) -> AsyncIterator[None]:
     fleet = Fleet(hub, home)
     hub.methods.update(fleet.methods())
+    hub.before_launch.append(fleet.known_secrets.note_environment)
+    hub.before_turn.append(fleet.known_secrets.note_mcp_servers)
     await fleet.start()
     try:
         yield

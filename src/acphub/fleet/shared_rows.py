@@ -57,3 +57,12 @@ def pack_row(row: Row, secrets: Secrets, limit: int) -> bytes:
     stub = Row(row.id, row.epoch, row.share, cwd, row.status, row.created_at, row.updated_at)
     stub.length = row.length
     return wire.pack(stub, secrets)
+
+
+def read_row(data: bytes, slot: str) -> Row:
+    """Raises `wire.Unreadable`."""
+    row, _ = wire.unpack(data, Row)
+    if slot_of(row.id) != slot:
+        raise wire.Unreadable("a row is under another session's key")
+    row.digest = wire.digest(data)
+    return row

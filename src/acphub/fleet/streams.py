@@ -13,15 +13,19 @@ from nats.js import api
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
 from acphub.fleet import subjects
-from acphub.fleet.link import Link, LinkDown, describe
+from acphub.fleet.link import Link, LinkDown, abandon, describe
 from acphub.fleet.membership import FleetError
 from acphub.fleet.retention import Retention
 from acphub.protocol.limits import MIB
+
+#: The headers that delete a key.
+DELETION = {"KV-Operation": "DEL"}
 
 _NOT_CLUSTERED = 10074
 _PULL_MESSAGES = 256
 _PULL_BYTES = 2 * MIB
 _NANOSECONDS = 10**9
+_ASK_AGAIN_SECONDS = 0.5
 
 
 class Stream(NamedTuple):
@@ -75,7 +79,6 @@ async def _create(link: Link, retention: Retention, replicas: int, update: bool)
         duplicate_window=min(retention.seconds, 120),
         num_replicas=replicas,
         storage=api.StorageType.FILE,
-        allow_rollup_hdrs=True,
         allow_direct=False,
         deny_delete=True,
     )
@@ -89,6 +92,8 @@ async def _create(link: Link, retention: Retention, replicas: int, update: bool)
         name=subjects.HISTORY_STREAM,
         subjects=[subjects.history("*", "*")],
         max_bytes=retention.bytes,
+        # For withdrawals. A rollup can also empty the stream, so the bucket takes none.
+        allow_rollup_hdrs=True,
     )
     for config in (history, bucket):
         try:
@@ -110,6 +115,11 @@ class Entry(NamedTuple):
     headers: dict[str, str] | None
     #: Seconds since it was stored, by the server's clock.
     age: float
+
+    @property
+    def is_deletion(self) -> bool:
+        """Emptiness is not enough: any member can have NATS reply with an empty status anywhere."""
+        return DELETION.items() <= (self.headers or {}).items()
 
 
 class Group(NamedTuple):
@@ -135,7 +145,7 @@ async def follow(
         mem_storage=True,
         num_replicas=1,
     )
-    consumer = await link.wait(link.js.add_consumer(stream, config))
+    consumer = await link.wait(_add_consumer(link, stream, config))
     skew = consumer.created.timestamp() - time.time() if consumer.created else 0
     pull = _Pull(link, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer.name}")
     subscription = await link.subscribe(pull.inbox, pull.receive)
@@ -176,6 +186,25 @@ async def read_all(link: Link, stream: str, only: str) -> AsyncGenerator[list[En
             yield group.entries
             if group.is_last or (group.entries and group.entries[-1].sequence >= end):
                 return
+
+
+async def _add_consumer(link: Link, stream: str, config: api.ConsumerConfig) -> api.ConsumerInfo:
+    """A cluster may place a consumer on a server that is down, and then never answers.
+
+    So this asks again until one request is answered. A consumer too many expires by itself.
+    """
+    requests: list[asyncio.Task[api.ConsumerInfo]] = []
+    try:
+        while True:
+            requests.append(asyncio.create_task(link.js.add_consumer(stream, config)))
+            done, _ = await asyncio.wait(
+                requests, timeout=_ASK_AGAIN_SECONDS, return_when="FIRST_COMPLETED"
+            )
+            if done:
+                return done.pop().result()
+    finally:
+        for request in requests:
+            abandon(request)
 
 
 class _Pull:

@@ -167,7 +167,7 @@ def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
     screen.type("\x03")
     screen.expect("Cancelled")
 
-    hub.restart()
+    hub.acphub("restart", check=True)  # The chat may be the first to start the next hub.
     screen.expect("Reconnected")
     screen.type(f"/set model=large\r/file {tmp_path}/it's a note.txt\r")
     screen.expect("model=large")

@@ -68,7 +68,7 @@ async def close(sessions: tuple[str, ...], hub: str | None) -> None:
 @click.option("-f", "--force", is_flag=True, help="Also one that is in the middle of a turn.")
 @hub_option
 async def rm(sessions: tuple[str, ...], force: bool, hub: str | None) -> None:
-    """Delete each SESSION and its history from the hub. This cannot be undone."""
+    """Delete each SESSION from the hub, with its history and subagents. This cannot be undone."""
     async with connect(hub) as client:
         # Nothing goes until every name is known to be good.
         found = [(await client.info(session)).row for session in sessions]

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from acphub.stress.demo.commands import BigList
 from acphub.stress.web_browser import submit
 from acphub.stress.workloads import MARKER
+from acphub.web.view.views import MAX_LIVE_WINDOWS
 from tests.conversation.test_fold import call, chunk, update
 from tests.web.browser.conftest import alter_replies
 from tests.web.test_render import HOSTILE
@@ -17,12 +18,13 @@ from tests.web.test_render import HOSTILE
 pytestmark = pytest.mark.lane
 
 # Scrolls to one end as a reader would, and gathers the numbers that pass, and the most nodes.
-WALK = """async ([selector, direction, goal]) => {
+WALK = """async ([selector, direction, goal, within = selector]) => {
   const box = document.querySelector(selector);
   const seen = new Set();
   let nodes = 0;
   for (const end = Date.now() + 60000; Date.now() < end; ) {
-    const numbers = [...box.textContent.matchAll(/№(\\d+)\\./g)].map((match) => Number(match[1]));
+    const { textContent } = document.querySelector(within);
+    const numbers = [...textContent.matchAll(/№(\\d+)\\./g)].map((match) => Number(match[1]));
     if (numbers.some((n, i) => i && n !== numbers[i - 1] + 1)) throw new Error(`${numbers}`);
     for (const number of numbers) seen.add(number);
     nodes = Math.max(nodes, box.querySelectorAll("*").length);
@@ -160,6 +162,31 @@ def test_a_reader_who_scrolled_up_is_left_there(visit, hub):
     page.get_by_label("Go to the latest").click()
     expect(page.locator(".cards").get_by_text("Emitted 20000 deltas")).to_be_in_viewport()
     expect(page.locator(".code.continued").last).to_contain_text(MARKER)
+
+
+def test_a_reader_keeps_place_and_text_when_the_renderer_forgets_the_page(visit, hub):
+    before = 500
+    lines = [f"№{n}. {'words ' * 16}\n\n" for n in range(before + 200)]
+    first, rest = ["say", "".join(lines[:before])], ["say", "".join(lines[before:])]
+    session_id = hub.script(first, ["gate", "forgotten"], rest)
+    page = visit(f"/s/{session_id}")
+    answer = page.locator(".message.agent")
+    expect(answer.get_by_text(f"№{before - 1}.")).to_be_in_viewport()
+    page.locator(".transcript").evaluate("(box) => box.scrollBy(0, -300)")
+    expect(page.get_by_label("Go to the latest")).to_be_visible()
+    line = answer.get_by_text(f"№{before - 8}.")
+    top = line.evaluate("(line) => line.getBoundingClientRect().top")
+    for _ in range(MAX_LIVE_WINDOWS):
+        hub.call("_acphub/view/window", {"sessionId": session_id})
+    hub.open_gate("forgotten")
+    expect(answer.get_by_text(f"№{before}.")).to_be_attached()
+    now = answer.evaluate(
+        """(card, text) => [...card.querySelectorAll("p")]
+          .find((line) => line.textContent.startsWith(text)).getBoundingClientRect().top""",
+        f"№{before - 8}.",
+    )
+    assert now == pytest.approx(top, abs=5)
+    assert page.evaluate(WALK, [".transcript", 1, before + 199, ".message.agent"])[0] > 200
 
 
 def test_a_call_from_far_back_is_finished_in_place(visit, hub):

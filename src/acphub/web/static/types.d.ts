@@ -33,8 +33,8 @@ interface Pieces {
   first: number;
   pieces: string[];
   total: number;
-  /** In a live update: the piece before `first` has changed too. */
-  skipped?: boolean;
+  /** In a live update: no other piece has changed since the update before. */
+  hasAllChanges?: boolean;
 }
 
 interface CardData {

@@ -125,7 +125,7 @@ class Views:
                 body = card.body()
                 budget = THOUGHT_CHARACTERS if _is_folded(card) else CARD_CHARACTERS
                 fields["body"] = _take(body, range(unsettled, len(body))[::-1], budget)
-                fields["body"]["skipped"] = fields["body"]["first"] > unsettled
+                fields["body"]["hasAllChanges"] = fields["body"]["first"] == unsettled
             if not card.ended:
                 live.settled[card] = card.settled
             cards.append(fields)

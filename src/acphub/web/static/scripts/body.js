@@ -13,6 +13,8 @@ export class Body {
   #pieces = [];
   #first = 0;
   #total = 0;
+  /** The last piece here was the end of the text, which has grown since. */
+  #isLastStale = false;
   #before = make("span", { class: "gap", hidden: true });
   #after = make("span", { class: "gap", hidden: true });
   #canSkip = false;
@@ -34,11 +36,15 @@ export class Body {
   }
 
   get hasEnd() {
-    return this.#end >= this.#total;
+    return this.#freshEnd >= this.#total;
   }
 
   get #end() {
     return this.#first + this.#pieces.length;
+  }
+
+  get #freshEnd() {
+    return this.#end - Number(this.#isLastStale);
   }
 
   /** @param {Element} piece */
@@ -48,26 +54,27 @@ export class Body {
 
   /** Take the newest pieces of a growing text. @param {Pieces} update */
   grow(update) {
-    const isReading = this.#pieces.length > 0 && !this.viewport.following;
-    if (isReading && (update.skipped || update.first > this.#end)) {
-      // The last piece may have changed in between, so it will be fetched again.
-      if (this.hasEnd && this.#pieces.length > 1) this.#pieces.pop()?.remove();
+    if (update.hasAllChanges && update.first <= this.#freshEnd) {
+      this.put(update);
+    } else if (this.#pieces.length > 0 && !this.viewport.following) {
+      this.#isLastStale ||= this.hasEnd;
       this.#total = update.total;
       this.#showGaps();
     } else {
-      if (update.skipped) this.#clear(update.first);
+      this.#clear(update.first);
       this.put(update);
     }
   }
 
   /** Add or replace pieces. If they do not touch the present ones, those go. @param {Pieces} part */
   put({ first, pieces, total }) {
-    if (first > this.#end || first + pieces.length < this.#first || !this.#pieces.length) {
-      this.#clear(first);
-    }
+    const end = first + pieces.length;
+    if (first > this.#freshEnd || end < this.#first || !this.#pieces.length) this.#clear(first);
+    if (end >= this.#end) this.#isLastStale = false;
+    else this.#isLastStale ||= this.hasEnd && total > this.#total;
     const added = pieces.map(rendered);
     const from = Math.max(first - this.#first, 0);
-    const to = first + pieces.length - this.#first;
+    const to = end - this.#first;
     (this.#pieces[to] ?? this.#after).before(...added);
     for (const old of this.#pieces.splice(from, to - from, ...added)) old.remove();
     this.#first = Math.min(this.#first, first);
@@ -109,6 +116,7 @@ export class Body {
       const dropped = this.#pieces.splice(this.#pieces.length - below);
       for (const piece of [...dropped, ...this.#pieces.splice(0, above)]) piece.remove();
       this.#first += above;
+      this.#isLastStale &&= !below;
       this.#showGaps();
     });
   }
@@ -121,14 +129,15 @@ export class Body {
     let part;
     // Someone who comes to a gap from its far side wants the pieces at that side.
     if (Math.abs(above) < NEAR_PIXELS) part = above > 0 ? { first: 0 } : { before: this.#first };
-    else if (Math.abs(below) < NEAR_PIXELS) part = below < 0 ? {} : { first: this.#end };
+    else if (Math.abs(below) < NEAR_PIXELS) part = below < 0 ? {} : { first: this.#freshEnd };
     else return false;
-    const [first, end] = [this.#first, this.#end];
+    const [first, end] = [this.#first, this.#freshEnd];
     const pieces = await this.fetch(part);
     const isAbove = part.before !== undefined;
-    if (isAbove ? first !== this.#first : end !== this.#end) return true;
+    if (isAbove ? first !== this.#first : end !== this.#freshEnd) return true;
     // With a gap in view, the text beside it is what must stay put.
-    const neighbour = isAbove ? this.#pieces[0] : below === 0 ? this.#pieces.at(-1) : undefined;
+    const last = this.#pieces[this.#freshEnd - this.#first - 1];
+    const neighbour = isAbove ? this.#pieces[0] : below === 0 ? last : undefined;
     this.viewport.keep(() => this.put(pieces), neighbour);
     return true;
   }
@@ -137,6 +146,7 @@ export class Body {
   #clear(first) {
     for (const piece of this.#pieces.splice(0)) piece.remove();
     this.#first = first;
+    this.#isLastStale = false;
   }
 
   #showGaps() {

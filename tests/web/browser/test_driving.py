@@ -211,6 +211,7 @@ def test_rename_fork_and_delete(visit, hub):
     expect(page.locator("h1")).to_have_text("named")
     choose("Fork")
     expect(page).not_to_have_url(re.compile(session_id))
+    expect(page.locator("h1")).not_to_have_text("named")
     expect(page.locator(".message.agent")).to_contain_text("original")
     watcher = visit(page.url.partition("#")[2])
     choose("Delete")

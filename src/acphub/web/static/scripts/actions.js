@@ -36,7 +36,8 @@ export async function menuItems({ session: row, policy }, toStart) {
   }
 
   async function remove() {
-    const warning = make("p", {}, `“${titleOf(row)}” and its history will leave the hub for good.`);
+    const what = `“${titleOf(row)}”${sessions.length ? " and its subagents" : ""}`;
+    const warning = make("p", {}, `${what} will leave the hub for good.`);
     if (await dialog("Delete this session?", warning, { confirm: "Delete", danger: true })) {
       await send("session/delete");
       remember(`draft:${sessionId}`, "");

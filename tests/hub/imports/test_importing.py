@@ -13,6 +13,7 @@ import pytest
 import zstandard
 
 from acphub.stress.scratch import ACPHUB
+from tests.support.processes import command_of, kill
 from tests.transcripts import writing as w
 
 
@@ -77,12 +78,56 @@ async def test_a_rewritten_file_replaces_its_session(hub, history, tmp_path):
     path = w.write(tmp_path / "t/a.jsonl", [*w.claude_turn(1), *w.claude_turn(2)])
     history.take(path.parent)
     hub.call("_acphub/configure", {"sessionId": w.SESSION, "name": "mine"})
+    hub.call("session/set_title", {"sessionId": w.SESSION, "title": "Mine"})
     path.write_bytes(path.read_bytes().replace(b"answer 1", b"answer 9"))
     assert history.take(path.parent)["sessions"] == 1
     assert await history.said(w.SESSION) == ["prompt 1", "answer 9", *talk(2)]
     row = history.rows()[w.SESSION]
-    assert (row["name"], row["tokens"]["output"]) == ("mine", 20)
+    assert (row["name"], row["title"], row["tokens"]["output"]) == ("mine", "Mine", 20)
     assert history.exported(w.SESSION) == path.read_bytes()
+
+
+@pytest.mark.parametrize("where", ["a.jsonl", "copy.jsonl"])
+@pytest.mark.parametrize("part", [slice(6), slice(3, 6), slice(3, None)])
+async def test_a_reformatted_excerpt_takes_nothing_away(history, tmp_path, where, part):
+    records = [record for number in (1, 2, 3) for record in w.claude_turn(number)]
+    whole = w.write(tmp_path / "a.jsonl", records).read_bytes()
+    history.take(tmp_path / "a.jsonl")
+    (tmp_path / where).write_bytes(w.jsonl(records[part]).replace(b"\n", b"\r\n"))
+    assert history.take(tmp_path / where)["sessions"] == 0
+    assert (await history.said(w.SESSION), history.exported(w.SESSION)) == (talk(1, 2, 3), whole)
+
+
+@pytest.mark.parametrize("kept", [0, 3])
+async def test_a_file_that_lost_its_start_adds_its_later_turns(history, tmp_path, kept):
+    records = [*w.claude_turn(1), *w.claude_turn(2)]
+    path = w.write(tmp_path / "a.jsonl", records)
+    history.take(path)
+    w.write(path, [*records[6 - kept :], *w.claude_turn(3)])
+    history.take(path)
+    w.append(path, w.claude_turn(4))
+    history.take(path)
+    assert await history.said(w.SESSION) == talk(1, 2, 3, 4)
+    assert history.rows()[w.SESSION]["tokens"]["output"] == 40
+    assert history.exported(w.SESSION) == w.jsonl(records) + path.read_bytes()
+
+
+async def test_a_copy_that_differs_counts_if_it_goes_further(history, tmp_path):
+    path, copy = w.write(tmp_path / "a.jsonl", w.rollout(1)), tmp_path / "copy.jsonl"
+    history.take(path)
+    copy.write_bytes(path.read_bytes().replace(b"a.txt", b"b.txt"))
+    assert history.take(copy)["duplicates"] == 1
+    w.append(copy, w.codex_turn(2))
+    history.take(copy)
+    assert await history.said(w.THREAD) == talk(1, 2)
+    assert history.exported(w.THREAD) == copy.read_bytes()
+
+
+async def test_runs_that_write_over_one_output_file_are_all_kept(history, tmp_path):
+    for number, text in ((1, "secret"), (1, "redacted"), (2, "second"), (3, "third")):
+        history.take(w.write(tmp_path / "out.jsonl", w.codex_output(text, 10 * number)))
+    assert await history.said(w.THREAD) == ["redacted", "second", "third"]
+    assert history.rows()[w.THREAD]["tokens"]["output"] == 30
 
 
 async def test_a_gemini_document_grows_in_place_and_gets_a_twin(history, tmp_path):
@@ -110,11 +155,7 @@ async def test_a_reverted_codex_thread_has_two_files(history, tmp_path):
 
 @pytest.mark.parametrize("order", [1, -1])
 async def test_a_runs_output_and_its_transcript_count_once(history, tmp_path, order):
-    output = [
-        {"type": "thread.started", "thread_id": w.THREAD},
-        {"type": "item.completed", "item": {"type": "agent_message", "text": "answer 1"}},
-        {"type": "turn.completed", "usage": {"output_tokens": 10}},
-    ]
+    output = w.codex_output("answer 1", 10)
     paths = w.write(tmp_path / "out.jsonl", output), w.write(tmp_path / "a.jsonl", w.rollout(1))
     for path in paths[::order]:
         history.take(path)
@@ -155,6 +196,21 @@ def test_a_removed_session_stays_out_until_asked_for(hub, history, tmp_path):
     assert history.take(path.parent, again=True)["sessions"] == 1
     history.remove(w.THREAD)
     assert history.take(path)["sessions"] == 1
+
+
+def test_subagents_go_with_their_session_and_stay_out(history, tmp_path):
+    def thread(name, parent=None):
+        return w.write(tmp_path / f"t/{name}.jsonl", w.rollout(1, name, parent_thread_id=parent))
+
+    root = thread("root")
+    thread("child", "root"), thread("grandchild", "child"), thread("other")
+    history.take(root.parent)
+    root.write_bytes(root.read_bytes().replace(b"answer", b"reply"))
+    assert (history.take(root.parent)["sessions"], len(history.rows())) == (1, 4)
+    history.remove("root")
+    thread("late", "root")
+    assert (history.take(root.parent)["removed"], list(history.rows())) == (4, ["other"])
+    assert history.take(root.parent, again=True)["sessions"] == 4
 
 
 def test_a_file_that_cannot_be_read_is_named_and_the_rest_go_on(hub, history, tmp_path):
@@ -233,8 +289,8 @@ def test_an_interrupted_import_goes_on_where_it_stopped(hub, history, tmp_path, 
             command.kill()
         else:
             for child in psutil.Process(hub.pid).children():
-                if "acphub.transcripts.worker" in child.cmdline():
-                    child.kill()
+                if "acphub.transcripts.worker" in command_of(child):
+                    kill(child)
     if victim == "hub":
         hub.start()
     assert history.take(path)["lines"] < 22_001

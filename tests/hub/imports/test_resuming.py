@@ -51,6 +51,14 @@ async def test_a_deleted_transcript_is_restored_first(hub, transcript):
     assert [m["params"]["sessionId"] for m in hub.received("session/resume")] == [w.SESSION]
 
 
+async def test_the_latest_version_of_a_file_is_restored(hub, history, transcript, tmp_path):
+    latest = w.write(transcript, w.claude_turn(2, cwd=str(tmp_path))).read_bytes()
+    history.take(transcript)
+    transcript.unlink()
+    await prompt(hub, "next")
+    assert transcript.read_bytes() == latest
+
+
 async def test_one_from_elsewhere_is_put_where_the_agent_looks(hub, history, transcript, tmp_path):
     moved = transcript.rename(tmp_path / "download.jsonl")
     history.take(moved)

@@ -21,6 +21,10 @@ class Hub(TestHub):
     def share(self, level, *folders):
         return self.call("_acphub/fleet/share", {"share": level, "folders": [*map(str, folders)]})
 
+    def publish(self):
+        """Wait until NATS has each idle session. A stop waits for that only a moment."""
+        assert self.share(None)["inStep"]
+
     def rows(self):
         """Each row by its id, with `_meta.acphub` merged in."""
         found = self.call("session/list")["sessions"]

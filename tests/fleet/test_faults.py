@@ -58,7 +58,7 @@ async def test_a_mirror_that_is_killed_goes_on_where_it_was(fleet):
     ada.open_gate("go")
     await owner.result(turn)
     bob.start()
-    await until(lambda: bob.row(f"{session}@ada")["status"] == "idle")
+    await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
     assert (await bob.history(f"{session}@ada")).said() == expected
 
 
@@ -129,12 +129,13 @@ async def test_history_is_readable_while_its_owner_is_offline(fleet):
     owner = await ada.connect()
     session = await owner.new()
     await owner.prompt(session, "last words")
+    length = ada.length(session)
+    ada.publish()
     ada.stop()
 
     bob.join(server.url, "bob")
     mirror = f"{session}@ada"
-    await until(lambda: bob.length(mirror))
-    assert bob.row(mirror)["offline"] is True
+    await until(lambda: bob.length(mirror) == length and bob.row(mirror).get("offline"))
     assert (await bob.history(mirror)).said() == ["last words"]
     assert "offline since" in bob.acphub("fleet", "ls").stdout
     with pytest.raises(Failed, match="ada is offline") as refusal:
@@ -154,6 +155,7 @@ async def test_history_that_left_the_stream_comes_from_its_owner(fleet):
     ada.restart()
     owner = await ada.connect()
     await owner.prompt(session, "the end")
+    ada.publish()
     ada.stop()
 
     bob.join(server.url, "bob")

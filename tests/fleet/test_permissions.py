@@ -128,7 +128,7 @@ async def test_a_reply_of_nats_is_neither_a_row_nor_a_withdrawal(locked, eve):
     await until(lambda: bob.row(f"{session}@ada"))
     watcher, js = await bob.connect(), eve.nats.jetstream(timeout=30)
     await watcher.load(f"{session}@ada")
-    ada.share("control")  # Returns once the row is up to date, so no later one hides the damage.
+    ada.publish()
     config = ConsumerConfig(filter_subject=subjects.history("eve", "*"), inactive_threshold=60)
     pull = "$JS.API.CONSUMER.MSG.NEXT.ACPHUB_HISTORY."
     pull += (await js.add_consumer("ACPHUB_HISTORY", config)).name
@@ -153,7 +153,7 @@ async def test_emptying_a_stream_loses_nothing_of_a_hub_that_is_online(fleet, lo
     owner = await ada.connect()
     session = await owner.new()
     await owner.prompt(session, "kept")
-    ada.share("read")
+    ada.publish()
 
     js, everything = eve.nats.jetstream(timeout=30), {"Nats-Rollup": "all"}
     with pytest.raises(APIError, match="rollup not permitted"):
@@ -228,7 +228,9 @@ async def test_websocket(fleet):
     guest = await bob.connect()
     mirror = await guest.new({"peer": "ada"})
     server.stop(kill=True)
+    await until(lambda: ada.problem and bob.problem)
     server.start()
+    await until(lambda: not (ada.problem or bob.problem or bob.row(mirror).get("offline")))
     noise = random.Random(1).randbytes(1_500_000).hex()
     assert await guest.prompt(mirror, noise) == [noise]
 

@@ -161,7 +161,8 @@ async def test_no_secret_leaves(fleet):
     await until(lambda: bob.length(mirror) == ada.length(session))
     ada.open_gate("go")
     await owner.result(turn)
-    await until(lambda: bob.row(mirror)["status"] == "idle")
+    await until(lambda: bob.length(mirror) == ada.length(session))
+    await until(lambda: bob.row(mirror).get("title", "").startswith("Use"))
 
     assert "".join(owner.said()) == f"{TOKEN} and plain-looking-9"
     assert "".join((await bob.history(mirror)).said()) == "ghp_[masked] and [masked]"
@@ -184,7 +185,7 @@ async def test_one_changed_row_sends_one_row(fleet):
     owner = await ada.connect()
     sessions = [await owner.new() for _ in range(3)]
     await until(lambda: len(bob.rows()) == 3)
-    ada.share("list")
+    ada.publish()
 
     async def rows():
         entries = await stored(server, "KV_acphub")
@@ -197,7 +198,7 @@ async def test_one_changed_row_sends_one_row(fleet):
 
     before = await rows()
     ada.restart()
-    assert ada.share("list")["inStep"] or await until(lambda: ada.share("list")["inStep"])
+    await until(lambda: ada.share("list")["inStep"])
     assert await rows() == before
 
 
@@ -216,6 +217,7 @@ async def test_the_commands(fleet):
     assert hub.acphub("fleet", "join", server.url, "--name", "a.b").returncode == 2
 
     url = server.url.replace("//", "//ada:p%40ss%20w0rd@")
+    assert "as a secret" in hub.acphub("fleet", "join", url, "--name", "sk-" + "a" * 20).stderr
     joined = hub.acphub("fleet", "join", url, "--name", "ada", "--folder", "~=read")
     assert joined.stdout.splitlines() == [
         f"Joined {server.url} as ada, with no other hub yet.",

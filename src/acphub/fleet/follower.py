@@ -20,7 +20,7 @@ from acphub.fleet.shared_rows import read_row
 from acphub.fleet.streams import Entry, Stream
 from acphub.fleet.wire import Beat, Call, History, Row
 from acphub.protocol.jsonrpc import RpcError
-from acphub.protocol.limits import KIB
+from acphub.store.batches import BATCH_BYTES
 from acphub.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -29,8 +29,6 @@ READ_HISTORY = "_acphub/fleet/history"
 
 _SAVE_SECONDS = 30
 _MEND_SECONDS = 1
-# Compressed. Less than this is checked at once, where a thread would cost more than it saves.
-_THREAD_BYTES = 4 * KIB
 
 
 class Cursor:
@@ -214,7 +212,7 @@ class Follower:
             await self._fetch_row(peer, subjects.slot_of(history.id))
         position, session_id = history.position, f"{history.id}@{peer}"
         for frame in frames:
-            if len(frame) < _THREAD_BYTES:
+            if wire.size_of(frame) <= BATCH_BYTES:  # A thread would cost more than it saves.
                 checked = incoming.check(frame, session_id, peer)
             else:
                 checked = await asyncio.to_thread(incoming.check, frame, session_id, peer)

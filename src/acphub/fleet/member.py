@@ -165,6 +165,8 @@ class Member:
         self, link: Link, take_over: bool, on_claim: Callable[[], object] | None
     ) -> None:
         hub, store, name = self._hub, self._hub.store, self.membership.name
+        if self._secrets.mask_value(name) != name:  # It is part of each session's id.
+            raise FleetError(f"The name {name} would be masked as a secret. Choose another name.")
         rows = await streams.find(link, subjects.ROWS_STREAM)
         history = await streams.find(link, subjects.HISTORY_STREAM)
         claim = Claim(link, self.membership, self._secrets)

@@ -105,7 +105,8 @@ class Outgoing:
 def _readdressed(data: bytes, old: str, new: str) -> bytes:
     """Covers the two usual spellings. A mirror reads each line anyway, and mends any other."""
     before, after = msgspec.json.encode(old), b'"sessionId":' + msgspec.json.encode(new)
-    spaced = b'"sessionId": ' + before
+    compact, spaced = b'"sessionId":' + before, b'"sessionId": ' + before
     if spaced in data[:KIB]:
         data = data.replace(spaced, after)
-    return data.replace(b'"sessionId":' + before, after)
+    # Line by line, the search ends near each line's start.
+    return b"".join([line.replace(compact, after, 1) for line in split_lines(data)])

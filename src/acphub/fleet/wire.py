@@ -4,6 +4,7 @@ A message is MessagePack: a format number, a struct as compressed JSON, and fram
 JSON is masked here, and the frames before they are compressed, so nothing leaves unmasked.
 """
 
+import contextlib
 import hashlib
 import secrets
 import time
@@ -156,11 +157,18 @@ def unpack(data: bytes, kind: type[T]) -> tuple[T, list[bytes]]:
         raise Unreadable(str(error)) from error
 
 
+def size_of(frame: bytes) -> int:
+    """What a frame from another hub expands to. Raises `Unreadable`."""
+    with contextlib.suppress(zstandard.ZstdError):
+        if 0 < (size := zstandard.frame_content_size(frame)) <= MAX_BYTES:
+            return size
+    raise Unreadable("a frame is damaged, empty, or over the limit")
+
+
 def expand(frame: bytes) -> bytes:
     """Decompress a frame from another hub. Raises `Unreadable`."""
+    size_of(frame)
     try:
-        if not 0 < zstandard.frame_content_size(frame) <= MAX_BYTES:
-            raise Unreadable("a frame is empty, or over the limit")
         return zstandard.ZstdDecompressor().decompress(frame, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise Unreadable(str(error)) from error

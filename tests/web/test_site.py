@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from unittest.mock import AsyncMock
 from urllib.parse import parse_qs, urlsplit
 
@@ -127,3 +128,28 @@ def test_folder_completion(tmp_path):
     assert len(folders_starting(f"{tmp_path}/")) == 3
     assert folders_starting(f"{tmp_path}/.") == [f"{tmp_path}/.hidden"]
     assert folders_starting("relative/") == folders_starting("/no/such/\0") == []
+
+
+# It asks as another user if it can become one, and then as itself.
+BROWSER = """
+import contextlib, http.client, os, sys
+def visit():
+    connection = http.client.HTTPConnection(sys.argv[1].split("/")[2])
+    connection.request("GET", "/")
+    return connection.getresponse()
+location = visit().getheader("Location")
+with contextlib.suppress(OSError):
+    os.seteuid(65534)
+if os.geteuid() != os.getuid():
+    assert (visit().status, visit().getheader("Location")) == (403, None)
+print(sys.argv[1], location, file=sys.stderr)
+"""
+
+
+def test_the_browser_gets_the_link_without_it_being_on_a_command_line(hub, tmp_path):
+    (script := tmp_path / "browser.py").write_text(BROWSER)
+    done = hub.acphub("open", env=hub.environment | {"BROWSER": f"{sys.executable} {script} %s"})
+    argument, location = done.stderr.splitlines()[-1].split()
+    assert location == done.stdout.strip()
+    assert "login" in location
+    assert "login" not in argument

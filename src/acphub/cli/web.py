@@ -46,8 +46,11 @@ def open_(
     if hub and hub.startswith("ssh:") and is_loopback:
         port = urlsplit(base).port
         note(f"Forward its port first: ssh -N -L {port}:127.0.0.1:{port} {urlsplit(hub).hostname}")
-    elif not qr and not _open_browser(link):
-        note("No browser was found here. Open the link yourself.")
+    elif not qr:
+        from acphub.cli.browser import open_secret_link
+
+        if not open_secret_link(link):
+            note("No browser here took the link. Open it yourself.")
 
 
 def _web_address(hub: str | None) -> str | None:
@@ -57,12 +60,3 @@ def _web_address(hub: str | None) -> str | None:
         return None
     host, folder = url.netloc.rpartition("@")[2], url.path.rstrip("/").removesuffix("/acp")
     return f"{_WEB_SCHEMES[url.scheme]}://{host}{folder}"
-
-
-def _open_browser(link: str) -> bool:
-    import os
-    import webbrowser
-
-    # Without a display, `webbrowser` would start a text browser, which cannot show the page.
-    has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
-    return (has_display or sys.platform == "darwin") and webbrowser.open(link)

@@ -8,18 +8,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from acphub.hub.capabilities import member
+from acphub.agents.masking import URL_PASSWORD
 from acphub.hub.connection import Connection
 from acphub.hub.hub import Hub
+from acphub.hub.mcp_secrets import named_settings
 from acphub.hub.session import Session
-from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.jsonrpc import RpcError
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|BEARER|(?:API|ACCESS)[_-]?(?:KEY|TOKEN)"
     r"|(?:KEY|TOKEN|PASS|_PWD|_PAT|AUTH|AUTHORIZATION|COOKIE)(?:_\d+)?$",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _SCHEME = re.compile(r"^(?:bearer|basic|token) ", re.IGNORECASE)
 # A value like "postgres" or "20260101" would be masked wherever that word or number stands.
 _DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})")
@@ -57,13 +57,13 @@ class KnownSecrets:
                 self.note_environment(self._hub.launcher.launch(agent, os.environ).env)
 
     async def note_mcp_servers(self, session: Session, client: Connection | None) -> None:
-        self.add(_secret_values(_mcp_settings(session.runner.setup)))
+        self.add(_secret_values(named_settings(session.runner.setup)))
 
 
 def _secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Passwords in URLs, and the values whose names say that they are secret, other than paths."""
     for name, value in settings:
-        yield from _URL_PASSWORD.findall(value)
+        yield from URL_PASSWORD.findall(value)
         if _SECRET_NAME.search(name) and not _is_path(value):
             yield _SCHEME.sub("", value.strip())
 
@@ -71,9 +71,3 @@ def _secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
 def _is_path(value: str) -> bool:
     """One base64 key in 64 starts with a slash too."""
     return value.startswith("~/") or (value.startswith("/") and os.path.exists(value))
-
-
-def _mcp_settings(setup: Json) -> Iterator[tuple[str, str]]:
-    for server in map(member, setup.get("mcpServers") or []):
-        for pair in map(member, [*(server.get("env") or []), *(server.get("headers") or [])]):
-            yield str(pair.get("name")), str(pair.get("value"))

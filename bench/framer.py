@@ -3,39 +3,21 @@
 import statistics
 import tracemalloc
 from collections.abc import Iterator
-from functools import partial
 
 from acphub.protocol.limits import KIB
-from acphub.protocol.messages import MessageReader, SessionUpdate
+from acphub.protocol.messages import MessageReader
 from acphub.stress.text import Script
 from acphub.stress.workloads import BigLine, Chunks
 from bench import peers
 from bench.figures import Figure, at_most, better
-from bench.harness import Bench, Wrong, seconds
+from bench.harness import Bench
 
 _READ_BYTES = 64 * KIB
 #: Passes in one process, after one to warm it up.
 _PASSES = 7
 
 
-def _reads(lines: list[bytes]) -> list[bytes]:
-    data = b"".join(lines)
-    return [data[start : start + _READ_BYTES] for start in range(0, len(data), _READ_BYTES)]
-
-
-def _read(reads: list[bytes], count: int) -> None:
-    reader = MessageReader()
-    messages = [message for data in reads for message in reader.feed(data)]
-    if len(messages) != count or not isinstance(messages[-1], SessionUpdate):
-        raise Wrong(f"the reader gave {len(messages)} of {count} messages")
-
-
-def _ours(reads: list[bytes], count: int) -> float:
-    _read(reads, count)
-    return statistics.median(seconds(partial(_read, reads, count)) for _ in range(_PASSES))
-
-
-def _theirs(bench: Bench, command: list[str]) -> float:
+def _time(bench: Bench, command: list[str]) -> float:
     return statistics.median(map(float, bench.output(command).split()[1:]))
 
 
@@ -59,9 +41,9 @@ def run(bench: Bench) -> Iterator[Figure]:
             peers.TYPESCRIPT: [*peers.node_script("sdk_reader.mjs"), *arguments],
             peers.PYTHON: [*peers.python_script("sdk_reader.py"), *arguments],
         }
-        theirs = {name: _theirs(bench, command) for name, command in commands.items()}
+        theirs = {name: _time(bench, command) for name, command in commands.items()}
         fastest = min(theirs, key=theirs.__getitem__)
-        ours = bench.median(partial(_ours, _reads(lines), len(lines)))
+        ours = _time(bench, [*peers.python_script("acphub_reader.py"), *arguments])
         yield better(work, ours, fastest, theirs[fastest], times=None if lines is ascii_line else 3)
 
     # The reads count too: the reader keeps them until the line ends.

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE", re.IGNORECASE)
+_URL_PASSWORD = re.compile("://[^/:@]*:([^/@]+)@")
 _SHORTEST_SECRET = 4
 _SHORTEST_SUSPECT = 12
 
@@ -22,7 +22,7 @@ def secrets_in(env: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
             secrets = [value]
         else:
             secrets = [value] if len(value) >= _SHORTEST_SUSPECT and value[0] != "/" else []
-        secrets += URL_PASSWORD.findall(value)
+        secrets += _URL_PASSWORD.findall(value)
         found += [
             (os.fsencode(f"${name}"), os.fsencode(secret))
             for secret in secrets

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from acphub.agents.masking import URL_PASSWORD
 from acphub.hub.connection import Connection
 from acphub.hub.hub import Hub
 from acphub.hub.mcp_secrets import named_settings
@@ -20,6 +19,7 @@ _SECRET_NAME = re.compile(
     r"|(?:KEY|TOKEN|PASS|_PWD|_PAT|AUTH|AUTHORIZATION|COOKIE)(?:_\d+)?$",
     re.IGNORECASE,
 )
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _SCHEME = re.compile(r"^(?:bearer|basic|token) ", re.IGNORECASE)
 # A value like "postgres" or "20260101" would be masked wherever that word or number stands.
 _DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})")
@@ -63,7 +63,7 @@ class KnownSecrets:
 def _secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Passwords in URLs, and the values whose names say that they are secret, other than paths."""
     for name, value in settings:
-        yield from URL_PASSWORD.findall(value)
+        yield from _URL_PASSWORD.findall(value)
         if _SECRET_NAME.search(name) and not _is_path(value):
             yield _SCHEME.sub("", value.strip())
 

@@ -14,6 +14,7 @@ from acphub.protocol.events import EVENT_PREFIX
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
 from acphub.protocol.prompts import PROMPT_PREFIX
+from acphub.store.database import value_of
 
 BATCH_BYTES = MIB
 #: A reader that is behind gets small batches joined up to this size.
@@ -118,6 +119,12 @@ def read_batch(db: apsw.Connection, session: int, position: int) -> Batch | None
         return None
     run[0] = run[0].between(position, run[0].end)
     return Batch.joined(run)
+
+
+def stored_end(db: apsw.Connection, session: int) -> int:
+    """The position after the session's last stored line."""
+    query = "SELECT position + count FROM batches WHERE session = ? ORDER BY position DESC LIMIT 1"
+    return int(value_of(db, query, session) or 0)
 
 
 def read_batches(db: apsw.Connection, session: int, position: int = 0) -> Iterator[Batch]:

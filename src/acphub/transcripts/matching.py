@@ -16,7 +16,7 @@ from acphub.protocol.messages import decode_entries
 from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.archive import Original
-from acphub.store.batches import stored_data
+from acphub.store.batches import stored_data, stored_end
 from acphub.store.database import value_of
 from acphub.store.imports import Transcript
 from acphub.store.records import Record
@@ -102,13 +102,8 @@ class Matcher:
             raise Left("busy", record.id)
         if record.peer:
             raise Left("duplicate")
-        end = value_of(
-            db,
-            "SELECT position + count FROM batches WHERE session = ? ORDER BY position DESC LIMIT 1",
-            key,
-        )
         plan = msgspec.structs.replace(
-            fresh, session_id=record.id, position=end or 0, original=copy(fresh.original)
+            fresh, session_id=record.id, position=stored_end(db, key), original=copy(fresh.original)
         )
         if known is None:
             return self._beside_journal(plan, key, record)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from acphub.protocol.messages import Entry, decode_entries
-from acphub.store.batches import read_batches
+from acphub.store.batches import read_batches, stored_end
 
 
 class Run(NamedTuple):
@@ -22,11 +22,7 @@ class Source(NamedTuple):
     key: int
 
     def end(self) -> int:
-        rows: list[Any] = self.db.execute(
-            "SELECT position + count FROM batches WHERE session = ? ORDER BY position DESC LIMIT 1",
-            (self.key,),
-        ).fetchall()
-        return int(rows[0][0]) if rows else 0
+        return stored_end(self.db, self.key)
 
     def runs(self, start: int, end: int | None = None) -> Iterator[Run]:
         for batch in read_batches(self.db, self.key, start):

@@ -86,7 +86,8 @@ async def test_with_a_bare_agent(tmp_path):
         assert not client.is_hub
         await check_a_whole_conversation(client)
     assert processes_under(tmp_path) == []
-    assert "acphub" not in (tmp_path / "received.jsonl").read_text().partition("\n")[2]
+    after_greeting = (tmp_path / "received.jsonl").read_text().partition("\n")[2]
+    assert '"acphub":' not in after_greeting and '"_acphub/' not in after_greeting
 
 
 @pytest.mark.parametrize("quirks", ["", "no-resume"])

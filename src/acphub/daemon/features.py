@@ -3,10 +3,10 @@
 from contextlib import AsyncExitStack
 
 from acphub.fleet.service import serve_fleet
+from acphub.history.methods import open_history
 from acphub.home import Home
-from acphub.hub.history.methods import open_history
 from acphub.hub.hub import Hub
-from acphub.hub.imports.feature import open_imports
+from acphub.imports.feature import open_imports
 from acphub.transport.pages import PageHandler
 from acphub.web.feature import serve_web
 

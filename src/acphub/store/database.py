@@ -10,7 +10,7 @@ from acphub.protocol.limits import KIB, MIB
 SqlValue: TypeAlias = int | float | str | bytes | None
 
 #: `schema/N-*.sql` bring a store from format N-1 to N.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SCHEMA = Path(__file__).with_name("schema")
 _APPLICATION_ID = int.from_bytes(b"ACPH")

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator
 
 from acphub.hub import errors
 from acphub.hub.hub import Hub
-from acphub.hub.imports.importer import Importer
-from acphub.hub.imports.resuming import Resumer, agent_environment
-from acphub.hub.imports.watching import Watcher
 from acphub.hub.methods import Call, Params
+from acphub.imports.importer import Importer
+from acphub.imports.resuming import Resumer, agent_environment
+from acphub.imports.watching import Watcher
 from acphub.protocol import jsonrpc
 from acphub.protocol.imports import IMPORT, IMPORT_PROGRESS, Progress, Report
 from acphub.transcripts.messages import Job

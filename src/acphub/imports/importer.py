@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 
 from acphub.hub.hub import Hub
-from acphub.hub.imports.link import Workers
-from acphub.hub.imports.run import Run
+from acphub.imports.link import Workers
+from acphub.imports.run import Run
 from acphub.protocol.imports import Progress
 from acphub.store import imports
 from acphub.store.database import open_reader

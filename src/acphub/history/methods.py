@@ -11,8 +11,8 @@ from typing import Annotated, Literal, TypeVar
 import apsw
 import msgspec
 
+from acphub.history.indexing import Indexing
 from acphub.hub import errors
-from acphub.hub.history.indexing import Indexing
 from acphub.hub.hub import Hub
 from acphub.hub.methods import Call, Params
 from acphub.protocol.history import EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported

@@ -8,7 +8,7 @@ import os
 import msgspec
 
 from acphub.hub.hub import Hub
-from acphub.hub.imports.importer import Importer
+from acphub.imports.importer import Importer
 from acphub.protocol.jsonrpc import RpcError
 from acphub.transcripts.sources import may_be_transcript
 

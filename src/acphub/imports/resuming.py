@@ -9,10 +9,10 @@ from acphub.agents.registry import AgentUnavailable
 from acphub.hub import errors
 from acphub.hub.connection import Connection
 from acphub.hub.hub import Hub
-from acphub.hub.imports.importer import Importer
-from acphub.hub.imports.run import UNKNOWN_FOLDER
 from acphub.hub.restore import check_folder
 from acphub.hub.session import Session
+from acphub.imports.importer import Importer
+from acphub.imports.run import UNKNOWN_FOLDER
 from acphub.store import imports
 from acphub.transcripts.messages import Job
 from acphub.transcripts.sources import cause_of

@@ -7,7 +7,7 @@ from functools import partial
 import apsw
 
 from acphub.hub.hub import Hub
-from acphub.hub.imports.link import Worker
+from acphub.imports.link import Worker
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
 from acphub.protocol.limits import MIB
 from acphub.protocol.rows import Tokens

@@ -56,6 +56,18 @@ class TokensUsed(_Event, tag="tokens_used"):
 
     tokens: Tokens
     model: str | None = None
+    #: Who served the model, in the agent's word: `anthropic`, `openrouter`.
+    provider: str | None = None
+    #: The request's whole input, cached or not, which picks a long-context price. None where the
+    #: counts are a sum over several requests.
+    context: int | None = None
+    #: The part of `tokens.cache_write` that is kept for an hour.
+    cache_write_hour: int | None = None
+    web_searches: int | None = None
+    #: `fast`, `priority`, `flex` or `batch`. None for standard service.
+    service: str | None = None
+    #: The agent's own figure for this usage, in US dollars.
+    cost: float | None = None
 
 
 class Asked(_Event, tag="asked"):

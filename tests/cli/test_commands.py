@@ -9,7 +9,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from acphub.cli import lifecycle
+from acphub.cli.admin import lifecycle
 from acphub.stress.demo.commands import BigList
 from acphub.stress.scratch import ACPHUB
 from tests.support.processes import alive, until

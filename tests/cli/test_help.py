@@ -35,10 +35,10 @@ def test_every_help_has_an_example_whose_options_exist(name):
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("prompting", "aiohttp apsw rich prompt_toolkit psutil"),
+        ("sessions.prompting", "aiohttp apsw rich prompt_toolkit psutil"),
         ("acp", "aiohttp apsw rich prompt_toolkit psutil"),
-        ("listing", "asyncio"),
-        ("lifecycle", "asyncio"),
+        ("sessions.listing", "asyncio"),
+        ("admin.lifecycle", "asyncio"),
     ],
 )
 def test_everyday_commands_import_nothing_heavy(module, heavy):

@@ -1,6 +1,6 @@
 import pytest
 
-from acphub.cli.questions import filled
+from acphub.cli.terminal.questions import filled
 from acphub.client.asks import Elicitation
 
 FORM = Elicitation(

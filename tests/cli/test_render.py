@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acphub.cli.render import Renderer
+from acphub.cli.terminal.render import Renderer
 from acphub.client.asks import Elicitation, PermissionOption, PermissionRequest
 from acphub.protocol import events
 from acphub.protocol.jsonrpc import ErrorObject

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acphub.client.frames import EventFrames, Packet, StreamFrames, bundled, message_frame
+from acphub.client.links.frames import EventFrames, Packet, StreamFrames, bundled, message_frame
 from acphub.protocol.packets import PACKET_PREFIX, PacketHeader, header_line
 
 

@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
-from acphub.client import Refused, Unreachable, connect, http_link, pulse
+from acphub.client import Refused, Unreachable, connect
+from acphub.client.delivery import pulse
+from acphub.client.links import http
 from tests.support.processes import until
 from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
@@ -199,7 +201,7 @@ async def test_a_half_open_link_is_found_by_pings(hub, network, scheme, monkeypa
 
 
 async def test_one_silent_event_stream_is_found(hub, network, monkeypatch):
-    monkeypatch.setattr(http_link, "HUB_SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(http, "HUB_SILENCE_SECONDS", 0.5)
     async with connect(network.url("http"), token=hub.token) as client:
         turn = (await client.new_session()).prompt(steps(["gate", "go"], ["say", "done"]))
         await until(lambda: hub.received("session/prompt"))

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 from markdown_it import MarkdownIt
 
-from acphub.cli.export_markdown import render_markdown
+from acphub.cli.history.export_markdown import render_markdown
 from acphub.protocol.events import TurnEnded, TurnStarted
 from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.messages import decode_entries

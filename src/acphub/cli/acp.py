@@ -8,14 +8,14 @@ from contextlib import suppress
 import click
 
 from acphub.cli.common import Exit, Failure, call, command, complete_agents, hub_option, note
-from acphub.cli.link_news import report_link
+from acphub.cli.terminal.link_news import report_link
 from acphub.client import local
-from acphub.client.descriptor import Descriptor
 from acphub.client.errors import NotRunning, Refused
-from acphub.client.link import local_target, url_target
+from acphub.client.links.byte_streams import PIPE_NOT_RUNNING, PIPE_REFUSED
+from acphub.client.links.descriptor import Descriptor
+from acphub.client.links.target import local_target, url_target
 from acphub.client.racing import first_of
 from acphub.client.relay import AskLeftOpen, Relay
-from acphub.client.stream_links import PIPE_NOT_RUNNING, PIPE_REFUSED
 from acphub.home import Home
 
 

@@ -150,7 +150,7 @@ def note(text: str) -> None:
 
 def connect(hub: str | None, **options: Any) -> "Client":
     """The async client for `--hub`, to be used with `async with`."""
-    from acphub.cli.link_news import report_link
+    from acphub.cli.terminal.link_news import report_link
     from acphub.client.client import connect
 
     report_link(note)

@@ -11,11 +11,11 @@ from msgspec import Raw
 from acphub import __version__
 from acphub.client import asks
 from acphub.client.asks import Ask, PendingAsk
-from acphub.client.channel import Began, Channel
+from acphub.client.delivery.channel import Began, Channel
+from acphub.client.delivery.ledger import unique_id
 from acphub.client.errors import Refused
 from acphub.client.info import Info, InfoReply
-from acphub.client.ledger import unique_id
-from acphub.client.link import Target, command_target, local_target, url_target
+from acphub.client.links.target import Target, command_target, local_target, url_target
 from acphub.client.paging import split_page
 from acphub.client.session import Session, Setup, meta
 from acphub.client.streams import Detail, Replay, Sorters

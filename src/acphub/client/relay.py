@@ -8,12 +8,12 @@ import select
 from codecs import BOM_UTF8
 from contextlib import suppress
 
-from acphub.client.connection import Connection, log
-from acphub.client.descriptor import Descriptor
+from acphub.client.delivery.connection import Connection, log
+from acphub.client.delivery.ledger import params_of
 from acphub.client.errors import Unreachable
-from acphub.client.frames import Packet
-from acphub.client.ledger import params_of
-from acphub.client.link import Target
+from acphub.client.links.descriptor import Descriptor
+from acphub.client.links.frames import Packet
+from acphub.client.links.target import Target
 from acphub.client.racing import first_of
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized, as_utf8

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from acphub.client.asks import Ask
-from acphub.client.channel import Began
 from acphub.client.content import Content, to_blocks
+from acphub.client.delivery.channel import Began
+from acphub.client.delivery.ledger import unique_id
 from acphub.client.errors import Unreachable
-from acphub.client.ledger import unique_id
 from acphub.client.streams import Detail, Sorters, Stream, Turn
 from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import Json

@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary, finalize
 import msgspec
 
 from acphub.client.asks import Ask, Elicitation, PermissionRequest, denial
-from acphub.client.backlog import Backlog
-from acphub.client.channel import Began, Channel, Finished, Marker, Outcome
+from acphub.client.delivery.backlog import Backlog
+from acphub.client.delivery.channel import Began, Channel, Finished, Marker, Outcome
 from acphub.protocol import events, updates
 from acphub.protocol.framer import LineDecoder, split_lines
 from acphub.protocol.jsonrpc import Json, decode_params

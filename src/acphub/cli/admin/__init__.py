@@ -1,0 +1,1 @@
+"""The commands that run the hub and say who may reach it."""

@@ -1,0 +1,194 @@
+"""`acphub up`, `status`, `stop` and `restart`."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from acphub import __version__
+from acphub.cli.common import (
+    Exit,
+    Failure,
+    call,
+    command,
+    hub_option,
+    json_option,
+    note,
+    print_json,
+)
+from acphub.cli.terminal import wording
+from acphub.cli.terminal.table import print_fields
+from acphub.client import local
+from acphub.client.errors import Unreachable
+from acphub.home import Home
+from acphub.protocol.jsonrpc import Json
+
+_STATUS = "_acphub/status"
+_ANSWER_SECONDS = 20
+_STOP_SECONDS = 60
+
+
+@command("acphub up")
+@json_option
+def up(as_json: bool) -> None:
+    """Start the hub if it does not run, and say how to reach it."""
+    found = call(None, _STATUS, {})
+    if as_json:
+        print_json({"running": True, **found})
+        return
+    click.echo(f"The hub runs at {found['url']} (pid {found['pid']}).\n")
+    program = _this_program()
+    print_fields(
+        [
+            ("  Browser", f"{program} open"),
+            ("  Terminal", f'{program} run --agent demo "Fix the failing test"'),
+            ("  Editor", f"add an ACP agent whose command is: {_this_program(whole=True)} acp"),
+            ("  Other clients", f"{found['url']}/acp with the token from: {program} token"),
+        ]
+    )
+    _warn(found)
+
+
+def _this_program(*, whole: bool = False) -> str:
+    """How to run this installation. An editor's PATH may not be the shell's, so it gets `whole`."""
+    import shutil
+
+    script = Path(sys.argv[0]).absolute()
+    if script.name == "__main__.py":
+        return shlex.join([sys.executable, "-m", "acphub"])
+    if not whole and shutil.which("acphub") == str(script):
+        return "acphub"
+    return shlex.quote(str(script))
+
+
+@command("acphub status", "acphub status --json | jq -r .url")
+@hub_option
+@json_option
+def status(hub: str | None, as_json: bool) -> None:
+    """Say whether the hub runs, and where. This does not start it; it exits with 1 instead."""
+    found = call(hub, _STATUS, {}) if hub else _local_status()
+    if as_json:
+        print_json({"running": found is not None, "pid": None, "url": None, **(found or {})})
+    elif found is None:
+        click.echo("The hub is not running. `acphub up` starts it.")
+    else:
+        print_fields(
+            [
+                ("url", found["url"]),
+                ("public url", None if found["publicUrl"] == found["url"] else found["publicUrl"]),
+                ("pid", found["pid"]),
+                ("version", found["version"]),
+                ("started", wording.ago(found["startedAt"])),
+                ("sessions", f"{found['sessions']:,}"),
+                ("running agents", found["agents"]),
+                ("connections", found["connections"]),
+                ("home", None if hub else Home.find().root),
+            ]
+        )
+        _warn(found, is_local=not hub)
+    if found is None:
+        raise click.exceptions.Exit(Exit.FAILED)
+
+
+def _warn(found: Json, *, is_local: bool = True) -> None:
+    if found.get("problem"):
+        note(f"Problem: {found['problem']}")
+    if is_local and found["version"] != __version__:
+        note(f"This is acphub {__version__}. `acphub restart` upgrades the hub; agents go on.")
+
+
+def _local_status() -> Json | None:
+    home = Home.find()
+    if (connection := local.connect_if_running(home)) is None:
+        return None
+    connection.settimeout(_ANSWER_SECONDS)
+    try:
+        return local.exchange(connection, _STATUS, {}, Json)
+    except Unreachable:
+        return None
+    except TimeoutError:
+        raise Failure(
+            f"The hub has not answered for {_ANSWER_SECONDS} s. See `acphub logs`. "
+            f"Killing the process that holds {home.lock} loses nothing that a client has seen.",
+            Exit.TIMED_OUT,
+        ) from None
+
+
+@command("acphub stop")
+@hub_option
+def stop(hub: str | None) -> None:
+    """Stop the hub and end its agents. Sessions are kept."""
+    if hub:
+        call(hub, "_acphub/stop", {})
+        click.echo("The hub is stopping.")
+        return
+    home = Home.find()
+    # A hub that crashed has left its agents running, and only a hub can end them.
+    has_orphans = home.keepers.is_dir() and any(home.keepers.iterdir())
+    if _local_status() is None and not has_orphans and not local.is_locked(home):
+        click.echo("The hub is not running.")
+        return
+    _stop_local(keep_agents=False)
+    click.echo("The hub has stopped.")
+
+
+@command("acphub restart")
+@hub_option
+@json_option
+def restart(hub: str | None, as_json: bool) -> None:
+    """Restart the hub, for an upgrade or a new configuration.
+
+    Agents go on working, and editors reconnect by themselves.
+    """
+    if hub and not hub.startswith("ssh://"):
+        raise click.UsageError("Only ssh can start a hub again. Use an ssh:// URL with --hub.")
+    if hub:
+        old = call(hub, _STATUS, {})["pid"]
+        call(hub, "_acphub/stop", {"keepAgents": True})
+        _await_exit(old, lambda: call(hub, _STATUS, {})["pid"] != old)
+    elif _local_status() is not None:
+        _check_config()
+        _stop_local(keep_agents=True)
+    found = call(hub, _STATUS, {})
+    if as_json:
+        print_json({"running": True, **found})
+    else:
+        click.echo(f"The hub runs at {found['url']} (pid {found['pid']}).")
+
+
+def _check_config() -> None:
+    from acphub.daemon.config import ConfigError, read_config
+
+    try:
+        read_config(Home.find().config)
+    except ConfigError as error:
+        raise Failure(f"{error} The hub goes on as it is until that is corrected.") from None
+
+
+def _stop_local(*, keep_agents: bool) -> None:
+    pid = call(None, _STATUS, {})["pid"]
+    call(None, "_acphub/stop", {"keepAgents": keep_agents})
+
+    def has_exited() -> bool:
+        # A client may have started the next hub already.
+        return not local.is_locked(Home.find()) or (_local_status() or {}).get("pid", pid) != pid
+
+    _await_exit(pid, has_exited)
+
+
+def _await_exit(pid: int, has_exited: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(Unreachable):
+            if has_exited():
+                return
+        time.sleep(0.02)
+    raise Failure(
+        f"The hub (pid {pid}) has not exited after {_STOP_SECONDS} s. See `acphub logs`; "
+        f"`kill -9 {pid}` loses nothing that a client has seen.",
+        Exit.TIMED_OUT,
+    )

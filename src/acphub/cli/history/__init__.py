@@ -1,0 +1,1 @@
+"""The commands that import, search, add up and export history."""

@@ -1,0 +1,143 @@
+"""`acphub export`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import zstandard
+
+from acphub.cli.common import (
+    Failure,
+    call,
+    command,
+    hub_option,
+    note,
+    session_argument,
+    session_info,
+)
+from acphub.protocol import jsonrpc
+from acphub.protocol.framer import Framer
+from acphub.protocol.history import EXPORT, Exported
+from acphub.protocol.limits import MIB
+from acphub.protocol.messages import Entry, decode_entries
+from acphub.protocol.rows import Row
+from acphub.protocol.text import printable
+
+_VERSION = 1
+_BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
+
+
+@command(
+    "acphub export SESSION > session.jsonl",
+    "acphub export SESSION -o notes.md",
+    "acphub export SESSION --format original -o rollout.jsonl",
+)
+@session_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["jsonl", "markdown", "html", "original"]),
+    help="The default follows the name of --output, and is otherwise jsonl.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    default="-",
+    help="A file to write in place of stdout.",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@hub_option
+def export(session: str, form: str | None, output: Path, force: bool, hub: str | None) -> None:
+    """Write a session out, whatever its size.
+
+    \b
+    jsonl     Every update and event, whole. `acphub import` reads it back.
+    markdown  The conversation, to read or paste.
+    html      The same as one page that needs no network.
+    original  The file that an imported session came from, byte for byte.
+    """
+    form = form or _BY_SUFFIX.get(output.suffix.lower(), "jsonl")
+    to_stdout = str(output) == "-"
+    if not to_stdout and output.is_file() and not force:
+        raise Failure(f"{output} exists. Name another file, or add --force to replace it.")
+    pieces = _pieces(hub, session_info(hub, session).row, form)
+    try:
+        if not to_stdout:
+            with _whole_file(output) as file:
+                size = sum(map(file.write, pieces))
+            note(f"Wrote {size:,} bytes to {output}")
+        elif sys.stdout.isatty():
+            for line in (line for lines in _lines(pieces) for line in lines):
+                sys.stdout.write(printable(line.decode(errors="replace")))
+        else:
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Failure(
+            f"Cannot write {'to stdout' if to_stdout else output}: {error.strerror}. "
+            "Check the folder, its permissions and the free disk space."
+        ) from error
+
+
+def _pieces(hub: str | None, row: Row, form: str) -> Iterator[bytes]:
+    params = {"session": row.session_id, "source": "original" if form == "original" else "journal"}
+    first = call(hub, EXPORT, params, Exported)
+
+    def content() -> Iterator[bytes]:
+        page, decompressor = first, zstandard.ZstdDecompressor()
+        while True:
+            with decompressor.stream_reader(page.data, read_across_frames=True) as reader:
+                yield from iter(lambda: reader.read(MIB), b"")
+            if page.next_cursor is None:
+                return
+            page = call(hub, EXPORT, params | {"cursor": page.next_cursor}, Exported)
+
+    if form == "jsonl":
+        header = {"version": _VERSION, "entries": first.entries, "session": row}
+        yield jsonrpc.notification(EXPORT, header)
+    if form in ("jsonl", "original"):
+        yield from content()
+    else:
+        yield from map(str.encode, _rendered(row, map(decode_entries, _lines(content())), form))
+
+
+def _rendered(row: Row, batches: Iterable[list[Entry | None]], form: str) -> Iterator[str]:
+    if form == "html":
+        from acphub.web.export import render_html
+
+        return render_html(row, batches)
+    from acphub.cli.history.export_markdown import render_markdown
+
+    return render_markdown(row, batches)
+
+
+def _lines(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:
+    framer = Framer(sys.maxsize)
+    for piece in pieces:
+        yield [line for line in framer.feed(piece) if isinstance(line, bytes)]
+    yield [line for line in framer.finish() if isinstance(line, bytes)]
+
+
+@contextlib.contextmanager
+def _whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes its name only once it is complete. A pipe or device is written directly."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    unfinished = path.with_name(f".acphub-export-{os.getpid()}")
+    unfinished.touch(mode=0o600, exist_ok=False)
+    try:
+        with unfinished.open("wb") as file:
+            yield file
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -1,0 +1,158 @@
+"""The interactive chat behind `acphub attach`."""
+
+import asyncio
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from acphub.cli.common import explain
+from acphub.cli.sessions import settings
+from acphub.cli.sessions.prompting import attachments
+from acphub.cli.sessions.show import last_lines
+from acphub.cli.terminal import questions
+from acphub.cli.terminal.chat_screen import Screen
+from acphub.cli.terminal.link_news import report_link
+from acphub.cli.terminal.render import Renderer, wants_colour
+from acphub.client.asks import Ask
+from acphub.client.client import Client
+from acphub.client.content import Content
+from acphub.client.errors import Unreachable
+from acphub.client.info import Info
+from acphub.client.racing import first_of
+from acphub.client.session import Session
+from acphub.client.streams import Item
+from acphub.protocol import events, updates
+from acphub.protocol.jsonrpc import Json, RpcError
+
+_OWN_COMMANDS = {
+    "/file": "Attach a file or an image to the next prompt",
+    "/set": "Show or change settings: /set mode=plan",
+    "/detach": "Leave; the turn goes on",
+}
+
+
+async def chat(client: Client, info: Info, tail: int, detail: str | None) -> None:
+    screen = Screen()
+    text, renderer, position = await last_lines(client, info, tail, detail)
+    renderer.write = screen.write
+    screen.write(text)
+    for question in renderer.open_questions(colour=wants_colour()).values():
+        if not _is_within(question, text):
+            renderer.pause()
+            screen.write("\n" + question)
+    session = await client.load_session(info.row.session_id, position=position)
+    await _Chat(client, session, await client.info(session.id), screen, renderer).run()
+
+
+def _is_within(question: str, text: str) -> bool:
+    """In a conversation, the title of a question may be the heading of its tool call."""
+    title, _, details = click.unstyle(question).removeprefix("? ").partition("\n")
+    return all(part in click.unstyle(text) for part in (title, details))
+
+
+def _paths(typed: str) -> list[Path]:
+    """One path as completion leaves it, or any number as a shell would read them."""
+    is_one = os.path.isfile(os.path.expanduser(typed))
+    return [Path(os.path.expanduser(it)) for it in ([typed] if is_one else shlex.split(typed))]
+
+
+class _Chat:
+    def __init__(
+        self, client: Client, session: Session, info: Info, screen: Screen, renderer: Renderer
+    ) -> None:
+        self._client = client
+        self._session = session
+        self._screen = screen
+        self._renderer = renderer
+        self._heading = " · ".join(filter(None, [info.row.name or session.id[:8], info.row.agent]))
+        self._is_running = info.row.status in ("running", "waiting")
+        self._queued: set[str] = set()
+        self._context = ""
+        self._attachments: list[Content] = []
+        self._asks: asyncio.Queue[Ask] = asyncio.Queue()
+        self._offer(info.available_commands or [])
+        self._describe()
+
+    async def run(self) -> None:
+        report_link(self._say)
+        jobs = (self._screen.run(), self._follow(), self._take_input(), self._put_questions())
+        await first_of(*jobs)
+
+    async def _follow(self) -> None:
+        async for batch in self._session.updates(events=True).batches():
+            self._renderer.feed(batch)
+            for item in batch:
+                if not isinstance(item, updates.Chunk):
+                    self._notice(item)
+            self._describe()
+            await self._screen.room()
+
+    def _notice(self, item: Item) -> None:
+        match item:
+            case events.TurnQueued():
+                self._queued.add(item.turn)
+            case events.TurnWithdrawn():
+                self._queued.discard(item.turn)
+            case events.TurnStarted():
+                self._queued.discard(item.turn)
+                self._is_running = True
+            case events.TurnEnded():
+                self._is_running = False
+            case updates.AvailableCommandsUpdate():
+                self._offer(item.available_commands)
+            case updates.UsageUpdate() if item.size:
+                self._context = f"context {item.used / item.size:.0%}"
+            case _ if isinstance(item, Ask):
+                self._asks.put_nowait(item)
+
+    def _offer(self, commands: list[Json]) -> None:
+        theirs = {f"/{it.get('name')}": str(it.get("description")) for it in commands}
+        self._screen.commands = theirs | _OWN_COMMANDS
+
+    def _describe(self) -> None:
+        facts = [
+            self._heading,
+            "working" if self._is_running else "idle",
+            self._queued and f"{len(self._queued)} queued",
+            self._attachments and "files attached",
+            self._context,
+            "Ctrl-C cancels, Ctrl-D detaches" if self._is_running else "Ctrl-D detaches",
+        ]
+        self._screen.set_status(" · ".join(str(fact) for fact in facts if fact))
+
+    async def _put_questions(self) -> None:
+        while True:
+            await questions.settle(self._client, await self._asks.get(), self._screen.read_answer)
+
+    async def _take_input(self) -> None:
+        while (text := await self._screen.read_message()) != "/detach":
+            try:
+                await self._act(text)
+            except RpcError as error:
+                self._say(explain(error))
+            except (click.ClickException, Unreachable, ValueError) as error:
+                self._say(str(error))
+            self._describe()
+
+    async def _act(self, text: str | None) -> None:
+        """`text` is None for Ctrl-C."""
+        if text is None:
+            if self._is_running:
+                await self._session.cancel()
+            return
+        word, _, rest = text.partition(" ")
+        if word == "/file":
+            self._attachments += attachments(_paths(rest))
+        elif word == "/set":
+            changes = settings.parse_assignments(shlex.split(rest))
+            await settings.apply(self._client, self._session, {**changes})
+            current = await settings.settings_of(self._client, self._session)
+            self._say("\n".join(f"{it.id}={it.value}  ({', '.join(it.choices)})" for it in current))
+        else:
+            await self._session.submit(text, *self._attachments)
+            self._attachments.clear()
+
+    def _say(self, text: str) -> None:
+        self._renderer.feed([events.Noted(text, "info")])

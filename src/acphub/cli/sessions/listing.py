@@ -1,0 +1,151 @@
+"""`acphub ls`, `info` and `agents`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import get_args
+
+import click
+import msgspec
+
+from acphub.cli.common import (
+    call,
+    command,
+    complete_agents,
+    complete_sessions,
+    hub_option,
+    json_option,
+    note,
+    pages,
+    print_json,
+    session_argument,
+    session_info,
+)
+from acphub.cli.terminal import wording
+from acphub.cli.terminal.table import print_fields, print_table
+from acphub.client.local import agent_environment
+from acphub.protocol.jsonrpc import Json, decode_params
+from acphub.protocol.rows import Row, SessionInfo, Status
+
+_LATEST = 20
+_ROWS_AT_ONCE = 1000
+
+
+@command("acphub ls", "acphub ls --status waiting", "acphub ls --all --json | jq .title")
+@click.option("-a", "--all", "everything", is_flag=True, help="Every session.")
+@click.option("-n", "--limit", type=click.IntRange(1), default=_LATEST, help="This many. [20]")
+@click.option("--agent", metavar="NAME", shell_complete=complete_agents, help="Of this agent.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="In this state.")
+@click.option("--cwd", type=click.Path(), metavar="FOLDER", help="Started in this folder.")
+@click.option("--parent", metavar="SESSION", shell_complete=complete_sessions, help="Subagents.")
+@hub_option
+@json_option
+def ls(
+    everything: bool,
+    limit: int,
+    agent: str | None,
+    status: str | None,
+    cwd: str | None,
+    parent: str | None,
+    hub: str | None,
+    as_json: bool,
+) -> None:
+    """List the latest sessions, newest first."""
+    left = sys.maxsize if everything else limit
+    filters: Json = {"agent": agent, "status": status, "limit": None if everything else limit}
+    if parent:
+        filters["parent"] = session_info(hub, parent).row.session_id
+    params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}
+    widths: list[int] = []
+    for page in pages(hub, "session/list", params, "sessions", msgspec.Raw):
+        for start in range(0, min(len(page), left), _ROWS_AT_ONCE):
+            part = page[start : start + min(_ROWS_AT_ONCE, left)]
+            rows = [Row.of(decode_params(raw, SessionInfo)) for raw in part]
+            left -= len(rows)
+            if as_json:
+                print_json(*rows)
+            else:
+                widths = print_rows(rows, widths)
+        if not left:
+            break
+    if widths:
+        if not left and sys.stdout.isatty():
+            note(f"The latest {limit}. `acphub ls --all` lists every session.")
+    elif not as_json and (agent or status or cwd or parent):
+        note("No session matches. `acphub ls` lists the latest.")
+    elif not as_json:
+        note('No sessions yet. Start one with `acphub run "..."`, or try `acphub import`.')
+
+
+def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
+    """`above` and the result are as for `print_table`."""
+    ids = [row.session_id for row in rows]
+    columns = {
+        "ID": wording.short_ids(ids) if sys.stdout.isatty() else ids,
+        "NAME": [row.name or "" for row in rows],
+        "STATUS": list(map(wording.status, rows)),
+        "AGENT": [row.agent or "" for row in rows],
+        "UPDATED": [wording.ago(row.updated_at) or "" for row in rows],
+        "FOLDER": [wording.folder(row.cwd) for row in rows],
+        "TITLE": [row.title or "" for row in rows],
+    }
+    lines = zip(*columns.values(), strict=True)
+    return print_table(list(columns), lines, shrink=(-2, -1), above=above)
+
+
+@command("acphub info fix-login", "acphub info 3f2a --json")
+@session_argument
+@hub_option
+@json_option
+def info(session: str, hub: str | None, as_json: bool) -> None:
+    """Describe SESSION: an id, a unique prefix of one, or a name."""
+    found = session_info(hub, session)
+    row = found.row
+    if as_json:
+        state = msgspec.to_builtins(found)
+        print_json(state.pop("row") | state)
+        return
+    options = [(it["id"], it.get("currentValue")) for it in found.config_options or []]
+    settings = {"mode": (found.modes or {}).get("currentModeId"), **dict(options)}
+    print_fields(
+        [
+            ("id", row.session_id),
+            ("name", row.name),
+            ("title", row.title),
+            ("status", wording.status(row)),
+            ("agent", f"{row.agent} (pid {found.agent_pid})" if found.agent_pid else row.agent),
+            ("peer", row.peer),
+            ("parent", row.parent),
+            ("folder", row.cwd),
+            ("created", row.created_at and f"{row.created_at} ({wording.ago(row.created_at)})"),
+            ("updated", row.updated_at and f"{row.updated_at} ({wording.ago(row.updated_at)})"),
+            ("policy", found.policy),
+            *settings.items(),
+            ("tool calls", f"{row.tool_calls:,}"),
+            ("tokens", wording.token_counts(row.tokens)),
+            ("journal", f"{found.position:,} entries, {found.size:,} bytes"),
+        ]
+    )
+
+
+@command("acphub agents", "acphub agents --json")
+@hub_option
+@json_option
+def agents(hub: str | None, as_json: bool) -> None:
+    """List the agents, and whether each can be started."""
+    found = call(hub, "_acphub/agents", {} if hub else {"env": agent_environment()})["agents"]
+    if as_json:
+        print_json(*found)
+        return
+    print_table(
+        ["NAME", "AVAILABLE", "DETAIL"],
+        [
+            [
+                agent["name"] + " (default)" * bool(agent["default"]),
+                "yes" if agent["available"] else "no",
+                agent["detail"],
+            ]
+            for agent in found
+        ],
+        shrink=(),
+    )

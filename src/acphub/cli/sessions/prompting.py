@@ -1,0 +1,285 @@
+"""`acphub run` and `send`."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from acphub.cli.common import (
+    Exit,
+    Failure,
+    command,
+    complete_agents,
+    connect,
+    hub_option,
+    note,
+    print_json,
+    session_argument,
+    timeout_option,
+)
+from acphub.cli.sessions import settings
+from acphub.cli.terminal import questions
+from acphub.cli.terminal.output import Printer, output_options, printer_for
+from acphub.cli.terminal.render import Renderer
+from acphub.client.asks import Ask, Elicitation, PermissionRequest
+from acphub.client.client import Client
+from acphub.client.content import Content, file_blocks
+from acphub.client.racing import first_of
+from acphub.client.session import Session
+from acphub.client.streams import Turn
+from acphub.protocol.events import TurnQueued
+from acphub.protocol.jsonrpc import RpcError
+from acphub.protocol.limits import MAX_LINE_BYTES, MIB
+from acphub.protocol.rows import Policy
+from acphub.protocol.text import one_line, printable
+
+_NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued})
+
+
+@dataclass(slots=True)
+class _Options:
+    prompt: tuple[str, ...]
+    files: tuple[Path, ...]
+    detach: bool
+    stay: bool
+    timeout: float | None
+    detail: str | None
+    as_json: bool
+    hub: str | None
+    from_summary: bool = False
+
+
+def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        hub_option,
+        output_options,
+        timeout_option,
+        click.option(
+            "--stay",
+            is_flag=True,
+            help="With no terminal to ask on, wait for another client's answer. Else: exit 4.",
+        ),
+        click.option("-d", "--detach", is_flag=True, help="Print the session's id; do not wait."),
+        click.option(
+            "-f",
+            "--file",
+            "--image",
+            "files",
+            multiple=True,
+            type=click.Path(exists=True, dir_okay=False, path_type=Path),
+            help="Attach a file or an image. Repeat for more.",
+        ),
+        click.argument("prompt", nargs=-1),
+    ):
+        function = option(function)
+    return function
+
+
+@command(
+    'acphub run --agent demo "Fix the failing test"',
+    'acphub run --name login --detach --policy allow-reads "Why is login slow?"',
+    'git diff | acphub run --quiet "Review this:" -',
+    'acphub run --image screenshot.png "What is wrong here?"',
+)
+@click.option(
+    "--agent", metavar="NAME", shell_complete=complete_agents, help="See `acphub agents`."
+)
+@click.option("--name", help="A name to use in place of the session's id.")
+@click.option("--cwd", default=".", metavar="FOLDER", help="Where the agent works. [here]")
+@click.option("--on", "peer", metavar="PEER", help="Run on this machine of the fleet.")
+@settings.mode_option
+@settings.model_option
+@settings.policy_option
+@_turn_options
+async def run(
+    agent: str | None,
+    name: str | None,
+    cwd: str,
+    peer: str | None,
+    mode: str | None,
+    model: str | None,
+    policy: Policy | None,
+    **turn: Any,
+) -> None:
+    """Start a session and stream one turn. Without PROMPT, or in place of `-`, stdin is read.
+
+    Ctrl-C cancels the turn. The session stays, for `acphub send` and `acphub attach`.
+    """
+    options = _Options(**turn)
+    content = _content(options)
+    async with connect(options.hub, asks=not options.detach) as client:
+        session = await client.new_session(cwd, agent=agent, name=name, policy=policy, peer=peer)
+        try:
+            await settings.apply(client, session, {"model": model, "mode": mode})
+        except (Failure, RpcError):
+            if client.is_hub:
+                await session.delete()  # It is empty, and would keep the name from the next try.
+            raise
+        if client.is_hub and not options.as_json and not options.detach and sys.stderr.isatty():
+            note(f"Session {name or session.id}\n")
+        await _Conversation(client, session, name or session.id, options).say(content)
+
+
+@command(
+    'acphub send fix-login "Now add a test"',
+    'acphub send fix-login --detach "Then update the docs"',
+)
+@session_argument
+@click.option(
+    "--from-summary",
+    is_flag=True,
+    help="If the agent has lost its context, go on from a summary of the journal.",
+)
+@_turn_options
+async def send(session: str, **turn: Any) -> None:
+    """Prompt SESSION and stream the turn. While another turn runs, the prompt waits in a queue."""
+    options = _Options(**turn)
+    content = _content(options)
+    async with connect(options.hub, asks=not options.detach) as client:
+        found = await client.load_session(session)
+        await _Conversation(client, found, session, options).say(content)
+
+
+def _content(options: _Options) -> list[Content]:
+    words = list(options.prompt) or ([] if sys.stdin is None or sys.stdin.isatty() else ["-"])
+    if "-" in words:
+        data = sys.stdin.buffer.read(MAX_LINE_BYTES + 1) if sys.stdin else b""
+        if len(data) > MAX_LINE_BYTES:
+            raise Failure(
+                f"Stdin is over the limit of {MAX_LINE_BYTES // MIB} MiB for a prompt. "
+                "Save it to a file and name that in the prompt."
+            )
+        if b"\0" in data:
+            raise Failure("Stdin is not UTF-8 text. Convert it, or attach it with --file.")
+        place = words.index("-")
+        piped = data.decode("utf-8-sig", errors="replace").rstrip()
+        words = [
+            "\n".join(filter(None, [" ".join(words[:place]), piped, " ".join(words[place + 1 :])]))
+        ]
+    text = " ".join(words)
+    text.encode()  # Refuses arguments in another encoding before a session is made.
+    if not text.strip() and not options.files:
+        raise click.UsageError("Give a PROMPT, as an argument or on stdin.")
+    return [text] * bool(text.strip()) + attachments(options.files)
+
+
+def attachments(paths: Iterable[Path]) -> list[Content]:
+    try:
+        return [block for path in paths for block in file_blocks(path)]
+    except OSError as error:
+        raise Failure(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise Failure(str(error)) from None
+
+
+class _Conversation:
+    """One prompt, followed to its end."""
+
+    def __init__(self, client: Client, session: Session, name: str, options: _Options) -> None:
+        self._client = client
+        self._session = session
+        self._name = name
+        self._options = options
+        self._can_ask = not options.as_json and questions.has_terminal()
+
+    async def say(self, content: list[Content]) -> None:
+        options = self._options
+        if options.detach:
+            turn_id = await self._session.submit(*content, from_summary=options.from_summary)
+            if options.as_json:
+                print_json({"sessionId": self._session.id, "turn": turn_id})
+            else:
+                click.echo(printable(self._session.id))
+            return
+        try:
+            await self._follow(content, options.from_summary)
+        except RpcError as error:
+            if error.reason != "context_lost" or not self._can_ask:
+                raise
+            note(error.message)
+            if not await questions.confirm("Go on from a summary?", questions.read_terminal):
+                raise click.exceptions.Exit(Exit.FAILED) from None
+            await self._follow(content, True)
+
+    async def _follow(self, content: list[Content], from_summary: bool) -> None:
+        options = self._options
+        turn = self._session.prompt(
+            *content, from_summary=from_summary, events=True, untyped=options.as_json
+        )
+        printer = printer_for(self._session.id, options.detail, options.as_json)
+        if isinstance(printer, Renderer):
+            printer.shows_errors = False
+        interrupted = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, interrupted.set)
+        try:
+            with printer:
+                async with asyncio.timeout(options.timeout):
+                    await first_of(
+                        self._print(turn, printer), self._cancel_on(interrupted, turn, printer)
+                    )
+        except TimeoutError:
+            message = f"Still running after {options.timeout:g} s. {self._going_on()}"
+            raise Failure(message, Exit.TIMED_OUT) from None
+        finally:
+            loop.remove_signal_handler(signal.SIGINT)
+        if options.as_json:
+            print_json({"sessionId": self._session.id, "turn": turn.id, **(turn.response or {})})
+        if interrupted.is_set():
+            raise click.exceptions.Exit(Exit.FAILED)
+        if turn.stop_reason != "end_turn":
+            advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
+            raise Failure(f"The turn ended early: {turn.stop_reason}.{advice}")
+
+    async def _cancel_on(self, interrupted: asyncio.Event, turn: Turn, printer: Printer) -> None:
+        await interrupted.wait()
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
+        printer.pause()
+        note("Cancelling. Ctrl-C again leaves without waiting.")
+        await turn.cancel()
+        await asyncio.Future()  # The turn's end ends this.
+
+    async def _print(self, turn: Turn, printer: Printer) -> None:
+        async for batch in turn.batches():
+            printer.feed(batch)
+            if _NOTABLE.isdisjoint(map(type, batch)):
+                continue
+            for item in batch:
+                if isinstance(item, Ask):
+                    printer.pause()
+                    await self._ask(item, printer)
+                elif isinstance(item, TurnQueued) and item.turn == turn.id:
+                    note("Another turn is running. This prompt waits in the queue.")
+
+    async def _ask(self, ask: Ask, printer: Printer) -> None:
+        if self._can_ask and isinstance(printer, Renderer):
+            if not sys.stdout.isatty():  # Nobody may answer what they have not been shown.
+                question = printer.open_questions(colour=False).get(str(ask.id))
+                click.echo(question, nl=False, err=True)
+            with suppress(EOFError):
+                await questions.settle(self._client, ask, questions.read_terminal)
+                return
+        if not self._client.is_hub:
+            raise Failure(
+                "The agent asks for a permission. Use a terminal, or --policy.", Exit.WAITING
+            )
+        if not self._options.stay:
+            raise Failure(
+                f"The turn waits for an answer: {one_line(ask.title, 200)}\n"
+                f"Run `acphub allow {self._name}` or `acphub deny {self._name}`, "
+                f"then `acphub wait {self._name}`.",
+                Exit.WAITING,
+            )
+
+    def _going_on(self) -> str:
+        if not self._client.is_hub:
+            return "Give it a longer --timeout."
+        return (
+            f"The turn goes on: see `acphub attach {self._name}` or `acphub cancel {self._name}`."
+        )

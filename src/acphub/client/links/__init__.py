@@ -1,0 +1,1 @@
+"""One link to a server, of each kind. A link carries frames and may be lost."""

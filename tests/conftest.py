@@ -7,6 +7,8 @@ import pytest
 from tests.support.hub import TestHub
 from tests.support.processes import processes_under
 
+pytest_plugins = ["tests.support.skips"]
+
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):

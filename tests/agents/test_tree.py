@@ -110,7 +110,7 @@ async def test_stop_unclaimed(keepers):
     assert not any(map(alive, pids))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux, which has subreapers")
 async def test_a_daemon_that_hides_its_origin_is_found(keepers):
     heard = await keepers.start(
         "subprocess.run('/bin/sleep 600 & echo $!', shell=True, start_new_session=True, env={})"

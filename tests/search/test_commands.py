@@ -75,7 +75,7 @@ async def test_it_says_when_it_is_behind(hub):
     assert len(found(hub, "early", "--in", "prompt")) == 2
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux, which has prlimit")
 async def test_a_full_disk_is_reported_and_indexing_goes_on_afterwards(hub):
     await fill(hub, {"id": "s", "entries": [prompt(" ".join(map(str, range(200_000))))]})
     limit = partial(psutil.Process(hub.pid).rlimit, psutil.RLIMIT_FSIZE)

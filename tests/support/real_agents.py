@@ -17,13 +17,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.kit import KIT, SHARED
+from tests.support.kit import KIT
 from tests.support.processes import kill, processes_under
 
-MOCK_MODEL = SHARED / "agents/mock_model.py"
+MOCK_MODEL = Path(__file__).with_name("mock_model.py")
 
 #: Each agent's command as the registry looks for it, and what that runs under its node_modules.
 PROGRAMS = {
@@ -225,7 +226,7 @@ class RealAgents:
         return [found for found in processes_under(self.root) if found.pid != self._model.pid]
 
     def _skip_if_missing(self):
-        needed = [MOCK_MODEL, KIT / "node24/bin/node", *map(_program, self.names)]
+        needed = [KIT / "node24/bin/node", *map(_program, self.names)]
         if missing := [path for path in needed if not path.exists()]:
             pytest.skip(f"needs {missing[0]}")
         if not all(shutil.which(tool, path=_ADMIN_PATH) for tool in ("unshare", "nsenter", "ip")):

@@ -1,13 +1,13 @@
 /** Signs in, connects, and shows the page that the address names. */
 
+import { showSignedOut, useLink } from "./device/login.js";
+import { setTitle } from "./device/notices.js";
+import { installSettings, setTheme } from "./device/settings.js";
 import { bar, fill, find, make, toast } from "./dom.js";
 import { addressOf } from "./format.js";
 import { hub, isNotFound } from "./hub.js";
-import { showSignedOut, useLink } from "./login.js";
-import { setTitle } from "./notices.js";
 import { showSearch } from "./search.js";
-import { SessionPage } from "./session.js";
-import { installSettings, setTheme } from "./settings.js";
+import { SessionPage } from "./session/page.js";
 import { Sidebar } from "./sidebar.js";
 import { showStart } from "./start.js";
 import { recall, remember } from "./stored.js";

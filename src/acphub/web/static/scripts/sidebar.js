@@ -1,9 +1,9 @@
 /** The session list. It holds only the rows near the visible ones, however many there are. */
 
+import { noteWaiting } from "./device/notices.js";
 import { fill, find, make } from "./dom.js";
 import { addressOf, ago, ownerOf, STATUS, titleOf } from "./format.js";
 import { hub } from "./hub.js";
-import { noteWaiting } from "./notices.js";
 import { coalesced, sleep } from "./tasks.js";
 
 const ROW_REMS = 3.375;

@@ -1,10 +1,10 @@
 /** The page that starts a session, and that welcomes someone to an empty hub. */
 
-import { Composer } from "./composer.js";
+import { askToNotify } from "./device/notices.js";
 import { bar, fill, hasKeyboard, make } from "./dom.js";
 import { addressOf } from "./format.js";
 import { hub } from "./hub.js";
-import { askToNotify } from "./notices.js";
+import { Composer } from "./session/composer.js";
 import { recall, remember } from "./stored.js";
 import { coalesced, uniqueId } from "./tasks.js";
 

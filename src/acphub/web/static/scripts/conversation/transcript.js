@@ -5,11 +5,11 @@
  * agent costs the page no more than a slow one, and the page never holds the agent back.
  */
 
+import { announce, iconButton, make } from "../dom.js";
+import { hub, isNotFound } from "../hub.js";
+import { coalesced, nextFrame, sleep } from "../tasks.js";
 import { Card } from "./card.js";
-import { announce, iconButton, make } from "./dom.js";
 import { markText } from "./found.js";
-import { hub, isNotFound } from "./hub.js";
-import { coalesced, nextFrame, sleep } from "./tasks.js";
 import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
 
 /** After an update the page rests this many times as long, so a slow device stays responsive. */

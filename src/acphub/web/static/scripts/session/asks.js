@@ -1,7 +1,7 @@
 /** The agent's open questions, as forms above the composer. */
 
-import { announce, make, rendered } from "./dom.js";
-import { hub } from "./hub.js";
+import { announce, make, rendered } from "../dom.js";
+import { hub } from "../hub.js";
 
 /** A click this soon after a form appeared was meant for whatever was there before. */
 const GRACE_MILLISECONDS = 300;

@@ -1,9 +1,9 @@
 /** One item on the page. The hub renders it; this keeps it current and loads its body. */
 
+import { copy, make, modal, rendered } from "../dom.js";
+import { addressOf, momentOf } from "../format.js";
+import { coalesced } from "../tasks.js";
 import { Body } from "./body.js";
-import { copy, make, modal, rendered } from "./dom.js";
-import { addressOf, momentOf } from "./format.js";
-import { coalesced } from "./tasks.js";
 import { Viewport } from "./viewport.js";
 
 /**

@@ -1,8 +1,8 @@
 /** Telling someone who is not looking that a session needs them. */
 
-import { announce } from "./dom.js";
-import { addressOf, titleOf } from "./format.js";
-import { recall, remember } from "./stored.js";
+import { announce } from "../dom.js";
+import { addressOf, titleOf } from "../format.js";
+import { recall, remember } from "../stored.js";
 
 let title = "";
 /** The waiting sessions, with the notification of each that got one. */

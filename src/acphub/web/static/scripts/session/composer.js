@@ -1,7 +1,7 @@
 /** Where a prompt is written: text, pasted images and slash commands. */
 
-import { fill, hasKeyboard, iconButton, make, toast } from "./dom.js";
-import { recall, remember } from "./stored.js";
+import { fill, hasKeyboard, iconButton, make, toast } from "../dom.js";
+import { recall, remember } from "../stored.js";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_BYTES = 8 * 1024 * 1024;

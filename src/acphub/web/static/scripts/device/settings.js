@@ -1,9 +1,9 @@
 /** The settings menu, and the keyboard shortcuts. */
 
-import { dialog, fill, find, make, select, toast } from "./dom.js";
+import { dialog, fill, find, make, select, toast } from "../dom.js";
+import { recall, remember } from "../stored.js";
 import { signOut } from "./login.js";
 import { askToNotify, canNotify } from "./notices.js";
-import { recall, remember } from "./stored.js";
 
 const THEMES = { "": "System", light: "Light", dark: "Dark" };
 const SHORTCUTS = {
@@ -38,7 +38,7 @@ async function turnOnNotifications() {
   toast(isOn ? "Notifications are on." : "Allow notifications in the browser's site settings.");
 }
 
-/** @param {import("./sidebar.js").Sidebar} sidebar */
+/** @param {import("../sidebar.js").Sidebar} sidebar */
 export function installSettings(sidebar) {
   fill(
     find("#settings"),

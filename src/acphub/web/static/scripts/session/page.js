@@ -1,15 +1,15 @@
 /** The page of one session. */
 
+import { Transcript } from "../conversation/transcript.js";
+import { setTitle } from "../device/notices.js";
+import { bar, fill, hasKeyboard, iconButton, make } from "../dom.js";
+import { ownerOf, STATUS, short, titleOf, totalOf } from "../format.js";
+import { hub, isNotFound } from "../hub.js";
+import { coalesced, uniqueId } from "../tasks.js";
 import { menuItems } from "./actions.js";
 import { Asks } from "./asks.js";
 import { Composer } from "./composer.js";
-import { bar, fill, hasKeyboard, iconButton, make } from "./dom.js";
-import { ownerOf, STATUS, short, titleOf, totalOf } from "./format.js";
-import { hub, isNotFound } from "./hub.js";
-import { setTitle } from "./notices.js";
 import { Options } from "./options.js";
-import { coalesced, uniqueId } from "./tasks.js";
-import { Transcript } from "./transcript.js";
 
 export class SessionPage {
   #info;

@@ -1,6 +1,6 @@
 /** A card's body: a run of its pieces, with a gap at either side for the ones not loaded. */
 
-import { make, rendered } from "./dom.js";
+import { make, rendered } from "../dom.js";
 import { FAR_PIXELS, NEAR_PIXELS } from "./viewport.js";
 
 /** A body of more pieces than this gets buttons to skip to its ends. */

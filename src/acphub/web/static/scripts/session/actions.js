@@ -1,9 +1,9 @@
 /** The menu of things to do with a session. */
 
-import { copy, dialog, make, select } from "./dom.js";
-import { addressOf, titleOf } from "./format.js";
-import { hub } from "./hub.js";
-import { remember } from "./stored.js";
+import { copy, dialog, make, select } from "../dom.js";
+import { addressOf, titleOf } from "../format.js";
+import { hub } from "../hub.js";
+import { remember } from "../stored.js";
 
 const POLICIES = {
   ask: "Ask",

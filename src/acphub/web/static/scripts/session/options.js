@@ -1,6 +1,6 @@
 /** The controls for an agent's mode, model and other options. */
 
-import { fill, iconButton, make, select } from "./dom.js";
+import { fill, iconButton, make, select } from "../dom.js";
 
 /** @typedef {(method: string, params: object) => unknown} Send */
 /** @typedef {ConfigOption & {set: (value: string | boolean) => unknown}} Setting */

@@ -1,7 +1,7 @@
 /** Trading a one-time link for this browser's own credential. */
 
-import { fill, find, make } from "./dom.js";
-import { forgetAll, recall, remember } from "./stored.js";
+import { fill, find, make } from "../dom.js";
+import { forgetAll, recall, remember } from "../stored.js";
 
 /** @param {string} path @param {object} fields */
 function post(path, fields) {

@@ -88,7 +88,7 @@ Plan
 ● Edit a.py
 ? Needs permission
   a.py
-  @@ -1,2 +1,2 @@
+  @@
    x = 1
   -y = 2
   +y = 3

@@ -69,7 +69,7 @@ pytest -q
 ```diff
 --- a_b.py
 +++ a_b.py
-@@ -1 +1 @@
+@@
 -x
 +y
 ```

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
@@ -14,12 +13,13 @@ SMALL_PAIRS = 40_000
 MAX_COMPARED_PAIRS = 25_000_000
 
 _Opcode = tuple[str, int, int, int, int]
+_Mark = Literal["@", " ", "-", "+", "\\"]
 
 
 class DiffLine(NamedTuple):
     """One line without its line end. The mark `@` is a hunk header, `\\` a remark."""
 
-    mark: Literal["@", " ", "-", "+", "\\"]
+    mark: _Mark
     text: str
     old_number: int | None = None
     new_number: int | None = None
@@ -28,26 +28,44 @@ class DiffLine(NamedTuple):
         return self.text if self.mark == "@" else self.mark + self.text
 
 
-def diff_lines(old_text: str | None, new_text: str) -> Iterator[DiffLine]:
-    """Yield the hunks that turn `old_text` (None for a new file) into `new_text`."""
+def diff_lines(
+    old_text: str | None, new_text: str, start: tuple[int, int] | None = (1, 1)
+) -> Iterator[DiffLine]:
+    """Yield the hunks that turn `old_text` (None for a new file) into `new_text`.
+
+    `start` has the numbers of the two texts' first lines. Without it, nothing is numbered.
+    """
     old, new = _lines(old_text or ""), _lines(new_text)
+    old_first, new_first = start or (1, 1)
+
+    def line(mark: _Mark, text: str, old_at: int | None, new_at: int | None) -> Iterator[DiffLine]:
+        yield DiffLine(
+            mark,
+            text.removesuffix("\n"),
+            None if start is None or old_at is None else old_first + old_at,
+            None if start is None or new_at is None else new_first + new_at,
+        )
+        if not text.endswith("\n"):
+            yield DiffLine("\\", " No newline at end of file")
+
     for hunk in _hunks(_changes(old, new)):
         old_start = max(hunk[0][1] - CONTEXT_LINES, 0)
         new_start = hunk[0][3] - (hunk[0][1] - old_start)
         old_end = min(hunk[-1][2] + CONTEXT_LINES, len(old))
         new_end = hunk[-1][4] + (old_end - hunk[-1][2])
-        yield DiffLine("@", f"@@ -{_span(old_start, old_end)} +{_span(new_start, new_end)} @@")
+        before, after = _span(old_first, old_start, old_end), _span(new_first, new_start, new_end)
+        yield DiffLine("@", f"@@ -{before} +{after} @@" if start else "@@")
         done = old_start
         for _, old_from, old_to, new_from, new_to in [
             *hunk,
             ("end", old_end, old_end, new_end, new_end),
         ]:
             for index in range(done, old_from):
-                yield from _line(" ", old[index], index + 1, index + 1 + new_from - old_from)
+                yield from line(" ", old[index], index, index + new_from - old_from)
             for index in range(old_from, old_to):
-                yield from _line("-", old[index], index + 1, None)
+                yield from line("-", old[index], index, None)
             for index in range(new_from, new_to):
-                yield from _line("+", new[index], None, index + 1)
+                yield from line("+", new[index], None, index)
             done = old_to
 
 
@@ -87,6 +105,8 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def _compare(old: list[str], new: list[str]) -> list[_Opcode]:
+    from difflib import SequenceMatcher  # Most commands show no diff.
+
     if old == new:
         return []
     shortest = min(len(old), len(new))
@@ -111,15 +131,8 @@ def _hunks(changes: Iterable[_Opcode]) -> list[list[_Opcode]]:
     return hunks
 
 
-def _span(start: int, end: int) -> str:
+def _span(first: int, start: int, end: int) -> str:
     if end - start == 1:
-        return str(end)
-    return f"{start + 1 if end > start else start},{end - start}"
-
-
-def _line(
-    mark: Literal[" ", "-", "+"], line: str, old_number: int | None, new_number: int | None
-) -> Iterator[DiffLine]:
-    yield DiffLine(mark, line.removesuffix("\n"), old_number, new_number)
-    if not line.endswith("\n"):
-        yield DiffLine("\\", " No newline at end of file")
+        return str(first + start)
+    # An empty span is named by the line before it.
+    return f"{first + start - (end == start)},{end - start}"

@@ -290,6 +290,9 @@ def _tool_values(update: updates.ToolFields) -> Json:
             values["exit_code"] = code
         if signal := ending.get("signal"):
             values["signal"] = str(signal)
+    match update.meta:
+        case {"acphub": {"subagent": str(session_id)}}:
+            values["subagent"] = session_id
     return values
 
 

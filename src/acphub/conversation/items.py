@@ -53,6 +53,8 @@ class ToolCall(Item, tag="tool_call"):
     raw_output: Any = None
     exit_code: int | None = None
     signal: str | None = None
+    #: The session that the call started.
+    subagent: str | None = None
 
     @property
     def finished(self) -> bool:

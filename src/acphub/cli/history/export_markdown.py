@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from markdown_it import MarkdownIt
 
 from acphub.conversation import describe
-from acphub.conversation.diff import diff_lines
+from acphub.conversation.changes import file_changes
 from acphub.conversation.items import (
     Ask,
     Message,
@@ -97,10 +97,8 @@ def _tool_call(call: ToolCall, whole: Whole) -> Iterator[str]:
             is_text = isinstance(call.raw_input, str)
             yield from _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
     yield from _fenced(whole.text)
-    for part in call.content:
-        if part.type == "diff":
-            lines = map(str, diff_lines(part.old_text, part.new_text or ""))
-            yield from _fenced("\n".join([f"--- {part.path}", f"+++ {part.path}", *lines]), "diff")
+    for change in file_changes(call):
+        yield from _fenced("\n".join([*change.patch_header(), *map(str, change.lines())]), "diff")
     for text in describe.tool_texts(call):
         yield from _fenced(describe.unfenced(text)[0])
 

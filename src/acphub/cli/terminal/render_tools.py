@@ -8,9 +8,9 @@ import click
 from acphub.cli.terminal import wording
 from acphub.cli.terminal.page import BOLD, CYAN, DIM, GREEN, PLAIN, RED, Page
 from acphub.conversation import describe
+from acphub.conversation.changes import FileChange, file_changes
 from acphub.conversation.items import Appended, Change, Ended, ToolCall
 from acphub.protocol.text import one_line
-from acphub.protocol.updates import ToolContent
 
 _OUTPUT_LINES = 6
 _DIFF_LINES = 40
@@ -33,7 +33,7 @@ class ToolPrinter:
         self._page = page
         self._is_whole = is_whole
         self._calls: dict[ToolCall, _Progress] = {}
-        self._asked_diffs: list[ToolContent] = []
+        self._asked_diffs: list[FileChange] = []
 
     def show(self, call: ToolCall, change: Change) -> None:
         progress = self._calls.get(call) or self._calls.setdefault(call, _Progress())
@@ -73,7 +73,7 @@ class ToolPrinter:
     def show_request(self, call: ToolCall) -> None:
         """All that a person must see to allow a call, uncut."""
         command = describe.tool_command(call)
-        diffs = self._asked_diffs = _diffs(call)
+        diffs = self._asked_diffs = file_changes(call)
         if command and command not in describe.tool_title(call):
             self._page.line(f"$ {command}", lead="  ")
         for diff in diffs:
@@ -110,8 +110,11 @@ class ToolPrinter:
     def _result(self, call: ToolCall, progress: _Progress) -> None:
         progress.has_result = True
         # A diff that was shown with its permission request is not shown again.
-        diffs = [diff for diff in _diffs(call) if diff not in self._asked_diffs]
+        diffs = [diff for diff in file_changes(call) if diff not in self._asked_diffs]
         texts = [progress.output] if progress.output else list(describe.tool_texts(call))
+        if call.subagent:
+            self._heading(call, progress)
+            self._page.line(f"Subagent {call.subagent}", DIM, lead="  ")
         if not (diffs or any(texts)) and call.status in ("completed", "pending", "in_progress"):
             return
         self._heading(call, progress)
@@ -139,29 +142,15 @@ class ToolPrinter:
             shown.insert(0, f"… {wording.counted(count - len(shown), 'line')} before")
         self._page.line("\n".join(map(_clipped, shown)), DIM, lead="  ")
 
-    def _diff(self, diff: ToolContent, limit: int | None) -> None:
-        from acphub.conversation.diff import diff_lines  # It imports difflib.
-
-        self._page.line(diff.path or "", lead="  ")
-        lines = diff_lines(diff.old_text, diff.new_text or "")
+    def _diff(self, change: FileChange, limit: int | None) -> None:
+        self._page.line(change.label, lead="  ")
+        lines = change.lines()
         for line in islice(lines, limit):
             text = str(line).removesuffix("\r")
             style = _DIFF_STYLES.get(line.mark, PLAIN)
             self._page.line(text if limit is None else _clipped(text), style, lead="  ")
         if rest := sum(1 for _ in lines):
             self._page.line(f"… {wording.counted(rest, 'more line')}", DIM, lead="  ")
-
-
-def _diffs(call: ToolCall) -> list[ToolContent]:
-    """A call's diffs. Agents often send a part of a file, whose missing line end means nothing."""
-    diffs = []
-    for part in call.content:
-        if part.type == "diff":
-            old, new = part.old_text or "", part.new_text or ""
-            if not (old.endswith("\n") or new.endswith("\n")):
-                old, new = old and old + "\n", new and new + "\n"
-            diffs.append(ToolContent("diff", path=part.path, old_text=old, new_text=new))
-    return diffs
 
 
 def _clipped(line: str) -> str:

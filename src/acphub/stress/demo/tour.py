@@ -8,6 +8,7 @@ from acphub.stress.workloads import tool_call, tool_output
 
 _STEPS = ("Reproduce the failing test", "Fix the rounding in total()", "Run the tests again")
 
+_WHOLE_FILE = {"_meta": {"kind": "modify"}}
 _BEFORE = '''\
 def total(prices, tax_rate):
     """The amount due, with tax."""
@@ -114,7 +115,9 @@ def _edit(turn: Turn, path: str, *, ask: bool) -> bool:
         "kind": "edit",
         "status": "pending",
         "locations": [{"path": path}],
-        "content": [{"type": "diff", "path": path, "oldText": _BEFORE, "newText": _AFTER}],
+        "content": [
+            {"type": "diff", "path": path, "oldText": _BEFORE, "newText": _AFTER} | _WHOLE_FILE
+        ],
     }
     turn.send({"sessionUpdate": "tool_call", **call})
     allowed = not ask or _permitted(turn, call)

@@ -87,7 +87,7 @@ def diff_html(lines: Sequence[DiffLine], language: str) -> str:
     rows = []
     for line, html in zip(lines, highlight(source, language).split("\n"), strict=True):
         if tag := _DIFF_TAGS.get(line.mark):
-            number = line.new_number or line.old_number
+            number = line.new_number or line.old_number or ""
             rows.append(f'<{tag} data-line="{number}">{html}\n</{tag}>')
         else:
             rows.append(f'<span class="hunk">{escape(line.text.strip())}\n</span>')

@@ -5,10 +5,9 @@ from html import escape
 from urllib.parse import quote
 
 from acphub.conversation import describe
-from acphub.conversation.diff import DiffLine, diff_lines
+from acphub.conversation.changes import file_changes
 from acphub.conversation.items import ToolCall
 from acphub.protocol.text import one_line
-from acphub.protocol.updates import ToolContent
 from acphub.web.render import pieces
 from acphub.web.render.code import text_html
 from acphub.web.render.pieces import Piece
@@ -38,9 +37,7 @@ class ToolView:
 
     def __init__(self, call: ToolCall) -> None:
         self._call = call
-        self._diffs = [
-            (part.path or "", _diff(part)) for part in call.content if part.type == "diff"
-        ]
+        self._diffs = [(change, list(change.lines())) for change in file_changes(call)]
 
     def summary(self) -> str:
         call, facts = self._call, []
@@ -60,7 +57,8 @@ class ToolView:
 
     def _unnamed_files(self, title: str) -> str:
         """Some agents' titles are just `edit`, or `Editing files`."""
-        paths = [path for path, _ in self._diffs] or [place.path for place in self._call.locations]
+        paths = [change.path for change, _ in self._diffs]
+        paths = paths or [place.path for place in self._call.locations]
         names = dict.fromkeys(path.rpartition("/")[2] for path in paths)
         unnamed = one_line(", ".join(name for name in names if name not in title), 200)
         is_about_files = self._call.kind in ("read", "edit", "delete", "move")
@@ -71,11 +69,12 @@ class ToolView:
         call = self._call
         links = "".join(list(self._session_links())[:20])
         if self._diffs:
-            path, lines = self._diffs[0]
+            change, lines = self._diffs[0]
             shown = lines[1 : PREVIEW_DIFF_LINES + 1]
             hidden = sum(len(lines) for _, lines in self._diffs) - len(shown) - 1
             more = f'<p class="more" data-action="unfold">{hidden:,} more lines</p>' * (hidden > 0)
-            return (pieces.diff_html(shown, _language(path)) if shown else "") + more + links
+            start = pieces.diff_html(shown, _language(change.path)) if shown else ""
+            return start + more + links
         if not output_end and (call.kind == "execute" or call.status == "failed"):
             texts = list(describe.tool_texts(call))
             output_end = describe.unfenced(texts[-1])[0] if texts else ""
@@ -95,9 +94,9 @@ class ToolView:
             yield from pieces.output_pieces(describe.pretty_json(call.raw_input), "json")
         elif not self._diffs:
             yield from (pieces.label(location.path) for location in call.locations)
-        for path, lines in self._diffs:
-            yield pieces.label(path)
-            yield from pieces.diff_pieces(lines[1:], _language(path))
+        for change, lines in self._diffs:
+            yield pieces.label(change.label)
+            yield from pieces.diff_pieces(lines[1:], _language(change.path))
         if results := list(self._results(output)):
             yield pieces.label("Output" if call.status != "pending" else "Details")
             yield from results
@@ -121,16 +120,9 @@ class ToolView:
         return pieces.output_pieces(inner, "" if language == "console" else language or "")
 
     def _session_links(self) -> Iterator[str]:
-        for part in self._call.content:
-            if part.session_id:
-                yield f'<p class="label">{session_link(part.session_id, "Open the subagent")}</p>'
-
-
-def _diff(part: ToolContent) -> list[DiffLine]:
-    # Agents often send a fragment of a file, of which "no newline at end of file" would be untrue.
-    lines = list(diff_lines(part.old_text, part.new_text or ""))
-    same_ending = (part.old_text or "").endswith("\n") == (part.new_text or "").endswith("\n")
-    return [line for line in lines if line.mark != "\\"] if same_ending else lines
+        named = [self._call.subagent, *(part.session_id for part in self._call.content)]
+        for session_id in filter(None, dict.fromkeys(named)):
+            yield f'<p class="label">{session_link(session_id, "Open the subagent")}</p>'
 
 
 def _language(path: str) -> str:

@@ -31,6 +31,10 @@ class Home:
         """`$ACPHUB_HOME` if set, else the platform's data and configuration folders."""
         if chosen := os.environ.get("ACPHUB_HOME"):
             return cls(Path(chosen).expanduser().absolute())
+        return cls.usual()
+
+    @classmethod
+    def usual(cls) -> Self:
         import platformdirs
 
         return cls(platformdirs.user_data_path("acphub"), platformdirs.user_config_path("acphub"))

@@ -12,18 +12,18 @@ from tests.support.scripted_agent import steps
 
 
 async def test_the_copy_is_of_one_moment(library, tmp_path, monkeypatch):
-    monkeypatch.setattr(backup, "_STEP_PAGES", 2)
+    monkeypatch.setattr(backup, "_PROGRESS_STEPS", 50)
     entries = [answer(f"{number} " * 500) for number in range(100)]
     journal = await library.add("s", *entries)
     writer, steps_done = apsw.Connection(str(library.store.path)), []
     writer.set_busy_timeout(5000)
 
     def change_the_source(done, total):
-        writer.execute("UPDATE sessions SET cwd = ?", (f"/{done}",))
+        writer.execute("UPDATE sessions SET cwd = ?", (f"/{len(steps_done)}",))
         steps_done.append(done)
 
-    assert backup.copy_store(library.store.path, tmp_path / "copy", change_the_source) == 1
-    assert len(steps_done) > 5 and steps_done == sorted(set(steps_done))
+    backup.copy_store(library.store.path, tmp_path / "copy", change_the_source)
+    assert len(steps_done) > 5 and steps_done == sorted(steps_done)
     copy = open_reader(tmp_path / "copy")
     assert copy.execute("SELECT cwd FROM sessions").get == "/p"
     stored = b"".join(batch.data for batch in read_batches(copy, journal.key))

@@ -1,53 +1,83 @@
-"""A consistent copy of a store, which may be in use."""
+"""A consistent copy of a store, which may be in use: a backup, or a backup restored."""
 
 import contextlib
 import os
+import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import apsw
 
-from acphub.store import catalogue
-from acphub.store.database import damaged, open_reader, value_of
-from acphub.store.search.index import IDENTITY
+from acphub.store import catalogue, origin
+from acphub.store.database import checked_version, damaged, open_reader, open_writer, value_of
 
-_STEP_PAGES = 2048
+_PROGRESS_STEPS = 1000
 
 
-def copy_store(source: Path, target: Path, progress: Callable[[int, int], object]) -> int:
-    """Copy the store to the new file `target`, check it, and return how many sessions it has.
+class Contents(NamedTuple):
+    sessions: int
+    tokens: int
 
-    `progress` hears the pages done and their total. Raises `StoreError`, `apsw.Error` or `OSError`.
+
+def contents(store: Path) -> Contents:
+    """What a store that no hub has open holds."""
+    # Only a connection that may write takes its WAL's files away with it.
+    with contextlib.closing(apsw.Connection(str(store))) as db:
+        if not db.pragma("user_version"):
+            return Contents(0, 0)
+        return Contents(*(value_of(db, f"SELECT count(*) FROM {it}") for it in Contents._fields))
+
+
+def copy_store(
+    source: Path, target: Path, progress: Callable[[int, int], object], *, as_backup: bool = True
+) -> None:
+    """Copy the store to the new file `target`, and check the copy.
+
+    `progress` hears the bytes done and their total. Raises `StoreError`, `apsw.Error` or `OSError`.
     """
     target.touch(mode=0o600, exist_ok=False)
     try:
-        with (
-            contextlib.closing(open_reader(source)) as store,
-            contextlib.closing(apsw.Connection(str(target))) as copy,
-        ):
-            copy.pragma("journal_mode", "off")
-            # One snapshot for all steps. Otherwise each commit of the hub would restart the copy.
-            with store:
-                sessions: int = value_of(store, "SELECT count(*) FROM sessions")
-                with copy.backup("main", store, "main") as backup:
-                    while not backup.done:
-                        backup.step(_STEP_PAGES)
-                        progress(backup.page_count - backup.remaining, backup.page_count)
+        checked_version(source)
+        _copy_rows(source, target, progress)
+        with contextlib.closing(open_writer(target)) as copy:
             if (verdict := value_of(copy, "PRAGMA quick_check(1)")) != "ok":
                 raise damaged(source, verdict.splitlines()[-1])
             with copy:
-                _detach(copy)
+                _drop_queues(copy)
+                copy.execute("UPDATE tokens SET suspended = 1")
+                if as_backup:
+                    _mark(copy, source.parent)
+                else:
+                    origin.put_to_use(copy)
     except (apsw.CorruptError, apsw.NotADBError) as error:
         raise damaged(source, error) from error
     with target.open("rb") as file:
         os.fsync(file.fileno())
-    return sessions
 
 
-def _detach(copy: apsw.Connection) -> None:
-    """A hub on the copy must neither use the original's index nor run its prompts again."""
-    copy.execute("DELETE FROM memos WHERE key = ?", (IDENTITY,))
+def _copy_rows(source: Path, target: Path, progress: Callable[[int, int], object]) -> None:
+    """Rows rather than pages, so that no trace of what was deleted comes along."""
+    with contextlib.closing(open_reader(source)) as store:
+        total = store.pragma("page_count") * store.pragma("page_size")
+
+        def report() -> bool:
+            progress(min(target.stat().st_size, total), total)
+            return False
+
+        store.set_progress_handler(report, _PROGRESS_STEPS)
+        store.execute("VACUUM INTO ?", (str(target),))
+
+
+def _mark(copy: apsw.Connection, taken_from: Path) -> None:
+    copy.execute("REPLACE INTO memos VALUES (?, ?)", (origin.IDENTITY, secrets.token_hex()))
+    copy.execute(
+        "INSERT OR IGNORE INTO memos VALUES (?, ?)", (origin.BACKUP_OF, origin.place(taken_from))
+    )
+
+
+def _drop_queues(copy: apsw.Connection) -> None:
+    """A hub on the copy must not run the original's prompts again."""
     hosted: list[Any] = copy.execute("SELECT key, revision FROM sessions WHERE hosted").fetchall()
     for key, revision in hosted:
         record = catalogue.read(copy, key)

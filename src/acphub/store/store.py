@@ -16,6 +16,7 @@ from acphub.store import catalogue
 from acphub.store.batches import PACKED_THROUGH
 from acphub.store.database import SqlValue, StoreError, damaged, open_reader, open_writer, value_of
 from acphub.store.journal import Changes, Journal, write_changes
+from acphub.store.origin import stays_backup
 from acphub.store.recent import RecentBatches
 from acphub.store.records import Record
 from acphub.store.upkeep import Upkeep
@@ -32,6 +33,9 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         writing = open_writer(path)
+        #: This is a backup that someone looks into. Nothing may change it unasked, nor act on
+        #: what belongs to the hub that it was taken from.
+        self.is_backup = stays_backup(writing, path.parent)
         #: For reads on the event loop. Other threads and processes use `open_reader(path)`.
         self.db = open_reader(path)
         self.recent = RecentBatches()

@@ -15,6 +15,8 @@ class NamedToken(msgspec.Struct, rename="camel"):
     name: str
     read_only: bool
     created_at: str
+    #: It came from a backup, and is refused until it is resumed.
+    suspended: bool
 
 
 def new_secret() -> str:
@@ -33,7 +35,7 @@ async def create(store: Store, name: str, *, read_only: bool) -> str | None:
     values = (name, hashed(secret), read_only, now())
 
     def insert(db: apsw.Connection) -> int:
-        db.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?)", values)
+        db.execute("INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, 0)", values)
         return db.changes()
 
     return secret if await store.write(insert) else None
@@ -41,22 +43,33 @@ async def create(store: Store, name: str, *, read_only: bool) -> str | None:
 
 async def revoke(store: Store, name: str) -> bool:
     """Returns whether there was such a token."""
+    return await _change(store, "DELETE FROM tokens WHERE name = ?", name)
 
-    def delete(db: apsw.Connection) -> int:
-        db.execute("DELETE FROM tokens WHERE name = ?", (name,))
-        return db.changes()
 
-    return bool(await store.write(delete))
+async def resume(store: Store, name: str) -> bool:
+    """Returns whether there is such a token."""
+    return await _change(store, "UPDATE tokens SET suspended = 0 WHERE name = ?", name)
 
 
 def find(store: Store, secret: str) -> NamedToken | None:
-    return next(iter(_select(store, "WHERE digest = ?", hashed(secret))), None)
+    return next(iter(_select(store, "WHERE digest = ? AND NOT suspended", hashed(secret))), None)
 
 
 def every(store: Store) -> list[NamedToken]:
     return _select(store, "ORDER BY created_at")
 
 
+async def _change(store: Store, statement: str, name: str) -> bool:
+    def change(db: apsw.Connection) -> int:
+        db.execute(statement, (name,))
+        return db.changes()
+
+    return bool(await store.write(change))
+
+
 def _select(store: Store, clause: str, *values: bytes) -> list[NamedToken]:
-    rows = store.db.execute(f"SELECT name, read_only, created_at FROM tokens {clause}", values)
-    return [NamedToken(name, bool(read_only), iso_time(at)) for name, read_only, at in rows]
+    query = f"SELECT name, read_only, created_at, suspended FROM tokens {clause}"
+    return [
+        NamedToken(name, bool(read_only), iso_time(at), bool(suspended))
+        for name, read_only, at, suspended in store.db.execute(query, values)
+    ]

@@ -1,19 +1,22 @@
-"""`acphub backup`."""
+"""`acphub backup` and `restore`."""
 
+import contextlib
 import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import apsw
 import click
 
-from acphub.cli.common import Failure, command, json_option, print_json
+from acphub.cli.common import Failure, command, json_option, note, print_json
 from acphub.cli.terminal.wording import counted
+from acphub.daemon.process import take_lock
 from acphub.home import Home
 from acphub.protocol.text import printable
-from acphub.store.backup import copy_store
+from acphub.store.backup import contents, copy_store
 from acphub.store.database import StoreError
 
 
@@ -23,44 +26,88 @@ from acphub.store.database import StoreError
 def backup(folder: Path, as_json: bool) -> None:
     """Copy this machine's store and config.toml to FOLDER, which must be new or empty.
 
-    The copy is of one moment, and the hub and its agents go on meanwhile. FOLDER is a complete
-    ACPHUB_HOME; a hub that starts there makes its own search index and owner's token.
+    The copy is of one moment, and the hub and its agents go on meanwhile. Use FOLDER as ACPHUB_HOME
+    to look inside, and `acphub restore` to bring it back.
     """
-    home, folder = Home.find(), folder.absolute()
+    home, target = Home.find(), Home(folder.absolute())
     if not home.database.exists():
         raise Failure(f"There is no store at {home.database}. Check ACPHUB_HOME.")
-    try:
+    with _explained(f"back up to {target.root}"):
         if folder.exists() and any(folder.iterdir()):
-            raise Failure(f"{folder} is not empty. Name a new folder, so that nothing is replaced.")
+            raise Failure(
+                f"{target.root} is not empty. Name a new folder, so that nothing is replaced."
+            )
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        sessions = _copy(home, Home(folder))
+        _copy(home, target, as_backup=True)
+    _report("Copied", target, as_json)
+    if not as_json:
+        quoted = shlex.quote(str(target.root))
+        click.echo(printable(f"To look inside: ACPHUB_HOME={quoted} acphub ls"))
+
+
+@command("acphub restore ~/backups/acphub-2026-10-01")
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@json_option
+def restore(folder: Path, as_json: bool) -> None:
+    """Make a copy of the backup in FOLDER this machine's store.
+
+    It replaces nothing: first stop the hub, and move its folder away if it holds sessions.
+    """
+    source, home = Home(folder.absolute()), Home.find()
+    if not source.database.exists():
+        raise Failure(f"There is no backup in {source.root}. `acphub backup` makes one.")
+    with _explained(f"restore to {home.root}"):
+        home.create()
+        if not take_lock(home):
+            raise Failure("The hub is running. Run `acphub stop` first.")
+        if home.database.exists() and any(contents(home.database)):
+            raise Failure(f"{home.root} is in use. Move it away, so that nothing is replaced.")
+        for file in home.root.glob(f"{home.database.name}*"):
+            file.unlink()
+        _copy(source, home, as_backup=False)
+    _report("Restored", home, as_json)
+    if tokens := contents(home.database).tokens:
+        note(
+            f"Suspended {counted(tokens, 'token')}, which may have been revoked since the backup. "
+            "See `acphub token list`; `acphub token resume NAME` lets one in again."
+        )
+
+
+@contextlib.contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
     except StoreError as error:
         raise Failure(str(error)) from error
     except (apsw.Error, OSError) as error:
         raise Failure(
-            f"Cannot back up to {folder}: {error}. Check its permissions and the free disk space."
+            f"Cannot {action}: {error}. Check its permissions and the free disk space."
         ) from error
-    size = Home(folder).database.stat().st_size
-    if as_json:
-        print_json({"folder": str(folder), "sessions": sessions, "bytes": size})
-    else:
-        copied = f"{counted(sessions, 'session')} ({size / 1e6:,.1f} MB)"
-        click.echo(printable(f"Copied {copied} to {folder}"))
-        click.echo(printable(f"To look inside: ACPHUB_HOME={shlex.quote(str(folder))} acphub ls"))
 
 
-def _copy(home: Home, target: Home) -> int:
-    """The store takes its name last, so that a backup that was cut short is never taken for one."""
+def _copy(source: Home, target: Home, *, as_backup: bool) -> None:
+    """The store takes its name last, so that a copy that was cut short is never taken for one."""
     with (
         tempfile.TemporaryDirectory(prefix="unfinished-", dir=target.root) as scratch,
         click.progressbar(length=100, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar,
     ):
+
+        def show(done: int, total: int) -> None:
+            bar.update(100 * done // total - bar.pos)
+
         unfinished = Path(scratch, target.database.name)
-        sessions = copy_store(
-            home.database, unfinished, lambda done, total: bar.update(100 * done // total - bar.pos)
-        )
-        if home.config.exists():
+        copy_store(source.database, unfinished, show, as_backup=as_backup)
+        if source.config.exists() and not target.config.exists():
+            target.config.parent.mkdir(parents=True, exist_ok=True)
             target.config.touch(mode=0o600)
-            shutil.copyfile(home.config, target.config)
+            shutil.copyfile(source.config, target.config)
         unfinished.rename(target.database)
-    return sessions
+
+
+def _report(verb: str, target: Home, as_json: bool) -> None:
+    sessions, size = contents(target.database).sessions, target.database.stat().st_size
+    if as_json:
+        print_json({"folder": str(target.root), "sessions": sessions, "bytes": size})
+    else:
+        copied = f"{counted(sessions, 'session')} ({size / 1e6:,.1f} MB)"
+        click.echo(printable(f"{verb} {copied} to {target.root}"))

@@ -13,6 +13,7 @@ from acphub.protocol.history import Kind
 from acphub.protocol.limits import MIB
 from acphub.store.batches import PACKED_THROUGH
 from acphub.store.database import open_reader, value_of
+from acphub.store.origin import IDENTITY as IDENTITY
 from acphub.store.search.passages import Passage
 from acphub.store.search.words import TOKENIZER
 
@@ -20,8 +21,6 @@ from acphub.store.search.words import TOKENIZER
 _VERSION = 1
 _BUSY_MILLISECONDS = 10_000
 
-#: The store's memo that tells it from any other store, its own backups included.
-IDENTITY = "identity"
 #: The errors after which the index is made anew.
 DAMAGE = (apsw.CantOpenError, apsw.CorruptError, apsw.NotADBError)
 

@@ -1,0 +1,16 @@
+-- A token in a backup may have been revoked since, so it is refused until the owner resumes it.
+ALTER TABLE tokens ADD COLUMN suspended INTEGER NOT NULL DEFAULT 0;
+
+-- A backup in format 1 is a store in use that has no identity. It does not say where it came from.
+INSERT INTO memos SELECT 'backup_of', ''
+WHERE NOT EXISTS (SELECT 1 FROM memos WHERE key = 'identity')
+    AND EXISTS (SELECT 1 FROM sessions UNION ALL SELECT 1 FROM tokens);
+UPDATE tokens SET suspended = 1 WHERE EXISTS (SELECT 1 FROM memos WHERE key = 'backup_of');
+
+-- Files that a session changed, where its journal does not say so.
+CREATE TABLE touched (
+    path    TEXT NOT NULL,
+    session INTEGER NOT NULL REFERENCES sessions (key) ON DELETE CASCADE,
+    PRIMARY KEY (path, session)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX touched_by_session ON touched (session);

@@ -4,7 +4,8 @@ import subprocess
 import msgspec
 import pytest
 
-from acphub.agents.registry import AgentSettings, AgentUnavailable, Registry
+from acphub.agents.registry import AgentUnavailable, Registry
+from acphub.agents.settings import AgentSettings
 
 
 @pytest.fixture
@@ -86,8 +87,58 @@ def test_a_table_extends_or_replaces_a_built_in(having, tmp_path):
 def test_the_default_agent(having):
     assert registry().default_name(having("codex")) == "demo"
     assert registry().default_name(having("npx")) == "codex"
-    assert registry(mine={"command": ["x"]}).default_name(having()) == "mine"
+    assert registry(mine={"command": ["x"]}).default_name(having()) == "codex"
+    assert registry(mine={"command": ["x"]}).default_name(having("x")) == "mine"
     assert registry("pi", mine={"command": ["x"]}).default_name(having()) == "pi"
+
+
+def test_a_table_that_adjusts_or_was_added_does_not_take_the_default(having):
+    added = {"command": ["x"], "from_registry": "goose@1.0.0"}
+    agents = registry(pi={"policy": "deny-all"}, work={"extends": "claude"}, goose=added)
+    assert agents.default_name(having()) == "demo"
+    assert agents.default_name(having("x")) == "goose"
+    assert agents.default_name(having("codex-acp")) == "codex"
+
+
+def test_an_agent_extends_another(having, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    docs = {"url": "https://docs/mcp", "headers": {"Authorization": "k"}}
+    agents = registry(
+        night={"extends": "work", "options": {"mode": "auto"}, "policy": "allow-all"},
+        work={
+            "extends": "claude",
+            "env": {"DIR": "~/.work"},
+            "options": {"model": "opus", "mode": "plan"},
+            "mcp_servers": {"files": {"command": ["serve", "-v"], "env": {"A": "1"}}},
+        },
+        claude={"env": {"DIR": "x", "LOG": "1"}, "mcp_servers": {"docs": docs}},
+    )
+    night = agents.launch("night", having("claude-agent-acp", "serve"))
+    assert (night.name, night.argv) == ("night", [f"{tmp_path}/claude-agent-acp"])
+    assert night.env == {"PATH": str(tmp_path), "DIR": "/home/me/.work", "LOG": "1"}
+    assert night.options == {"model": "opus", "mode": "auto"}
+    assert night.mcp_servers == [
+        docs
+        | {"type": "http", "name": "docs", "headers": [{"name": "Authorization", "value": "k"}]},
+        {
+            "name": "files",
+            "command": f"{tmp_path}/serve",
+            "args": ["-v"],
+            "env": [{"name": "A", "value": "1"}],
+        },
+    ]
+    assert "ANTHROPIC_API_KEY" in night.login_hint
+    assert (agents.base("night"), agents.policy("night")) == ("claude", "allow-all")
+    assert agents.policy("work") == "ask"
+
+
+@pytest.mark.parametrize("secret", [{"token": "for-a"}, {"env": {"ACPHUB_TOKEN": "for-a"}}])
+def test_a_token_is_inherited_only_with_its_url(secret):
+    agents = registry(
+        a={"url": "wss://a", **secret}, same={"extends": "a"}, b={"extends": "a", "url": "wss://b"}
+    )
+    assert agents.launch("same", {}).env == {"ACPHUB_TOKEN": "for-a"}
+    assert agents.launch("b", {}).env == {}
 
 
 def test_a_url_agent_gets_its_own_token_and_never_the_clients():
@@ -120,6 +171,9 @@ def test_descriptions_hold_no_secrets(having):
         ({"codex": {"token": "t"}}, "needs `url`"),
         ({"codex": {"env": {"A=B": ""}}}, "A=B"),
         ({"codex": {"policy": "yes"}}, "policy"),
+        ({"mine": {"extends": "clod"}}, "agents.mine.extends.*no agent named 'clod'"),
+        ({"a": {"extends": "b"}, "b": {"extends": "a"}}, "circle: a extends b extends a"),
+        ({"codex": {"mcp_servers": {"x": {}}}}, "either `command` or `url`"),
         ({"codex": {"comand": ["a"]}}, "comand"),
     ],
 )

@@ -26,7 +26,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
         ('[agents.a]\ncomand = ["sh"]', "`agents.a.comand`: there is no such setting"),
         ('[agents.a]\ncommand = ["sh"]\nenv = { N = 1 }', "`agents.a.env`: Expected string"),
         ('[agents.a]\npolicy = "yes"', "`agents.a.policy`"),
-        ("[agents.a]", "`agents.a` needs `command` or `url`"),
+        ("[agents.a]", "`agents.a` needs `command`, `url` or `extends`"),
         ("[limits]\nidle_seconds = 0", "`limits.idle_seconds`"),
         ('[network]\nhost = "0.0.0.0"', "`network`: host '0.0.0.0' is beyond loopback"),
         ("\nnotify = [oops]", "line 2"),

@@ -1,19 +1,21 @@
 """Which agents there are, and how to start each."""
 
 import os
-import re
 import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
+from acphub.agents.settings import AgentSettings, McpServerSettings
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Policy
+from acphub.protocol.shapes import pairs
 
-_HUB_SCHEMES = ("ws", "wss", "http", "https", "ssh")
 # -P keeps the session's folder off the import path.
 _ACPHUB = [sys.executable, "-P", "-m", "acphub"]
 # In the session's folder, npx would obey a cloned project's .npmrc and run its node_modules.
@@ -22,27 +24,6 @@ _FROM_ROOT = ["/bin/sh", "-c", 'export ACPHUB_CWD="$PWD" && cd / && exec "$@"', 
 
 class AgentUnavailable(Exception):
     """An agent cannot be started. The message has the cause and what to do."""
-
-
-class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """An `[agents.NAME]` table of config.toml."""
-
-    command: Annotated[list[str], Meta(min_length=1)] | None = None
-    env: dict[str, str] = {}
-    url: str | None = None
-    token: str | None = None
-    policy: Policy = "ask"
-
-    def __post_init__(self) -> None:
-        if self.command and self.url:
-            raise ValueError("give `command` or `url`, not both")
-        if self.token and not self.url:
-            raise ValueError("`token` needs `url`")
-        if self.url and urlsplit(self.url).scheme not in _HUB_SCHEMES:
-            raise ValueError("`url` must start with ws://, wss://, http://, https:// or ssh://")
-        for name in self.env:
-            if not re.fullmatch("[^=\0]+", name):
-                raise ValueError(f"`env` has {name!r}, which cannot name a variable")
 
 
 class Launch(Struct, frozen=True):
@@ -54,6 +35,9 @@ class Launch(Struct, frozen=True):
     login_hint: str = ""
     #: The start may include a download through npx, and so take minutes.
     downloads: bool = False
+    #: From config.toml: what its new sessions are set to, and the MCP servers of all its sessions.
+    options: dict[str, str | bool] = {}
+    mcp_servers: list[Json] = []
 
     def __repr__(self) -> str:
         return f"Launch({self.name!r})"  # The rest may hold secrets.
@@ -100,46 +84,88 @@ _DEMO = "demo"
 class Registry:
     """The built-in agents and the configured ones.
 
-    A table with `command` or `url` replaces the built-in of its name; one without adds to it.
-    Raises ValueError, naming the key, for settings that describe no agent.
+    A table with `command` or `url` replaces the built-in of its name; one without adds to it, or
+    to the agent that it `extends`. Raises ValueError, naming the key, for settings that describe
+    no agent.
     """
 
     def __init__(self, configured: Mapping[str, AgentSettings], default: str | None) -> None:
-        known = dict.fromkeys([*BUILT_INS, _DEMO], AgentSettings())
-        for name, settings in configured.items():
-            if name not in known and not (settings.command or settings.url):
-                raise ValueError(f"`agents.{name}` needs `command` or `url`")
-        self._settings = {**known, **configured}
-        self.names = list(self._settings)
+        self._tables = {**dict.fromkeys([*BUILT_INS, _DEMO], AgentSettings()), **configured}
+        self.names = list(self._tables)
         self.configured = list(configured)
+        self._settings: dict[str, AgentSettings] = {}
+        self._bases: dict[str, str] = {}
+        for name in self.names:
+            self._resolve(name, ())
         self._default = default
-        if default is not None and default not in self._settings:
+        if default is not None and default not in self:
             raise ValueError(f"`default_agent`: {self._unknown(default)}")
 
+    def _resolve(self, name: str, heirs: tuple[str, ...]) -> AgentSettings:
+        if name in self._settings:
+            return self._settings[name]
+        settings, base = self._tables[name], name
+        if (parent := settings.extends) is not None:
+            if parent not in self:
+                raise ValueError(f"`agents.{name}.extends`: {self._unknown(parent)}")
+            if parent in (*heirs, name):
+                circle = " extends ".join((*heirs, name, parent))
+                raise ValueError(f"`agents.{name}.extends` goes in a circle: {circle}")
+            settings = settings.over(self._resolve(parent, (*heirs, name)))
+            base = self._bases[parent]
+        elif not (settings.names_program or name in BUILT_INS or name == _DEMO):
+            raise ValueError(f"`agents.{name}` needs `command`, `url` or `extends`")
+        self._settings[name], self._bases[name] = settings, base
+        return settings
+
     def __contains__(self, name: str) -> bool:
-        return name in self._settings
+        return name in self._tables
+
+    def base(self, name: str) -> str:
+        """The agent at the root of `name`'s `extends`, whose transcripts it writes."""
+        return self._bases.get(name, name)
 
     def default_name(self, environment: Mapping[str, str]) -> str:
-        """`default_agent`, else the first configured agent, else one in use here, else the demo."""
-        if self._default or self.configured:
-            return self._default or self.configured[0]
+        """`default_agent`, else the user's own, one in use here, an added one, or the demo."""
+        if self._default:
+            return self._default
+        startable = [
+            name
+            for name in self.configured
+            if self._tables[name].names_program and self._can_start(name, environment)
+        ]
+        if own := [name for name in startable if not self._tables[name].from_registry]:
+            return own[0]
         for name, built_in in BUILT_INS.items():
             # Someone who has `codex` wants Codex, even though its adapter has to come through npx.
-            if _which(built_in.command[0], environment) or (
+            is_in_use = _which(built_in.command[0], environment) or (
                 _which(name, environment) and _which("npx", environment)
-            ):
+            )
+            if is_in_use and (name in startable or not self._settings[name].names_program):
                 return name
-        return _DEMO
+        return startable[0] if startable else _DEMO
+
+    def _can_start(self, name: str, environment: Mapping[str, str]) -> bool:
+        try:
+            self.launch(name, environment)
+        except AgentUnavailable:
+            return False
+        return True
 
     def policy(self, name: str) -> Policy:
-        return self._settings.get(name, AgentSettings()).policy
+        return self._settings.get(name, AgentSettings()).policy or "ask"
 
     def launch(self, name: str | None, environment: Mapping[str, str]) -> Launch:
         """How to start `name` for a client with this environment. Raises AgentUnavailable."""
         name = name or self.default_name(environment)
         if (settings := self._settings.get(name)) is None:
             raise AgentUnavailable(self._unknown(name))
-        env = {**environment, **settings.env}
+        launch = self._program(name, {**environment, **_expanded(settings.env)})
+        servers = [_mcp_server(name, *each, launch.env) for each in settings.mcp_servers.items()]
+        return replace(launch, options=settings.options, mcp_servers=servers)
+
+    def _program(self, name: str, env: dict[str, str]) -> Launch:
+        settings, base = self._settings[name], self._bases[name]
         if settings.url:
             env.pop("ACPHUB_TOKEN", None)  # The client's token is for this hub, not that one.
             if token := settings.token or settings.env.get("ACPHUB_TOKEN"):
@@ -147,17 +173,17 @@ class Registry:
             hint = f"Check `agents.{name}.token` in config.toml."
             return Launch(name, [*_ACPHUB, "acp", "--hub", settings.url], env, hint)
         if settings.command:
-            hint = BUILT_INS[name].login_hint if name in BUILT_INS else ""
-            return Launch(name, _locate(name, settings.command, env), env, hint)
-        if name == _DEMO:
+            hint = BUILT_INS[base].login_hint if base in BUILT_INS else ""
+            return Launch(name, _locate(name, "command", settings.command, env), env, hint)
+        if base == _DEMO:
             return Launch(name, [*_ACPHUB, "demo-agent"], env)
-        return _launch_built_in(name, env)
+        return _launch_built_in(name, BUILT_INS[base], env)
 
     def describe(self, environment: Mapping[str, str]) -> list[dict[str, Any]]:
         """A row for each agent. Arguments and URL credentials may be secret, and are left out."""
         default = self.default_name(environment)
         rows = []
-        for name in self._settings:
+        for name in self.names:
             try:
                 available, detail = True, self._source(self.launch(name, environment))
             except AgentUnavailable as error:
@@ -172,15 +198,18 @@ class Registry:
             parts = urlsplit(url)
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         if launch.downloads:
-            return f"{next(iter(BUILT_INS[launch.name].packages.values()))}, through npx"
+            packages = BUILT_INS[self._bases[launch.name]].packages
+            return f"{next(iter(packages.values()))}, through npx"
+        if entry := self._settings[launch.name].from_registry:
+            return f"{entry}, from the ACP registry"
         if launch.argv[: len(_ACPHUB)] == _ACPHUB:
             return "built in; needs no key and no network"
         return launch.argv[0]
 
     def _unknown(self, name: str) -> str:
         return (
-            f"There is no agent named {name!r}. Choose from {', '.join(self._settings)}, "
-            "or add an [agents.NAME] table to config.toml."
+            f"There is no agent named {name!r}. Choose from {', '.join(self.names)}, "
+            "find others with `acphub agents search`, or add an [agents.NAME] table to config.toml."
         )
 
 
@@ -190,7 +219,24 @@ def _which(program: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(program, path=os.pathsep.join(folders))
 
 
-def _locate(name: str, command: list[str], env: Mapping[str, str]) -> list[str]:
+def _expanded(env: Mapping[str, str]) -> dict[str, str]:
+    return {k: os.path.expanduser(v) if v.startswith("~/") else v for k, v in env.items()}
+
+
+def _mcp_server(agent: str, name: str, server: McpServerSettings, env: Mapping[str, str]) -> Json:
+    """As ACP describes it, which wants the program's whole path."""
+    if not server.command:
+        return {"type": "http", "name": name, "url": server.url, "headers": pairs(server.headers)}
+    program, *arguments = _locate(agent, f"mcp_servers.{name}.command", server.command, env)
+    return {
+        "name": name,
+        "command": program,
+        "args": arguments,
+        "env": pairs(_expanded(server.env)),
+    }
+
+
+def _locate(name: str, key: str, command: list[str], env: Mapping[str, str]) -> list[str]:
     program, *arguments = command
     program = os.path.expanduser(program)
     if os.sep in program and not os.path.isabs(program):
@@ -200,15 +246,15 @@ def _locate(name: str, command: list[str], env: Mapping[str, str]) -> list[str]:
     problem = "is not an executable file" if os.sep in program else "is not on PATH"
     raise AgentUnavailable(
         f"Cannot start {name}: {program!r} {problem}. "
-        f"Install it, or correct `agents.{name}.command` in config.toml."
+        f"Install it, or correct `agents.{name}.{key}` in config.toml."
     )
 
 
-def _launch_built_in(name: str, env: dict[str, str]) -> Launch:
-    built_in = BUILT_INS[name]
+def _launch_built_in(name: str, built_in: BuiltIn, env: dict[str, str]) -> Launch:
     missing = [pack for program, pack in built_in.packages.items() if not _which(program, env)]
     if not missing:
-        return Launch(name, _locate(name, built_in.command, env), env, built_in.login_hint)
+        argv = _locate(name, "command", built_in.command, env)
+        return Launch(name, argv, env, built_in.login_hint)
     if npx := _which("npx", env):
         packages = [f"--package={package}" for package in missing]
         call = f'--call=cd "$ACPHUB_CWD" && exec {shlex.join(built_in.command)}'

@@ -78,6 +78,10 @@ class Command(click.Command):
             raise Failure(f"{place}{error.strerror}. Correct that, and try again.") from error
 
 
+class Group(Command, click.Group):
+    """A command that has commands of its own."""
+
+
 def _drop_unwritable_output() -> None:
     """Else Python tries it again at exit, complains, and replaces the exit code."""
     try:

@@ -51,7 +51,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "restart": ("admin.lifecycle:restart", "Restart the hub; agents go on working."),
         "serve": ("admin.serve:serve", "Run the hub in the foreground."),
         "logs": ("admin.logs:logs", "Print the hub's log."),
-        "agents": ("sessions.listing:agents", "List the agents."),
+        "agents": ("admin.agents:agents", "List the agents, or add one from the ACP registry."),
         "token": ("admin.tokens:token", "Print the owner's token, or manage others."),
         "backup": ("admin.backup:backup", "Copy the store while the hub runs."),
         "doctor": ("admin.doctor:doctor", "Check the installation."),

@@ -10,7 +10,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from acphub.agents.registry import AgentSettings, Registry
+from acphub.agents.registry import Registry
+from acphub.agents.settings import AgentSettings
 from acphub.hub.settings import Limits, Settings
 from acphub.protocol.limits import MIB
 from acphub.transport.settings import NetworkSettings

@@ -1,4 +1,4 @@
-"""`acphub ls`, `info` and `agents`."""
+"""`acphub ls` and `info`."""
 
 import os
 import sys
@@ -9,7 +9,6 @@ import click
 import msgspec
 
 from acphub.cli.common import (
-    call,
     command,
     complete_agents,
     complete_sessions,
@@ -23,7 +22,6 @@ from acphub.cli.common import (
 )
 from acphub.cli.terminal import wording
 from acphub.cli.terminal.table import print_fields, print_table
-from acphub.client.local import agent_environment
 from acphub.protocol.jsonrpc import Json, decode_params
 from acphub.protocol.rows import Row, SessionInfo, Status
 
@@ -125,27 +123,4 @@ def info(session: str, hub: str | None, as_json: bool) -> None:
             ("tokens", wording.token_counts(row.tokens)),
             ("journal", f"{found.position:,} entries, {found.size:,} bytes"),
         ]
-    )
-
-
-@command("acphub agents", "acphub agents --json")
-@hub_option
-@json_option
-def agents(hub: str | None, as_json: bool) -> None:
-    """List the agents, and whether each can be started."""
-    found = call(hub, "_acphub/agents", {} if hub else {"env": agent_environment()})["agents"]
-    if as_json:
-        print_json(*found)
-        return
-    print_table(
-        ["NAME", "AVAILABLE", "DETAIL"],
-        [
-            [
-                agent["name"] + " (default)" * bool(agent["default"]),
-                "yes" if agent["available"] else "no",
-                agent["detail"],
-            ]
-            for agent in found
-        ],
-        shrink=(),
     )

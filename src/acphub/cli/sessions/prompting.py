@@ -84,6 +84,7 @@ def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @command(
     'acphub run --agent demo "Fix the failing test"',
     'acphub run --name login --detach --policy allow-reads "Why is login slow?"',
+    'acphub run --model opus --set effort=high "Plan the migration"',
     'git diff | acphub run --quiet "Review this:" -',
     'acphub run --image screenshot.png "What is wrong here?"',
 )
@@ -95,6 +96,7 @@ def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--on", "peer", metavar="PEER", help="Run on this machine of the fleet.")
 @settings.mode_option
 @settings.model_option
+@settings.set_option
 @settings.policy_option
 @_turn_options
 async def run(
@@ -104,6 +106,7 @@ async def run(
     peer: str | None,
     mode: str | None,
     model: str | None,
+    assignments: dict[str, str],
     policy: Policy | None,
     **turn: Any,
 ) -> None:
@@ -116,7 +119,7 @@ async def run(
     async with connect(options.hub, asks=not options.detach) as client:
         session = await client.new_session(cwd, agent=agent, name=name, policy=policy, peer=peer)
         try:
-            await settings.apply(client, session, {"model": model, "mode": mode})
+            await settings.apply(client, session, {"model": model, "mode": mode} | assignments)
         except (Failure, RpcError):
             if client.is_hub:
                 await session.delete()  # It is empty, and would keep the name from the next try.

@@ -1,7 +1,7 @@
 """`acphub set`: a session's mode, model, options and permission policy."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, cast, get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 import click
 
@@ -16,28 +16,36 @@ from acphub.cli.common import (
     session_argument,
 )
 from acphub.cli.terminal.table import print_table
-from acphub.protocol.jsonrpc import Json
+from acphub.protocol.options import (
+    SET_MODE,
+    SET_OPTION,
+    Option,
+    find_choice,
+    find_option,
+    model_first,
+    options_of,
+)
 from acphub.protocol.rows import Policy
 
 if TYPE_CHECKING:
     from acphub.client.client import Client
     from acphub.client.session import Session
 
+_SET_POLICY = "_acphub/configure"
+
 policy_option = click.option(
     "--policy", type=click.Choice(get_args(Policy)), help="Who answers permission requests."
 )
 mode_option = click.option("--mode", help="The agent's mode.")
 model_option = click.option("--model", help="The agent's model.")
-
-
-class Setting(NamedTuple):
-    id: str
-    value: object
-    #: Each value's label, by value.
-    choices: dict[str, str]
-    #: How it is set: as `mode`, `model`, `policy`, or an option that is `select` or `boolean`.
-    kind: str
-    category: str | None = None
+set_option = click.option(
+    "--set",
+    "assignments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=lambda _context, _parameter, words: parse_assignments(words),
+    help="Any option of the agent. Repeat for more.",
+)
 
 
 @command(
@@ -77,60 +85,32 @@ def parse_assignments(words: Iterable[str]) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
-async def settings_of(client: "Client", session: "Session") -> list[Setting]:
-    """An agent's options, and its mode and model where no option stands for them."""
+async def settings_of(client: "Client", session: "Session") -> list[Option]:
+    """The agent's options, and the permission policy as one more."""
     info = await client.info(session.id) if client.is_hub else None
     source = info or session
-    settings = list(map(_option, source.config_options or []))
-    covered = {name for it in settings for name in (it.id, it.category)}
-    if source.modes and "mode" not in covered:
-        choices = {it["id"]: it["name"] for it in source.modes["availableModes"]}
-        settings.insert(0, Setting("mode", source.modes["currentModeId"], choices, "mode"))
-    if info and info.models and "model" not in covered:
-        choices = {it["modelId"]: it["name"] for it in info.models["availableModels"]}
-        settings.append(Setting("model", info.models["currentModelId"], choices, "model"))
-    policies = {policy: policy for policy in get_args(Policy)}
-    return [*settings, Setting("policy", info and info.policy, policies, "policy")]
-
-
-def _option(option: Json) -> Setting:
-    value = option.get("currentValue")
-    if option.get("type") == "boolean":
-        flags = {"true": "on", "false": "off"}
-        return Setting(option["id"], "true" if value else "false", flags, "boolean")
-    groups = option.get("options") or []
-    choices = {it["value"]: it["name"] for group in groups for it in group.get("options", [group])}
-    return Setting(option["id"], value, choices, "select", option.get("category"))
+    state = {"configOptions": source.config_options, "modes": source.modes}
+    choices = [{"value": policy, "name": policy} for policy in get_args(Policy)]
+    policy = {"id": "policy", "currentValue": (info and info.policy) or "ask", "options": choices}
+    return [*options_of(state | {"models": info and info.models}), Option(policy, _SET_POLICY)]
 
 
 async def apply(client: "Client", session: "Session", changes: dict[str, str | None]) -> None:
     """Make the changes that have a value, one by one: a model decides which options there are."""
-    for name, wanted in changes.items():
+    for name, wanted in model_first(changes):
         if wanted is None:
             continue
-        settings = await settings_of(client, session)
-        known = {it.category: it for it in reversed(settings)} | {it.id: it for it in settings}
-        if name not in known:
-            names = ", ".join(it.id for it in settings)
-            raise Failure(f"The session has no setting {name!r}. It has: {names}.", Exit.USAGE)
-        setting = known[name]
-        value = _choice(setting, wanted)
-        if setting.kind == "policy":
+        try:
+            option = find_option(await settings_of(client, session), name)
+            value = find_choice(option, wanted)
+        except ValueError as error:
+            raise Failure(str(error), Exit.USAGE) from None
+        if option.method == _SET_POLICY:
             await session.set_policy(cast("Policy", value))
-        elif setting.kind == "mode":
+        elif option.method == SET_MODE:
             await session.set_mode(value)
-        elif setting.kind == "model":
-            await client.request("session/set_model", {"sessionId": session.id, "modelId": value})
+        elif option.method == SET_OPTION:
+            await session.set_option(option.id, value == "true" if option.is_flag else value)
         else:
-            is_flag = setting.kind == "boolean"
-            await session.set_option(setting.id, value == "true" if is_flag else value)
-
-
-def _choice(setting: Setting, wanted: str) -> str:
-    for value, label in setting.choices.items():
-        if wanted not in setting.choices and wanted.lower() in (value.lower(), label.lower()):
-            return value
-    if wanted in setting.choices or not setting.choices:
-        return wanted
-    choices = ", ".join(setting.choices)
-    raise Failure(f"{setting.id} cannot be {wanted!r}. Choose from: {choices}.", Exit.USAGE)
+            method, params = option.change(value)
+            await client.request(method, {"sessionId": session.id} | params)

@@ -1,0 +1,1 @@
+"""Agents from the ACP registry: its index, and installing what that lists."""

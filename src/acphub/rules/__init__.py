@@ -1,0 +1,1 @@
+"""Answering an agent's permission requests by policy. No I/O."""

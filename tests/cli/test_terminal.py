@@ -179,3 +179,38 @@ def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
     assert (
         hub.received("session/prompt")[-1]["params"]["prompt"][1]["resource"]["text"] == "attached"
     )
+
+
+def test_run_without_a_prompt_is_a_chat_that_completes_files(hub, terminal, tmp_path):
+    project = tmp_path / "project"
+    (project / "src").mkdir(parents=True)
+    (project / "src/the invoice.py").touch()
+    subprocess.run(["git", "init", "-q", project], check=True)
+    screen = terminal("run", "--cwd", project)
+    screen.expect("idle")
+    screen.type("/help\r")
+    screen.expect("/hello       Greets")
+    screen.type("Read @invo")
+    screen.expect("invoice.py")
+    screen.type("\t, not @nobody\r")
+    screen.expect("Done")
+    screen.type("\x04")
+    assert screen.finish() == 0
+    text, link = hub.received("session/prompt")[0]["params"]["prompt"]
+    assert text["text"] == "Read @src/the\\ invoice.py, not @nobody"
+    assert link["uri"] == (project / "src/the invoice.py").as_uri()
+
+    screen = terminal("run")
+    screen.expect("idle")
+    screen.type("\x04")
+    assert screen.finish() == 0
+    assert len(hub.acphub("ls", "--json").stdout.splitlines()) == 1
+
+
+def test_answer_still_shows_what_it_asks(terminal):
+    screen = terminal("run", "--answer", steps(["ask"]))
+    screen.expect("? A tool")
+    screen.expect("Choose")
+    screen.type("y\n")
+    assert screen.finish() == 0
+    assert screen.text.endswith("\nyes\n")

@@ -104,6 +104,10 @@ class Turn(Stream[streams.Turn]):
         return self._inner.stop_reason
 
     @property
+    def answer(self) -> str:
+        return self._inner.answer
+
+    @property
     def response(self) -> Json | None:
         return self._inner.response
 
@@ -147,6 +151,7 @@ class Client(_Wrapper[client.Client]):
     history = _wrapping(client.Client.history, Stream[streams.Replay])
     sessions = _iterating(client.Client.sessions)
     info = _blocking(client.Client.info)
+    last_answer = _blocking(client.Client.last_answer)
     wait = _blocking(client.Client.wait)
     pending = _blocking(client.Client.pending)
     allow = _blocking(client.Client.allow)

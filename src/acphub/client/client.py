@@ -19,6 +19,8 @@ from acphub.client.links.target import Target, command_target, local_target, url
 from acphub.client.paging import split_page
 from acphub.client.session import Session, Setup, meta
 from acphub.client.streams import Detail, Replay, Sorters
+from acphub.client.tails import growing_tails
+from acphub.conversation.answer import LastMessage
 from acphub.home import Home
 from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
@@ -229,6 +231,16 @@ class Client:
     async def info(self, session: str) -> Info:
         """What a hub knows of a session."""
         return (await self.request("_acphub/info", {"session": session}, InfoReply)).info()
+
+    async def last_answer(self, session: str) -> str:
+        """The agent's last message in the latest turn of a hub's session."""
+        async for replay in growing_tails(self, await self.info(session)):
+            message = LastMessage()
+            async for batch in replay.batches():
+                message.feed(batch)
+            if message.is_certain:
+                break
+        return message.text
 
     async def wait(self, *sessions: str, first: bool = False) -> list[Row]:
         """Wait until a hub's sessions, or the `first` of them, no longer run. Default: the busy."""

@@ -13,6 +13,7 @@ import msgspec
 from acphub.client.asks import Ask, Elicitation, PermissionRequest, denial
 from acphub.client.delivery.backlog import Backlog
 from acphub.client.delivery.channel import Began, Channel, Finished, Marker, Outcome
+from acphub.conversation.answer import LastMessage
 from acphub.protocol import events, updates
 from acphub.protocol.framer import LineDecoder, split_lines
 from acphub.protocol.jsonrpc import Json, decode_params
@@ -114,6 +115,7 @@ class Turn(Replay):
         #: Names the turn in a hub's queue and events.
         self.id = turn_id
         self._is_echoing = True
+        self._last_message = LastMessage()
         self._cancel: Callable[[], None] = lambda: None
 
     @property
@@ -121,8 +123,13 @@ class Turn(Replay):
         """Why the turn ended, such as `end_turn` or `cancelled`, once it is read to its end."""
         return (self.response or {}).get("stopReason")
 
+    @property
+    def answer(self) -> str:
+        """The agent's last message, once the turn is read to its end."""
+        return self._last_message.text
+
     async def text(self) -> str:
-        """Read the rest of the turn, and return what the agent said.
+        """Read the rest of the turn, and return all that the agent said. See also `answer`.
 
         On a hub, questions wait for another client. Elsewhere there is none, so they are denied.
         """
@@ -144,6 +151,7 @@ class Turn(Replay):
         if self._is_echoing:
             items = list(dropwhile(self._is_echo, items))
             self._is_echoing = not items
+        self._last_message.feed(items)
         self._items += items
 
     def _is_echo(self, item: Item) -> bool:

@@ -112,6 +112,11 @@ def ask_outcome(ask: Ask) -> str | None:
     return "Cancelled"
 
 
+def ask_verdict(ask: Ask) -> str:
+    """For an answered question, such as `Denied by policy:night (git push)`."""
+    return f"{ask_outcome(ask)} by {ask.by}" + (f" ({ask.rule})" if ask.rule else "")
+
+
 def turn_outcome(end: TurnEnd) -> str:
     if end.error is not None:
         return end.error.message

@@ -78,6 +78,8 @@ class Ask(Item, tag="ask"):
     tool: ToolCall | None = None
     by: str | None = None
     result: Any = None
+    #: The rules of a named policy that answered it.
+    rule: str | None = None
 
 
 class Subagent(Item, tag="subagent"):

@@ -23,13 +23,8 @@ from acphub.cli.common import Exit, Failure, command, connect, hub_option, note,
 async def attach(session: str, tail: int, detail: str | None, hub: str | None) -> None:
     """Chat with SESSION, beside any other client that has it open.
 
-    \b
-    Enter        send; during a turn the prompt waits in the queue
-    Alt-Enter    new line
-    Ctrl-C       clear the line, or cancel the turn
-    Ctrl-D       detach; the turn goes on
-    /file PATH   attach a file or an image to the next prompt
-    /set A=B     change a setting, as `acphub set` does
+    Enter sends, Ctrl-C cancels the turn, and Ctrl-D leaves it running. /help lists all keys and
+    commands.
     """
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Failure(
@@ -39,5 +34,5 @@ async def attach(session: str, tail: int, detail: str | None, hub: str | None) -
     from acphub.cli.sessions.chat import chat  # It imports prompt_toolkit.
 
     async with connect(hub, asks=True, reconnect=math.inf) as client:
-        await chat(client, await client.info(session), tail, detail)
+        await chat(client, await client.info(session), tail, detail, is_local=not hub)
     note(f"Detached. `acphub attach {session}` comes back.")

@@ -14,6 +14,7 @@ from acphub.cli.sessions.show import last_lines
 from acphub.cli.terminal import questions
 from acphub.cli.terminal.chat_screen import Screen
 from acphub.cli.terminal.link_news import report_link
+from acphub.cli.terminal.mentions import Mentions
 from acphub.cli.terminal.render import Renderer, wants_colour
 from acphub.client.asks import Ask
 from acphub.client.client import Client
@@ -25,16 +26,30 @@ from acphub.client.session import Session
 from acphub.client.streams import Item
 from acphub.protocol import events, updates
 from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.text import one_line
 
 _OWN_COMMANDS = {
+    "/help": "List the keys and commands",
     "/file": "Attach a file or an image to the next prompt",
     "/set": "Show or change settings: /set mode=plan",
     "/detach": "Leave; the turn goes on",
 }
+_KEYS = {
+    "Enter": "Send; during a turn the prompt waits in the queue",
+    "Alt-Enter": "Start a new line",
+    "Ctrl-C": "Clear the line, or cancel the turn",
+    "Ctrl-D": "Leave; the turn goes on",
+    "@PATH": "Point the agent to a file; Tab completes it",
+}
 
 
-async def chat(client: Client, info: Info, tail: int, detail: str | None) -> None:
+async def chat(
+    client: Client, info: Info, tail: int, detail: str | None, *, is_local: bool
+) -> bool:
+    """Until the person leaves. Returns whether anyone prompted the session meanwhile."""
     screen = Screen()
+    if is_local and not info.row.peer:
+        screen.mentions = Mentions(Path(info.row.cwd))
     text, renderer, position = await last_lines(client, info, tail, detail)
     renderer.write = screen.write
     screen.write(text)
@@ -43,7 +58,9 @@ async def chat(client: Client, info: Info, tail: int, detail: str | None) -> Non
             renderer.pause()
             screen.write("\n" + question)
     session = await client.load_session(info.row.session_id, position=position)
-    await _Chat(client, session, await client.info(session.id), screen, renderer).run()
+    talk = _Chat(client, session, await client.info(session.id), screen, renderer)
+    await talk.run()
+    return talk.was_prompted
 
 
 def _is_within(question: str, text: str) -> bool:
@@ -62,6 +79,7 @@ class _Chat:
     def __init__(
         self, client: Client, session: Session, info: Info, screen: Screen, renderer: Renderer
     ) -> None:
+        self.was_prompted = False
         self._client = client
         self._session = session
         self._screen = screen
@@ -97,7 +115,7 @@ class _Chat:
                 self._queued.discard(item.turn)
             case events.TurnStarted():
                 self._queued.discard(item.turn)
-                self._is_running = True
+                self._is_running = self.was_prompted = True
             case events.TurnEnded():
                 self._is_running = False
             case updates.AvailableCommandsUpdate():
@@ -118,7 +136,7 @@ class _Chat:
             self._queued and f"{len(self._queued)} queued",
             self._attachments and "files attached",
             self._context,
-            "Ctrl-C cancels, Ctrl-D detaches" if self._is_running else "Ctrl-D detaches",
+            "Ctrl-C cancels, Ctrl-D detaches" if self._is_running else "Ctrl-D detaches, /help",
         ]
         self._screen.set_status(" · ".join(str(fact) for fact in facts if fact))
 
@@ -143,7 +161,11 @@ class _Chat:
                 await self._session.cancel()
             return
         word, _, rest = text.partition(" ")
-        if word == "/file":
+        if text == "/help":
+            listed = _KEYS | _OWN_COMMANDS | self._screen.commands
+            lines = [f"  {name:<12} {one_line(about, 70)}" for name, about in listed.items()]
+            self._say("\n".join(["Keys and commands", *lines]))
+        elif word == "/file":
             self._attachments += attachments(_paths(rest))
         elif word == "/set":
             changes = settings.parse_assignments(shlex.split(rest))
@@ -151,7 +173,9 @@ class _Chat:
             current = await settings.settings_of(self._client, self._session)
             self._say("\n".join(f"{it.id}={it.value}  ({', '.join(it.choices)})" for it in current))
         else:
-            await self._session.submit(text, *self._attachments)
+            links = self._screen.mentions.links(text) if self._screen.mentions else []
+            self.was_prompted = True
+            await self._session.submit(text, *links, *self._attachments)
             self._attachments.clear()
 
     def _say(self, text: str) -> None:

@@ -1,6 +1,8 @@
 """`acphub run` and `send`."""
 
 import asyncio
+import math
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -25,7 +27,7 @@ from acphub.cli.common import (
 )
 from acphub.cli.sessions import settings
 from acphub.cli.terminal import questions
-from acphub.cli.terminal.output import Printer, output_options, printer_for
+from acphub.cli.terminal.output import Printer, output_options, print_answer, printer_for
 from acphub.cli.terminal.render import Renderer
 from acphub.client.asks import Ask, Elicitation, PermissionRequest
 from acphub.client.client import Client
@@ -53,6 +55,15 @@ class _Options:
     as_json: bool
     hub: str | None
     from_summary: bool = False
+
+    def __post_init__(self) -> None:
+        if self.detach and self.detail == "answer":
+            raise click.UsageError("--detach does not wait for an answer. Use `show --answer`.")
+
+    @property
+    def wants_chat(self) -> bool:
+        is_scripted = self.detach or self.as_json or self.timeout or self.detail == "answer"
+        return not (self.prompt or self.files or is_scripted) and os.isatty(0) and os.isatty(1)
 
 
 def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -110,13 +121,17 @@ async def run(
     policy: Policy | None,
     **turn: Any,
 ) -> None:
-    """Start a session and stream one turn. Without PROMPT, or in place of `-`, stdin is read.
+    """Start a session and stream one turn. In place of `-`, stdin is read.
 
-    Ctrl-C cancels the turn. The session stays, for `acphub send` and `acphub attach`.
+    Without PROMPT it opens a chat on a terminal, and else reads stdin. Ctrl-C cancels the turn.
+    The session stays, for `acphub send` and `acphub attach`.
     """
     options = _Options(**turn)
-    content = _content(options)
-    async with connect(options.hub, asks=not options.detach) as client:
+    content = [] if options.wants_chat else _content(options)
+    patience = {"reconnect": math.inf} if options.wants_chat else {}
+    async with connect(options.hub, asks=not options.detach, **patience) as client:
+        if options.wants_chat and not client.is_hub:
+            raise click.UsageError("Give a PROMPT. Only a hub can hold a chat.")
         session = await client.new_session(cwd, agent=agent, name=name, policy=policy, peer=peer)
         try:
             await settings.apply(client, session, {"model": model, "mode": mode} | assignments)
@@ -124,6 +139,9 @@ async def run(
             if client.is_hub:
                 await session.delete()  # It is empty, and would keep the name from the next try.
             raise
+        if options.wants_chat:
+            await _chat(client, session, name, options)
+            return
         if client.is_hub and not options.as_json and not options.detach and sys.stderr.isatty():
             note(f"Session {name or session.id}\n")
         await _Conversation(client, session, name or session.id, options).say(content)
@@ -147,6 +165,16 @@ async def send(session: str, **turn: Any) -> None:
     async with connect(options.hub, asks=not options.detach) as client:
         found = await client.load_session(session)
         await _Conversation(client, found, session, options).say(content)
+
+
+async def _chat(client: Client, session: Session, name: str | None, options: _Options) -> None:
+    from acphub.cli.sessions.chat import chat  # It imports prompt_toolkit.
+
+    info = await client.info(session.id)
+    if await chat(client, info, 0, options.detail, is_local=not options.hub) or name:
+        note(f"Detached. `acphub attach {name or session.id}` comes back.")
+    else:
+        await session.delete()  # Nothing was said, and nothing names it.
 
 
 def _content(options: _Options) -> list[Content]:
@@ -233,7 +261,10 @@ class _Conversation:
         finally:
             loop.remove_signal_handler(signal.SIGINT)
         if options.as_json:
-            print_json({"sessionId": self._session.id, "turn": turn.id, **(turn.response or {})})
+            last = {"sessionId": self._session.id, "turn": turn.id, "answer": turn.answer}
+            print_json(last | (turn.response or {}))
+        elif options.detail == "answer":
+            print_answer(turn.answer)
         if interrupted.is_set():
             raise click.exceptions.Exit(Exit.FAILED)
         if turn.stop_reason != "end_turn":
@@ -262,7 +293,8 @@ class _Conversation:
 
     async def _ask(self, ask: Ask, printer: Printer) -> None:
         if self._can_ask and isinstance(printer, Renderer):
-            if not sys.stdout.isatty():  # Nobody may answer what they have not been shown.
+            # Nobody may answer what they have not been shown.
+            if not sys.stdout.isatty() or self._options.detail == "answer":
                 question = printer.open_questions(colour=False).get(str(ask.id))
                 click.echo(question, nl=False, err=True)
             with suppress(EOFError):

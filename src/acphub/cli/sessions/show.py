@@ -5,16 +5,14 @@ from collections import deque
 
 import click
 
-from acphub.cli.common import command, connect, hub_option, session_argument
-from acphub.cli.terminal.output import Printer, output_options, printer_for
+from acphub.cli.common import command, connect, hub_option, print_json, session_argument
+from acphub.cli.terminal.output import Printer, output_options, print_answer, printer_for
 from acphub.cli.terminal.render import Renderer, wants_colour, write_stdout
 from acphub.client.client import Client
 from acphub.client.info import Info
 from acphub.client.streams import Item, Replay
-from acphub.protocol.limits import KIB
+from acphub.client.tails import growing_tails
 
-_FIRST_BYTES = 64 * KIB
-_GROWTH = 6
 # Text without line ends must not make a tail read everything.
 _LINE_CHARACTERS = 400
 
@@ -35,9 +33,18 @@ async def show(
     session: str, tail: int | None, follow: bool, detail: str | None, as_json: bool, hub: str | None
 ) -> None:
     """Print SESSION's conversation, from the journal. No agent is started."""
+    if detail == "answer" and (follow or tail is not None):
+        raise click.UsageError("--answer goes with neither --tail nor --follow.")
     async with connect(hub) as client:
         info = await client.info(session)
         session_id = info.row.session_id
+        if detail == "answer":
+            answer = await client.last_answer(session_id)
+            if as_json:
+                print_json({"sessionId": session_id, "answer": answer})
+            else:
+                print_answer(answer)
+            return
         printer: Printer = printer_for(session_id, detail, as_json)
         if tail is None:
             replay = await client.history(session_id, events=True, untyped=as_json)
@@ -62,35 +69,27 @@ async def last_lines(
     client: Client, info: Info, lines: int, detail: str | None
 ) -> tuple[str, Renderer, int]:
     """A session's end as text, then the renderer and the position to go on with."""
-    size = _FIRST_BYTES
-    while True:
+    async for replay in growing_tails(client, info):
         parts: list[str] = []
         renderer = Renderer(parts.append, colour=wants_colour(), detail=detail or "normal")
-        replay = await client.history(info.row.session_id, last_bytes=size, events=True)
         async for batch in replay.batches():
             renderer.feed(batch)
         text = "".join(parts)
         # Twice as many, since the start of a replay may lack what came just before it.
-        is_enough = text.count("\n") >= 2 * lines or len(text) > lines * _LINE_CHARACTERS
-        if is_enough or size >= info.size:
+        if text.count("\n") >= 2 * lines or len(text) > lines * _LINE_CHARACTERS:
             break
-        size *= _GROWTH
     kept = text.split("\n")[-lines - text.endswith("\n") :] if lines else []
     return "\n".join(kept), renderer, _end_of(replay)
 
 
 async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[Item], int]:
-    size = _FIRST_BYTES
-    while True:
+    async for replay in growing_tails(client, info, untyped=True):
         entries: deque[Item] = deque(maxlen=min(count, sys.maxsize))
-        replay = await client.history(
-            info.row.session_id, last_bytes=size, events=True, untyped=True
-        )
         async for batch in replay.batches():
             entries += batch
-        if len(entries) == count or size >= info.size:
-            return list(entries), _end_of(replay)
-        size *= _GROWTH
+        if len(entries) == count:
+            break
+    return list(entries), _end_of(replay)
 
 
 def _end_of(replay: Replay) -> int:

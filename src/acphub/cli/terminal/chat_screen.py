@@ -9,18 +9,26 @@ import click
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import in_terminal
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
+from prompt_toolkit.completion import (
+    CompleteEvent,
+    Completer,
+    Completion,
+    PathCompleter,
+    ThreadedCompleter,
+)
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import ConditionalContainer, FormattedTextControl, HSplit, Window
 
+from acphub.cli.terminal.mentions import Mentions, is_in_mention
 from acphub.cli.terminal.render import write_stdout
 from acphub.protocol.text import one_line, printable
 
 _FRAME_SECONDS = 1 / 30
 _MAX_UNPRINTED = 1_000_000
+_MENU_LINES = 7
 
 
 class _RawInput(Vt100Input):
@@ -36,6 +44,8 @@ class Screen(Completer):
     def __init__(self) -> None:
         #: What to complete after a slash, with descriptions.
         self.commands: dict[str, str] = {}
+        #: What to complete after `@`, if the session's folder is on this machine.
+        self.mentions: Mentions | None = None
         self._unprinted = ""
         self._unfinished = ""
         self._written = asyncio.Event()
@@ -46,9 +56,9 @@ class Screen(Completer):
         self._prompt: PromptSession[str] = PromptSession(
             lambda: ANSI(self._label()[2]),
             input=_RawInput(sys.stdin),
-            completer=self,
-            complete_while_typing=True,
-            reserve_space_for_menu=0,
+            completer=ThreadedCompleter(self),
+            complete_while_typing=Condition(self._may_complete),
+            reserve_space_for_menu=_MENU_LINES,
             key_bindings=self._keys(),
             erase_when_done=True,
             multiline=True,
@@ -112,10 +122,17 @@ class Screen(Completer):
         if typed.startswith("/file "):
             path = Document(typed.removeprefix("/file "))
             yield from PathCompleter(expanduser=True).get_completions(path, event)
+        elif self.mentions and (found := self.mentions.complete(typed))[1]:
+            yield from (Completion(path, -found[0]) for path in found[1])
         elif typed.startswith("/"):
             for name, about in self.commands.items():
                 if name.startswith(typed) and name.isprintable():
                     yield Completion(name, -len(typed), display_meta=printable(one_line(about, 60)))
+
+    def _may_complete(self) -> bool:
+        """While this holds, there is room for a menu under the input."""
+        typed = self._prompt.default_buffer.document.text_before_cursor
+        return typed.startswith("/") or is_in_mention(typed)
 
     def _label(self) -> tuple[str, str, str]:
         """What stands above the input, a line end if anything does, and what stands before it."""

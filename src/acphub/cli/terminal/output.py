@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import click
 
 from acphub.cli.common import json_option, print_json
-from acphub.cli.terminal.render import Renderer
+from acphub.cli.terminal.render import Renderer, write_stdout
 from acphub.client.asks import Elicitation, PermissionRequest
+from acphub.protocol.text import printable
 from acphub.protocol.updates import UnknownUpdate
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ def output_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """Adds the parameters `detail` and `as_json`."""
     for option in (
         json_option,
+        click.option(
+            "--answer", "detail", flag_value="answer", help="Only the turn's last message."
+        ),
         click.option(
             "-v", "--verbose", "detail", flag_value="verbose", help="Cut no output or diff."
         ),
@@ -61,4 +65,10 @@ Printer: TypeAlias = Renderer | JsonPrinter
 
 
 def printer_for(session_id: str, detail: str | None, as_json: bool) -> Printer:
+    if detail == "answer":  # It keeps the open questions, and prints nothing.
+        return Renderer(lambda _: None, colour=False, detail="quiet")
     return JsonPrinter(session_id) if as_json else Renderer.on_stdout(detail or "normal")
+
+
+def print_answer(answer: str) -> None:
+    write_stdout(answer and printable(answer) + "\n")

@@ -13,6 +13,7 @@ from acphub.conversation import describe, items
 from acphub.conversation.fold import Fold
 from acphub.protocol import events
 from acphub.protocol.messages import Entry
+from acphub.protocol.text import one_line
 from acphub.protocol.updates import ContentBlock
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Renderer:
         self._fold = Fold()
         self._plan: list[tuple[str, str]] = []
         self._questions: dict[str, items.Ask] = {}
+        self._ruled: set[str] = set()
 
     @classmethod
     def on_stdout(cls, detail: str = "normal") -> Self:
@@ -59,7 +61,12 @@ class Renderer:
         self.pause()
 
     def feed(self, batch: "Sequence[Item]") -> None:
-        if not _ASK_TYPES.isdisjoint(map(type, batch)):
+        kinds = set(map(type, batch))
+        if events.Answered in kinds:
+            # A policy answers in the commit that has the question, so the two arrive together.
+            answers = (it for it in batch if isinstance(it, events.Answered))
+            self._ruled = {it.ask for it in answers if it.by.startswith("policy:")}
+        if kinds & _ASK_TYPES:
             # Only a hub has an event for a question. The fold ignores a repeated one.
             batch = [_as_event(item) for item in batch]
         self._show(self._fold.feed(cast("Sequence[Entry]", batch)))
@@ -110,8 +117,9 @@ class Renderer:
             case items.Plan():
                 self._show_plan(item)
             case items.Ask() if is_new:
-                self._questions[item.ask] = item
-                self._show_question(item)
+                if item.ask not in self._ruled:
+                    self._questions[item.ask] = item
+                    self._show_question(item)
             case items.Ask():
                 self._questions.pop(item.ask, None)
                 if self._detail != "quiet":
@@ -155,10 +163,17 @@ class Renderer:
             self._page.line(f"  Open {url}")
 
     def _show_answer(self, ask: items.Ask) -> None:
-        outcome = describe.ask_outcome(ask)
-        if self._page.start(ask):
-            self._page.line(f"? {describe.ask_title(ask)}", YELLOW)
-        self._page.line(f"  {outcome} by {ask.by}", GREEN if outcome == "Allowed" else DIM)
+        page, verdict = self._page, describe.ask_verdict(ask)
+        style = GREEN if describe.ask_outcome(ask) == "Allowed" else DIM
+        if ask.ask not in self._ruled:
+            if page.start(ask):
+                page.line(f"? {describe.ask_title(ask)}", YELLOW)
+            page.line(f"  {verdict}", style)
+        elif page.pass_on(self._tools.headed(ask.tool), ask):
+            page.line(f"  {verdict}", style)
+        else:
+            page.start(ask)
+            page.line(f"{verdict}: {one_line(describe.ask_title(ask), 200)}", style)
         if call := self._tools.open_call(ask.tool):
             self._page.pass_on(ask, call)
 

@@ -17,6 +17,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "up": ("admin.lifecycle:up", "Start the hub and say how to reach it."),
         "run": ("sessions.prompting:run", "Start a session and stream one turn."),
         "acp": ("acp:acp", "Speak ACP on stdio, for an editor."),
+        "mcp": ("mcp:mcp", "Speak MCP on stdio, for an agent."),
         "open": ("admin.web:open_", "Open the web page."),
     },
     "Sessions": {

@@ -176,23 +176,31 @@ class Client:
         self,
         session: str,
         *,
+        position: int | None = None,
         last_bytes: int | None = None,
         events: bool = False,
         untyped: bool = False,
         cwd: PathLike = ".",
     ) -> Replay:
-        """A session's past, as a stream that ends. A hub can replay only about `last_bytes`."""
+        """A session's past, as a stream that ends.
+
+        A hub can start at `position`, or about `last_bytes` before the end.
+        """
         channel = self._channel
         params: Json = {"sessionId": session, "cwd": os.path.abspath(cwd), "mcpServers": []}
         if self.is_hub:
             row = (await self.info(session)).row
             params |= {"sessionId": row.session_id, "cwd": row.cwd}
-            params |= meta(follow=False, lastBytes=last_bytes)
+            params |= meta(follow=False, position=position, lastBytes=last_bytes)
             if row.session_id in channel.backlogs:
                 # A connection has one cursor in a session, and that one is taken.
                 self._replayer = self._replayer or await self._twin().__aenter__()
                 return await self._replayer.history(
-                    session, last_bytes=last_bytes, events=events, untyped=untyped
+                    session,
+                    position=position,
+                    last_bytes=last_bytes,
+                    events=events,
+                    untyped=untyped,
                 )
         sorter, key = self._sorters.of(params["sessionId"]), unique_id()
         replay = sorter.streams[key] = Replay(sorter, Detail(events, untyped))

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from itertools import dropwhile
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, cast, get_args
 from weakref import WeakValueDictionary, finalize
 
 import msgspec
@@ -42,6 +42,8 @@ class Detail(NamedTuple):
     events: bool = False
     #: Yield each update as an `UnknownUpdate`, which keeps the fields that the types lack.
     untyped: bool = False
+    #: Yield None for a journal's line that is neither an update nor an event.
+    gaps: bool = False
 
 
 class Stream:
@@ -99,6 +101,17 @@ class Replay(Stream):
         if isinstance(self._outcome, msgspec.Raw):
             return decode_params(self._outcome, dict[str, Any])
         return None
+
+    @property
+    def end(self) -> int:
+        """The position after a hub's replay, once it is read to its end."""
+        assert self.response is not None
+        return int(self.response["_meta"]["acphub"]["position"])
+
+    def entries(self) -> AsyncIterator[list[Entry | None]]:
+        """A hub's replay in batches with one entry for each position, as `Fold` takes them."""
+        self._detail = Detail(events=True, gaps=True)
+        return cast("AsyncIterator[list[Entry | None]]", self.batches())
 
     def _take_stray(self, items: list[Item]) -> None:
         self._items += [item for item in items if isinstance(item, _NOT_CONVERSATION)]
@@ -196,7 +209,8 @@ class Sorter:
 
     def _sort(self, lines: bytes, reader: Stream) -> None:
         decode = _decode_untyped if reader._detail.untyped else decode_entries
-        entries: list[Item] = list(filter(None, decode(split_lines(lines))))
+        decoded = decode(split_lines(lines))
+        entries = cast("list[Item]", decoded if reader._detail.gaps else [*filter(None, decoded)])
         if _EVENT_TYPES.isdisjoint(map(type, entries)):
             self._hand(entries, reader)
             return

@@ -10,7 +10,7 @@ from acphub.cli.terminal.output import Printer, output_options, print_answer, pr
 from acphub.cli.terminal.render import Renderer, wants_colour, write_stdout
 from acphub.client.client import Client
 from acphub.client.info import Info
-from acphub.client.streams import Item, Replay
+from acphub.client.streams import Item
 from acphub.client.tails import growing_tails
 
 # Text without line ends must not make a tail read everything.
@@ -50,7 +50,7 @@ async def show(
             replay = await client.history(session_id, events=True, untyped=as_json)
             async for batch in replay.batches():
                 printer.feed(batch)
-            position = _end_of(replay)
+            position = replay.end
         elif as_json:
             entries, position = await _last_entries(client, info, tail)
             printer.feed(entries)
@@ -79,7 +79,7 @@ async def last_lines(
         if text.count("\n") >= 2 * lines or len(text) > lines * _LINE_CHARACTERS:
             break
     kept = text.split("\n")[-lines - text.endswith("\n") :] if lines else []
-    return "\n".join(kept), renderer, _end_of(replay)
+    return "\n".join(kept), renderer, replay.end
 
 
 async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[Item], int]:
@@ -89,9 +89,4 @@ async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[It
             entries += batch
         if len(entries) == count:
             break
-    return list(entries), _end_of(replay)
-
-
-def _end_of(replay: Replay) -> int:
-    assert replay.response is not None
-    return int(replay.response["_meta"]["acphub"]["position"])
+    return list(entries), replay.end

@@ -1,0 +1,103 @@
+"""Carrying out a tool call, on a connection of its own to the hub."""
+
+import asyncio
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from acphub.client.client import Client
+from acphub.client.errors import Unreachable
+from acphub.mcp import tools
+from acphub.mcp.conversation import read_page
+from acphub.mcp.tools import Tool, ToolError
+from acphub.protocol.events import now
+from acphub.protocol.history import SEARCH, Hits
+from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.rows import Row, iso_time
+from acphub.protocol.text import one_line
+
+_DAY = 86_400_000
+
+
+def run(connect: Callable[[], Client], call: Tool) -> str:
+    async def connected() -> str:
+        async with connect() as client:
+            return await _run(client, call)
+
+    try:
+        return asyncio.run(connected())
+    except (RpcError, Unreachable) as error:
+        raise ToolError(one_line(str(error), 2000)) from None
+
+
+async def _run(client: Client, call: Tool) -> str:
+    own = None
+    match call:
+        case tools.Search():
+            return _json(await _search(client, call, own))
+        case tools.List():
+            return _json(await _list(client, call, own))
+        case tools.Read():
+            return await read_page(client, call)
+    raise AssertionError(call)
+
+
+async def _search(client: Client, call: tools.Search, own: str | None) -> Json:
+    params = {
+        "query": call.query,
+        "kinds": [call.kind] if call.kind else [],
+        "session": call.session,
+        "agent": call.agent,
+        "folder": call.folder and os.path.abspath(call.folder),
+        "since": call.days and now() - call.days * _DAY,
+    }
+    hits: list[Json] = []
+    cursor = call.cursor
+    while True:
+        more = {"limit": call.limit - len(hits), "cursor": cursor}
+        page = await client.request(SEARCH, params | more, Hits)
+        hits += [
+            _short(session=hit.session_id, title=hit.title, agent=hit.agent, folder=hit.cwd)
+            | {"at": iso_time(hit.at), "position": hit.position, hit.kind: hit.snippet}
+            for hit in page.hits
+            if call.session or hit.session_id != own
+        ]
+        if not (cursor := page.next_cursor) or len(hits) >= call.limit:
+            break
+    note = page.behind and "The index is still being built, so hits may be missing."
+    return {"hits": hits} | _short(cursor=cursor, note=note)
+
+
+async def _list(client: Client, call: tools.List, own: str | None) -> Json:
+    end = call.offset + call.limit
+    # One more for the caller's own, and one to tell whether there are more.
+    found = client.sessions(limit=end + 2, cwd=call.folder, agent=call.agent, status=call.status)
+    rows = [row async for row in found if row.session_id != own]
+    listed = [_row(row) for row in rows[call.offset : end]]
+    return {"sessions": listed} | _short(nextOffset=end if len(rows) > end else None)
+
+
+def _row(row: Row) -> Json:
+    return _short(
+        session=row.session_id,
+        name=row.name,
+        title=row.title,
+        agent=row.agent,
+        folder=row.cwd,
+        status=row.status,
+        updatedAt=row.updated_at,
+    )
+
+
+def _short(**fields: object) -> Json:
+    """The fields that have a value. No text is longer than a page can bear for each row."""
+    return {
+        name: one_line(value, 200) if isinstance(value, str) and len(value) > 200 else value
+        for name, value in fields.items()
+        if value is not None
+    }
+
+
+def _json(value: Json) -> str:
+    return msgspec.json.encode(value).decode()

@@ -71,6 +71,7 @@ class Library:
         self.store = store
         index.prepare(store.path, "test")
         self.indexer = Indexer(store.path)
+        self.indexer.use_prices({})
 
     async def add(self, session_id, *entries, **record):
         return await append(self.store, session_id, *entries, **record)

@@ -132,20 +132,22 @@ async def test_usage_as_a_table_json_and_csv(hub):
     await fill(
         hub,
         {"id": "a", "title": "=cmd|'x'\x1b[2J", "entries": [used(NOON, "small", input=1200)]},
-        {"id": "b", "entries": [used(NOON + DAY // 2, "big", input=5000, output=7)]},
+        {"id": "b", "entries": [used(NOON + DAY // 2, "claude-opus-4-5", input=5000, output=7)]},
     )
-    table = hub.acphub("usage", "--by", "model", "--wait").stdout
-    assert [line.split() for line in table.splitlines()[1:]] == [
-        ["big", "1", "5,000", "7", "5,007"],
-        ["small", "1", "1,200", "1,200"],
-        ["total", "2", "6,200", "7", "6,207"],
+    done = hub.acphub("usage", "--by", "model", "--wait")
+    assert [line.split() for line in done.stdout.splitlines()[1:]] == [
+        ["claude-opus-4-5", "1", "5,000", "7", "5,007", "$0.03"],
+        ["small", "1", "1,200", "1,200", "unpriced"],
+        ["total", "2", "6,200", "7", "6,207", "$0.03+"],
     ]
+    assert "No price for small." in done.stderr
     tokens = {"input": 6200, "cacheRead": None, "cacheWrite": None, "output": 7}
     done = hub.acphub("usage", "--json", "--timezone", "America/Lima", "--until", "2026-10-01")
-    assert json.loads(done.stdout) == {"day": "2026-10-01", "sessions": 2, "tokens": tokens}
-    text = hub.acphub("usage", "--csv", "--by", "session").stdout
-    assert [(row["title"], row["total"]) for row in csv.DictReader(io.StringIO(text))] == [
-        ("", "5007"),
-        ("'=cmd|'x'\\x1b[2J", "1200"),
+    priced = {"sessions": 2, "tokens": tokens, "cost": 0.025175, "unpriced": 1200}
+    assert json.loads(done.stdout) == {"day": "2026-10-01", **priced}
+    rows = csv.DictReader(io.StringIO(hub.acphub("usage", "--csv", "--by", "session").stdout))
+    assert [(row["title"], row["total"], row["cost"]) for row in rows] == [
+        ("", "5007", "0.025175"),
+        ("'=cmd|'x'\\x1b[2J", "1200", ""),
     ]
     assert "IANA" in hub.acphub("usage", "--timezone", "Mars").stderr

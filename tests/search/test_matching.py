@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from acphub.protocol.jsonrpc import RpcError
+from acphub.protocol.events import Noted, TurnEnded
+from acphub.protocol.jsonrpc import ErrorObject, RpcError
 from tests.search.library import answer, call, prompt, result, terminal, thought, update
 
 TEXT = (
@@ -155,3 +156,53 @@ async def test_base64_does_not_swell_the_index(library):
     assert library.marked("after") == [["after"]]
     library.indexer.tidy()
     assert library.store.path.with_name("search.db").stat().st_size < 150_000
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("Straße", "STRASSE"),
+        ("STRASSE", "straße"),
+        ("ΟΔΟΣ", "οδος"),
+        ("ﬁle", "file"),
+        ("İstanbul", "istanbul"),
+        ("ᲡᲐᲥᲐᲠᲗᲕᲔᲚᲝ", "საქართველო"),
+    ],
+)
+async def test_case_is_folded_in_full(library, text, query):
+    await library.add("s", answer(f"ßß ﬃ before {text} after ß"))
+    assert library.marked(query) == [[text]]
+    assert library.marked(f"after {query}") == [[text, "after"]]
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_snippet_shows_where_the_words_meet(library, seed):
+    random = Random(seed)
+    apart = [random.choice(["test " * 30, "fails "]) + "ß filler " * 30 for _ in range(150)]
+    apart.insert(random.randrange(100, 150), "here the test often fails ")
+    await library.add("s", answer("".join(apart)))
+    [hit] = library.search("fails test")
+    assert "here the test often fails" in hit.snippet
+
+
+async def test_titles_and_errors_are_found(library):
+    error = ErrorObject(-32603, "Internal error", {"details": "quota exhausted"})
+    notes = [Noted("the agent exited", "warning"), Noted("the policy was set", "info")]
+    journal = await library.add("a", prompt("hello"), TurnEnded("t", error=error), *notes)
+    await library.add("b", prompt("Fix the wombat and more"), title="Fix the wombat")
+    await library.add("empty", title="Only a row")
+
+    def found(query, **params):
+        return [(hit.session_id, hit.kind, hit.position) for hit in library.search(query, **params)]
+
+    assert found("quota") == [("a", "error", 1)]
+    assert (found("exited"), found("policy")) == ([("a", "error", 2)], [])
+    assert found("wombat") == [("b", "prompt", 0)]
+    assert found("wombat", kinds=["title"]) == [("b", "title", 0)]
+    assert found("row") == [("empty", "title", 0)]
+    for title in ("Numbat", "Quokka"):
+        journal.record.title = title
+        journal.save()
+        await journal.flush()
+        assert found(title) == [("a", "title", 0)]
+    assert found("numbat") == []

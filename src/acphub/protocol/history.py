@@ -13,7 +13,7 @@ EXPORT = "_acphub/export"
 #: The longest that a request may wait for the index.
 MAX_WAIT_SECONDS = 86_400
 
-Kind: TypeAlias = Literal["prompt", "answer", "thought", "command", "output"]
+Kind: TypeAlias = Literal["prompt", "answer", "thought", "command", "output", "title", "error"]
 Group: TypeAlias = Literal["day", "month", "model", "agent", "project", "session"]
 
 
@@ -53,7 +53,7 @@ class Hits(msgspec.Struct, rename="camel"):
 
 
 class Spent(msgspec.Struct, rename="camel", kw_only=True):
-    """The tokens of one group. Only the fields that were grouped by are set."""
+    """The usage of one group. Only the fields that were grouped by are set."""
 
     day: str | msgspec.UnsetType = msgspec.UNSET
     month: str | msgspec.UnsetType = msgspec.UNSET
@@ -64,6 +64,10 @@ class Spent(msgspec.Struct, rename="camel", kw_only=True):
     title: str | msgspec.UnsetType | None = msgspec.UNSET
     sessions: int
     tokens: Tokens
+    #: US dollars for the tokens that have a price. None if none has.
+    cost: float | None = None
+    #: How many tokens have no price.
+    unpriced: int = 0
 
 
 class Usage(msgspec.Struct, rename="camel"):
@@ -71,6 +75,8 @@ class Usage(msgspec.Struct, rename="camel"):
     total: Spent
     next_cursor: str | None = None
     behind: Behind | None = None
+    #: The models of `total.unpriced`. None stands for usage that names no model.
+    unpriced_models: list[str | None] = []
 
 
 class Exported(msgspec.Struct, rename="camel", omit_defaults=True):

@@ -14,16 +14,18 @@ from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import MIB
 from acphub.protocol.zones import zone_named
 from acphub.store import pages
+from acphub.store.costs.slots import LAST_SLOT, SLOT, SLOT_SECONDS
 from acphub.store.database import SqlValue, value_of
 from acphub.store.pages import Key
 from acphub.store.search.scope import Scope
-from acphub.store.search.tally import LAST_SLOT, SLOT, SLOT_SECONDS
 
 _PAGE_BYTES = 2 * MIB
+_MAX_UNPRICED_MODELS = 100
 
 _SUMS = (
     "'sessions', count(DISTINCT session), 'tokens', json_object('input', sum(input),"
-    " 'cacheRead', sum(cache_read), 'cacheWrite', sum(cache_write), 'output', sum(output))"
+    " 'cacheRead', sum(cache_read), 'cacheWrite', sum(cache_write), 'output', sum(output)),"
+    " 'cost', round(sum(cost), 8), 'unpriced', coalesce(sum(unpriced), 0)"
 )
 #: For each group: what it is grouped by, and its fields in a row.
 _GROUPS: dict[Group, tuple[str, str]] = {
@@ -55,8 +57,15 @@ def summed(db: apsw.Connection, question: Question) -> Json:
     first = (question.since or 0) // SLOT
     last = LAST_SLOT if question.until is None else (question.until - 1) // SLOT
     where = f"WHERE {in_scope} AND +slot BETWEEN {first} AND {last}"
-    total: Any = db.execute(f"SELECT json_object({_SUMS}) FROM usage {where}", values).get
+    whole: Any = db.execute(
+        f"SELECT json_object({_SUMS}), json_group_array(DISTINCT model) FILTER (WHERE unpriced)"
+        f" FROM usage {where}",
+        values,
+    ).get
+    total, unpriced = whole
+    models = sorted(msgspec.json.decode(unpriced))[:_MAX_UNPRICED_MODELS]
     reply: Json = {"rows": [], "total": msgspec.Raw(total)}
+    reply["unpricedModels"] = [model or None for model in models]
     if not by:
         return reply
 

@@ -49,7 +49,7 @@ def search(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Search the prompts, answers, thoughts, commands and tool output of all sessions.
+    """Search all sessions: titles, prompts, answers, errors, thoughts, commands and tool output.
 
     A hit has every word. "Double quotes" make a phrase, and word* matches the start of a word.
     Paths, parts of identifiers and CJK text are found as they are typed. Prompts and answers come

@@ -2,7 +2,9 @@
 
 import csv
 import sys
+from collections import Counter
 from datetime import tzinfo
+from operator import attrgetter
 from typing import Any, get_args
 
 import click
@@ -16,7 +18,8 @@ from acphub.protocol.history import USAGE, Group, Spent, Usage
 from acphub.protocol.rows import Tokens
 from acphub.protocol.text import printable
 
-_COUNTS = ("input", "cache read", "cache write", "output")
+_FIGURES = ("sessions", "input", "cache read", "cache write", "output", "total", "cost")
+_NAMED = 5
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -46,10 +49,10 @@ def usage(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Add up the tokens of live and imported sessions.
+    """Add up the tokens and dollars of live and imported sessions.
 
     The four counts do not overlap: input leaves out cached tokens, and output includes reasoning.
-    A blank is a count that the agent did not report.
+    A blank is a count that the agent did not report. Costs are at API prices, whatever your plan.
     """
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
@@ -69,10 +72,18 @@ def usage(
         _print_csv(rows, fields)
     elif rows:
         _print_table(rows, fields, first.total)
+        _note_unpriced(first.unpriced_models)
     elif not first.behind:
         note("No usage was found. `acphub import` brings in the agents' earlier sessions.")
     if first.behind:
         note_behind(first.behind, "tokens")
+
+
+def _note_unpriced(models: list[str | None]) -> None:
+    if models:
+        names = ", ".join(model or "unknown" for model in models[:_NAMED])
+        more = " and others" * (len(models) > _NAMED)
+        note(f'No price for {names}{more}. Add one in config.toml, as [prices."MODEL"].')
 
 
 def _zone(name: str | None) -> tzinfo | None:
@@ -88,15 +99,16 @@ def _total(tokens: Tokens) -> int:
 
 
 def _sort(rows: list[Spent], by: list[Group]) -> None:
-    """Days in order, and other groups with the largest first, each within the group before it."""
+    """Days in order, and other groups with the dearest first, each within the group before it."""
     for name in reversed(by):
-        field = "session_id" if name == "session" else name
-        sizes: dict[object, int] = {}
+        label_of = attrgetter("session_id" if name == "session" else name)
+        costs: Counter[object] = Counter()
+        sizes: Counter[object] = Counter()
         if name not in ("day", "month"):
             for row in rows:
-                label = getattr(row, field)
-                sizes[label] = sizes.get(label, 0) + _total(row.tokens)
-        rows.sort(key=lambda row: (-sizes.get(label := getattr(row, field), 0), label or ""))
+                costs[label_of(row)] += round((row.cost or 0) * 1e6)
+                sizes[label_of(row)] += _total(row.tokens)
+        rows.sort(key=lambda row: (-costs[label := label_of(row)], -sizes[label], label or ""))
 
 
 def _numbers(row: Spent) -> tuple[int | None, ...]:
@@ -110,20 +122,24 @@ def _print_table(rows: list[Spent], fields: list[str], total: Spent) -> None:
             return wording.folder(text)
         return text if field == "title" else text or "unknown"
 
-    lines = [[*(label(row, field) for field in fields), *_numbers(row)] for row in rows]
+    def figures(row: Spent) -> list[object]:
+        return [*_numbers(row), wording.dollars(row.cost, row.unpriced)]
+
+    lines = [[*(label(row, field) for field in fields), *figures(row)] for row in rows]
     if len(rows) > 1:
-        lines.append(["total", *[None] * (len(fields) - 1), *_numbers(total)])
-    headers = [
-        name.removesuffix("_id").upper() for name in (*fields, "sessions", *_COUNTS, "total")
-    ]
+        lines.append(["total", *[None] * (len(fields) - 1), *figures(total)])
+    headers = [name.removesuffix("_id").upper() for name in (*fields, *_FIGURES)]
     shrink = [number for number, field in enumerate(fields) if field not in ("day", "month")]
-    print_table(headers, lines, shrink=shrink)
+    print_table(headers, lines, shrink=shrink, right=["COST"])
 
 
 def _print_csv(rows: list[Spent], fields: list[str]) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow([name.replace(" ", "_") for name in (*fields, "sessions", *_COUNTS, "total")])
-    writer.writerows([*(_cell(getattr(row, f)) for f in fields), *_numbers(row)] for row in rows)
+    writer.writerow([name.replace(" ", "_") for name in (*fields, *_FIGURES, "unpriced")])
+    for row in rows:
+        cost = None if row.cost is None else f"{row.cost:.6f}"
+        labels = (_cell(getattr(row, field)) for field in fields)
+        writer.writerow([*labels, *_numbers(row), cost, row.unpriced])
 
 
 def _cell(text: str | None) -> str:

@@ -20,9 +20,10 @@ def print_table(
     rows: Iterable[Sequence[object]],
     *,
     shrink: Sequence[int] = (-1,),
+    right: Sequence[str] = (),
     above: Sequence[int] = (),
 ) -> list[int]:
-    """Print aligned columns. Whole numbers go to the right, and None is blank.
+    """Print aligned columns. Whole numbers and the columns named in `right` go to the right.
 
     On a terminal too narrow for all, the columns numbered in `shrink` are cut, the widest first.
     Returns the columns' widths. A call that gets them as `above` adds rows to the same table.
@@ -37,7 +38,7 @@ def print_table(
             widest = max(shrink, key=widths.__getitem__)
             widths[widest] -= widths[widest] > _NARROWEST
     aligned = [
-        _align(column, width, to_right=int in map(type, values))
+        _align(column, width, to_right=column[0] in right or int in map(type, values))
         for column, width, values in zip(cells, widths, columns, strict=True)
     ]
     lines = (_GAP.join(line).rstrip() + "\n" for line in zip(*aligned, strict=True))

@@ -63,3 +63,10 @@ def short_ids(ids: Sequence[str]) -> list[str]:
     neighbours = pairwise(sorted(set(ids)))
     length = max((len(os.path.commonprefix(pair)) + 1 for pair in neighbours), default=0)  # noqa: RUF071
     return [it if "@" in it else it[: max(length, _SHORT_ID)] for it in ids]
+
+
+def dollars(cost: float | None, unpriced: int = 0) -> str:
+    """A `+` says that some tokens have no price. Blank if there was no usage."""
+    if cost is None:
+        return "unpriced" if unpriced else ""
+    return ("<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}") + "+" * bool(unpriced)

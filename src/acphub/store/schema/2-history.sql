@@ -6,11 +6,3 @@ INSERT INTO memos SELECT 'backup_of', ''
 WHERE NOT EXISTS (SELECT 1 FROM memos WHERE key = 'identity')
     AND EXISTS (SELECT 1 FROM sessions UNION ALL SELECT 1 FROM tokens);
 UPDATE tokens SET suspended = 1 WHERE EXISTS (SELECT 1 FROM memos WHERE key = 'backup_of');
-
--- Files that a session changed, where its journal does not say so.
-CREATE TABLE touched (
-    path    TEXT NOT NULL,
-    session INTEGER NOT NULL REFERENCES sessions (key) ON DELETE CASCADE,
-    PRIMARY KEY (path, session)
-) STRICT, WITHOUT ROWID;
-CREATE INDEX touched_by_session ON touched (session);

@@ -26,7 +26,7 @@ from acphub.store import pages
 from acphub.store.database import value_of
 from acphub.store.search import query
 from acphub.store.search.index import KINDS, TIERS, Tier, read_passage
-from acphub.store.search.passages import Passage, spans, tool_text
+from acphub.store.search.passages import NO_ITEM, Passage, spans, tool_text
 from acphub.store.search.scope import Scope
 from acphub.store.search.snippets import Marker
 
@@ -69,6 +69,7 @@ class _Match(NamedTuple):
     passage: int
     session: int
     item: int
+    kind: int
 
 
 def find(db: apsw.Connection, search: Search) -> Json:
@@ -106,9 +107,12 @@ def _ranked(
     """The best passage of each message or tool call, from `place` on, each with its own place."""
     while place.tier < len(TIERS):
         window = _window(db, search, wanted, TIERS[place.tier], place.top)
+        # Most titles are the start of a prompt, which is the better hit.
+        prompted = {match.session for match in window if KINDS[match.kind] == "prompt"}
         best: dict[tuple[int, int], _Match] = {}
         for match in sorted(window, key=lambda match: (match.score, -match.passage)):
-            best.setdefault((match.session, match.item), match)
+            if match.item != NO_ITEM or match.session not in prompted:
+                best.setdefault((match.session, match.item), match)
         for skip, match in islice(enumerate(best.values()), min(place.skip, WINDOW), None):
             yield place._replace(skip=skip), match
         if len(window) == WINDOW:
@@ -133,8 +137,8 @@ def _window(db: apsw.Connection, search: Search, wanted: str, tier: Tier, top: i
     table = tier.table
     # As one row, because each row takes the GIL anew, and waits for it while the hub is busy.
     rows: Any = db.execute(
-        "SELECT json_group_array(json_array(score, id, session, item)) FROM ("
-        f"SELECT bm25({table}) AS score, id, session, item"
+        "SELECT json_group_array(json_array(score, id, session, item, kind)) FROM ("
+        f"SELECT bm25({table}) AS score, id, session, item, kind"
         f" FROM {table} CROSS JOIN passages ON id = {table}.rowid"
         f" WHERE {table} MATCH :wanted AND {table}.rowid BETWEEN :bottom AND :top"
         f" AND kind IN ({', '.join(map(str, kinds))}) AND +{in_scope}"

@@ -12,13 +12,15 @@ import zstandard
 from acphub.protocol.history import Kind
 from acphub.protocol.limits import MIB
 from acphub.store.batches import PACKED_THROUGH
+from acphub.store.costs.book import edition
+from acphub.store.costs.rates import Prices
 from acphub.store.database import open_reader, value_of
 from acphub.store.origin import IDENTITY as IDENTITY
 from acphub.store.search.passages import Passage
 from acphub.store.search.words import TOKENIZER
 
 #: Raise it with any change to the tables, to words or to passages.
-_VERSION = 1
+_VERSION = 2
 _BUSY_MILLISECONDS = 10_000
 
 #: The errors after which the index is made anew.
@@ -34,7 +36,12 @@ class Tier(NamedTuple):
     kinds: tuple[Kind, ...]
 
 
-TIERS = (Tier("messages", KINDS[:2]), Tier("work", KINDS[2:]))
+TIERS = (
+    Tier("messages", ("prompt", "answer", "title", "error")),
+    Tier("work", ("thought", "command", "output")),
+)
+#: In place of a tier's number: the cursor that sums usage. It goes first, and again at new prices.
+USAGE = len(TIERS)
 #: A session with more left than this is indexed after the others, and a search does not wait.
 SMALL_BACKLOG = 8 * MIB
 
@@ -46,7 +53,11 @@ CREATE TABLE marks (
     packed     INTEGER NOT NULL DEFAULT 0,
     last_batch INTEGER NOT NULL DEFAULT 0,
     removal    INTEGER NOT NULL DEFAULT 0,
-    passage    INTEGER NOT NULL DEFAULT 0
+    passage    INTEGER NOT NULL DEFAULT 0,
+    -- Titles are indexed up to this revision of the store.
+    revision   INTEGER NOT NULL DEFAULT 0,
+    -- The edition of the prices that costs were worked out at.
+    prices     BLOB
 ) STRICT;
 
 CREATE TABLE cursors (
@@ -86,9 +97,42 @@ CREATE TABLE usage (
     cache_read  INTEGER,
     cache_write INTEGER,
     output      INTEGER,
+    cost        REAL,
+    -- Tokens that have no price.
+    unpriced    INTEGER NOT NULL,
     PRIMARY KEY (slot, session, model)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX usage_by_session ON usage (session);
+
+-- Each session's sum, for its row. A change gets a higher serial.
+CREATE TABLE costs (
+    serial   INTEGER PRIMARY KEY,
+    session  INTEGER NOT NULL UNIQUE,
+    cost     REAL,
+    unpriced INTEGER NOT NULL
+) STRICT;
+
+-- Listed rates from one slot to another, so that the list is seldom loaded.
+CREATE TABLE rates (
+    model    TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    service  TEXT NOT NULL,
+    first    INTEGER NOT NULL,
+    last     INTEGER NOT NULL,
+    rates    BLOB NOT NULL,
+    PRIMARY KEY (model, provider, service, first)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE titles (session INTEGER PRIMARY KEY, title TEXT NOT NULL, passage INTEGER) STRICT;
+
+-- The files that a session changed, each with the position of the call or event that says so.
+CREATE TABLE touched (
+    session INTEGER NOT NULL,
+    item    INTEGER NOT NULL,
+    path    TEXT NOT NULL,
+    PRIMARY KEY (session, item, path)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX touched_by_path ON touched (path);
 """
 
 _TIER_SCHEMA = f"""
@@ -110,7 +154,7 @@ def open_index(store: Path) -> apsw.Connection:
     db = apsw.Connection(str(index_path(store)), flags=apsw.SQLITE_OPEN_READWRITE)
     db.set_busy_timeout(_BUSY_MILLISECONDS)
     db.pragma("synchronous", "normal")
-    db.pragma("secure_delete", "fast")
+    db.pragma("secure_delete", True)
     db.pragma("journal_size_limit", 16 * MIB)
     return db
 
@@ -127,24 +171,31 @@ def reading(store: Path) -> Iterator[apsw.Connection]:
         db.close(force=True)
 
 
-def prepare(store: Path, identity: str) -> bool:
+def prepare(store: Path, identity: str, prices: Prices | None = None) -> bool:
     """Make sure that the index is of this store as it is now. Returns whether work is left.
 
     A store can be older than its index: after a power cut, or restored from a copy.
     """
     with contextlib.closing(open_reader(store)) as db:
-        batch = newest_batch(db)
-        removal = value_of(db, "SELECT max(revision) FROM removals") or 0
+        ends = (newest_batch(db), *(newest_revision(db, it) for it in ("removals", "sessions")))
     with contextlib.suppress(*DAMAGE), reading(store) as db:
         if db.pragma("user_version") == _VERSION:
-            marks: Any = db.execute("SELECT store, last_batch, removal FROM marks").get
-            if marks[0] == identity and marks[1] <= batch and marks[2] <= removal:
+            marks: Any = db.execute("SELECT store, last_batch, removal, revision FROM marks").get
+            owner, batch, removal, revision = marks
+            is_ahead = batch > ends[0] or removal > ends[1] or revision > max(ends[1:])
+            if owner == identity and not is_ahead:
                 unfinished = (
                     "SELECT 1 FROM cursors WHERE done < size UNION ALL SELECT 1 FROM purges"
+                    " UNION ALL SELECT 1 FROM marks, costs WHERE prices != ? LIMIT 1"
                 )
-                return marks[1:] != (batch, removal) or bool(value_of(db, unfinished + " LIMIT 1"))
+                is_behind = (batch, removal) != ends[:2] or revision < ends[2]
+                return is_behind or bool(value_of(db, unfinished, edition(prices or {})))
     create(store, identity)
-    return batch > 0
+    return any(ends)
+
+
+def newest_revision(store: apsw.Connection, table: str) -> int:
+    return value_of(store, f"SELECT max(revision) FROM {table}") or 0
 
 
 def packed_through(store: apsw.Connection) -> int:

@@ -4,9 +4,10 @@ A journal is read in many passes, and a pass may end in the middle of a word. A 
 next pass take up the passages that were open.
 """
 
+import posixpath
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any, Protocol, cast, get_args
 
@@ -21,6 +22,7 @@ from acphub.conversation.items import (
     Ended,
     Item,
     Message,
+    Note,
     Plan,
     Text,
     ToolCall,
@@ -39,6 +41,12 @@ _NOT_A_WORD = re.compile(r"[\W_]")
 _MAX_ENTRIES = 200_000
 # An imported or a peer's event may claim any time.
 _LATEST = 1 << 47
+
+#: The item of a passage that is not from the journal.
+NO_ITEM = -1
+# The kinds of tool call that change the files they name.
+_CHANGING = ("edit", "delete", "move")
+_MAX_PATH = 4096
 
 _EVENTS = frozenset(get_args(Event))
 _TOOL_FIELDS: dict[Kind, tuple[str, ...]] = {
@@ -69,6 +77,10 @@ class Bookmark(msgspec.Struct, omit_defaults=True):
     at: int = 0
     #: For each item that may go on: where it began, and the id of its unfinished passage.
     open: dict[str, tuple[int, int | None]] = {}
+    #: Where the unfinished calls that change files began.
+    changing: set[int] = set()
+    #: The session's folder, for paths that are relative to it.
+    cwd: str = ""
 
 
 class Shelf(Protocol):
@@ -77,6 +89,12 @@ class Shelf(Protocol):
 
     def take(self, passage_id: int) -> Passage:
         """Remove a passage of an earlier pass, and return it."""
+
+    def touch(self, item: int, paths: Iterable[str]) -> None:
+        """Note that an item changes these files."""
+
+    def untouch(self, item: int) -> None:
+        """It did not change them after all."""
 
 
 class _Open(msgspec.Struct):
@@ -132,11 +150,12 @@ class Cutter:
 
     def _begin(self, item: Item) -> None:
         bookmark = self._bookmark
-        kind = _streamed_kind(item)
+        kind = _kind_of(item)
         key = f"{kind}:{getattr(item, 'message_id', None) or getattr(item, 'tool_call_id', '')}"
         earlier = bookmark.open.pop(key, None)
         if isinstance(item, TurnEnd):
             bookmark.open.clear()
+            bookmark.changing.clear()
         elif bookmark.open and not (isinstance(item, ToolCall) and item.partial):
             bookmark.open = {k: v for k, v in bookmark.open.items() if k.startswith("output:")}
         if kind in self._kinds:
@@ -154,7 +173,7 @@ class Cutter:
             self._shelf.add(stream)
             stream = None
         if stream is None:
-            kind = _streamed_kind(change.item)
+            kind = _kind_of(change.item)
             assert kind is not None
             stream = Passage(kind, state.item, state.at, change.position)
         stream.text += text
@@ -175,12 +194,29 @@ class Cutter:
             for kind, fields in _TOOL_FIELDS.items():
                 sources = {state.sources[name] for name in fields if name in state.sources}
                 self._add_whole(kind, state, tool_text(item, kind), sources, item.last_position)
+            self._note_files(item, state.item)
+        elif isinstance(item, TurnEnd | Note):
+            self._add_whole("error", state, _trouble(item), {None}, item.position)
         elif isinstance(item, Plan):
             text = item.markdown or "\n".join(entry.content for entry in item.entries)
             if text != self._last_plan:  # A plan is sent again each time a step is ticked off.
                 self._add_whole("thought", state, text, {None}, item.last_position)
             self._last_plan = text
         return self._shelf.add(state.stream) if isinstance(state.stream, Passage) else state.stream
+
+    def _note_files(self, call: ToolCall, item: int) -> None:
+        """A later pass sees only a call's later updates, which may lack its kind."""
+        changing = self._bookmark.changing
+        paths = [part.path for part in call.content if part.type == "diff" and part.path]
+        if not (paths or call.kind in _CHANGING or item in changing):
+            return
+        (changing.discard if call.finished else changing.add)(item)
+        if call.status == "failed":
+            self._shelf.untouch(item)
+            return
+        paths += [location.path for location in call.locations]
+        whole = (posixpath.join(self._bookmark.cwd, it) for it in paths if len(it) < _MAX_PATH)
+        self._shelf.touch(item, map(posixpath.normpath, whole))
 
     def _add_whole(
         self, kind: Kind, state: _Open, text: str, sources: set[int | None], last: int
@@ -192,12 +228,20 @@ class Cutter:
             self._shelf.add(passage)
 
 
-def _streamed_kind(item: Item) -> Kind | None:
+def _kind_of(item: Item) -> Kind | None:
     if isinstance(item, Message):
         return "prompt" if item.role == "user" else "answer"
     if isinstance(item, Text | Plan):
         return "thought"
+    if isinstance(item, TurnEnd | Note):
+        return "error" if _trouble(item) else None
     return "output" if isinstance(item, ToolCall) else None
+
+
+def _trouble(item: TurnEnd | Note) -> str:
+    if isinstance(item, Note):
+        return "" if item.level == "info" else item.text
+    return "\n".join([item.error.message, *_strings(item.error.data)]) if item.error else ""
 
 
 def spans(text: str, start: int = 0) -> Iterator[tuple[int, int]]:

@@ -62,4 +62,4 @@ def expression(terms: list[Term]) -> str:
 
 def _phrase(tokens: tuple[str, ...], prefix: bool) -> str:
     star = "*" if prefix and len(tokens[-1]) >= _MIN_PREFIX else ""
-    return f'"{" ".join(tokens)}"{star}'
+    return f'"{" ".join(tokens).casefold()}"{star}'

@@ -10,6 +10,8 @@ class Backlog(msgspec.Struct):
     sessions: int = 0
     #: Bytes of journal that each tier has yet to read.
     sizes: list[int] = []
+    #: The same for usage, which is read before any tier.
+    usage: int = 0
     purging: bool = False
 
     @property

@@ -1,5 +1,7 @@
 """Writing passages to one tier of the index."""
 
+from collections.abc import Iterable
+
 import apsw
 
 from acphub.protocol.limits import KIB
@@ -24,6 +26,8 @@ class IndexShelf:
         self._texts: list[tuple[int, bytes]] = []
         self._words: list[tuple[int, bytes, str]] = []
         self._taken: list[tuple[int]] = []
+        self._touched: list[tuple[int, int, str]] = []
+        self._untouched: list[tuple[int, int]] = []
         self._buffered = 0
 
     def add(self, passage: Passage) -> int:
@@ -43,11 +47,19 @@ class IndexShelf:
         self._taken.append((passage_id,))
         return read_passage(self._db, passage_id)
 
+    def touch(self, item: int, paths: Iterable[str]) -> None:
+        self._touched += [(self.session, item, path) for path in paths]
+
+    def untouch(self, item: int) -> None:
+        self._untouched.append((self.session, item))
+
     def flush(self) -> None:
         self._write_added()
         # Last, because FTS5 starts a new segment whenever it meets a lower id.
         for table in (self._table, "passages", "texts"):
             self._db.executemany(f"DELETE FROM {table} WHERE rowid = ?", sorted(self._taken))
+        self._db.executemany("INSERT OR IGNORE INTO touched VALUES (?, ?, ?)", self._touched)
+        self._db.executemany("DELETE FROM touched WHERE (session, item) = (?, ?)", self._untouched)
         self._db.execute("UPDATE marks SET passage = ?", (self._last_id,))
 
     def _write_added(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -32,17 +33,36 @@ class _Match(NamedTuple):
     term: int
 
 
+class _Folded:
+    """A text without case and Latin accents, as the index has it, and the way back to the text."""
+
+    def __init__(self, text: str) -> None:
+        #: Where each letter is that folding added.
+        self._added: list[int] = []
+        self.text = (text if text.isascii() else re.sub(_FOLDABLE, self._fold, text)).lower()
+
+    def offset(self, at: int) -> int:
+        return at - bisect_left(self._added, at)
+
+    def _fold(self, found: re.Match[str]) -> str:
+        letters = _folded_letter(found[0])
+        start = found.start() + len(self._added)
+        self._added += range(start + 1, start + len(letters))
+        return letters
+
+
 class Marker:
     def __init__(self, terms: list[Term]) -> None:
         self._patterns = [
-            (re.compile(r"[\W_]*".join(re.escape(_folded(p)) for p in term.parts)), term.prefix)
+            re.compile(r"[\W_]*".join(re.escape(_Folded(part).text) for part in term.parts))
             for term in terms
         ]
+        self._terms = terms
 
     def snippet(self, passage: str) -> Snippet:
         """One line from where the most terms are close together."""
         text = readable(passage)
-        matches = sorted(self._matches(text))
+        matches = sorted(self._candidates(text))
         shown = max(_neighbourhoods(matches), key=_closeness, default=[])
         offset = shown[0].start if shown else 0
         start = max(offset - _LEAD, 0)
@@ -63,25 +83,51 @@ class Marker:
         line += _SPACES.sub(" ", text[start:end]).rstrip()
         return Snippet(line + ("…" if text[end:].strip() else ""), marks, offset)
 
-    def _matches(self, text: str) -> Iterator[_Match]:
-        folded = _folded(text)
-        for term, (pattern, prefix) in enumerate(self._patterns):
-            spans = (
-                (start, _end_of_word(text, end) if prefix else end)
-                for start, end in map(re.Match.span, pattern.finditer(folded))
-                if _is_edge(text, start) and (prefix or _is_edge(text, end))
-            )
-            yield from (_Match(*span, term) for span in islice(spans, _MAX_MATCHES))
+    def _candidates(self, text: str) -> Iterator[_Match]:
+        """The matches around those of the rarest term. A common one has thousands elsewhere."""
+        folded = _Folded(text)
+        counts = [len(pattern.findall(folded.text)) for pattern in self._patterns]
+        terms = sorted(filter(counts.__getitem__, range(len(counts))), key=counts.__getitem__)
+        whole = [(0, len(folded.text))]
+        for number, rarest in enumerate(terms):
+            found = self._matches(text, folded, rarest, whole)
+            if anchors := [*(found if terms[number + 1 :] else islice(found, _MAX_MATCHES))]:
+                yield from anchors
+                around = _surroundings(anchors, len(folded.text) - len(text))
+                for term in terms[number + 1 :]:
+                    yield from self._matches(text, folded, term, around)
+                return
+
+    def _matches(
+        self, text: str, folded: _Folded, term: int, ranges: list[tuple[int, int]]
+    ) -> Iterator[_Match]:
+        prefix = self._terms[term].prefix
+        for stretch in ranges:
+            for found in self._patterns[term].finditer(folded.text, *stretch):
+                start, end = map(folded.offset, found.span())
+                if _is_edge(text, start) and (prefix or _is_edge(text, end)):
+                    yield _Match(start, _end_of_word(text, end) if prefix else end, term)
+
+
+def _surroundings(matches: list[_Match], slack: int) -> list[tuple[int, int]]:
+    """Ranges that do not overlap. Folding moves a letter on by up to `slack`."""
+    ranges: list[tuple[int, int]] = []
+    for match in matches:
+        start = max(match.start - _WIDTH, 0)
+        if ranges and start <= ranges[-1][1]:
+            start = ranges.pop()[0]
+        ranges.append((start, match.end + _WIDTH + slack))
+    return ranges
 
 
 def _neighbourhoods(matches: list[_Match]) -> Iterator[list[_Match]]:
-    """From each match on, the first match of every term that would be in view."""
-    for index, first in enumerate(matches):
-        near = {first.term: first}
-        for match in matches[index + 1 : index + 20]:
-            if match.end <= first.start + _WIDTH - _LEAD:
-                near.setdefault(match.term, match)
-        yield [*near.values()]
+    """Up to each match, the last match of every term that would be in view with it."""
+    last: dict[int, _Match] = {}
+    for match in matches:
+        last.pop(match.term, None)
+        last[match.term] = match
+        earliest = min(match.end - _WIDTH + _LEAD, match.start)
+        yield [each for each in last.values() if each.start >= earliest]
 
 
 def _closeness(matches: list[_Match]) -> tuple[int, int]:
@@ -97,16 +143,9 @@ def _end_of_word(text: str, at: int) -> int:
     return rest.end() if rest else at
 
 
-def _folded(text: str) -> str:
-    """`text` without case and Latin accents, as the tokenizer has it, and of the same length."""
-    if not text.isascii():
-        text = re.sub(_FOLDABLE, lambda found: _folded_letter(found[0]), text)
-    return text.lower()
-
-
 @lru_cache(maxsize=4096)
 def _folded_letter(letter: str) -> str:
-    base = unicodedata.normalize("NFD", letter)[0]
-    if base.isascii():
-        return base
-    return letter.casefold() if len(letter.casefold()) == 1 else letter
+    folded = unicodedata.normalize("NFD", letter.casefold())
+    if folded[0].isascii():
+        return folded.encode("ascii", "ignore").decode()
+    return letter.casefold()

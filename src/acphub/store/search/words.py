@@ -1,7 +1,8 @@
 """Text as the index sees it.
 
 SQLite's `unicode61` tokenizer splits at punctuation and folds case and accents. What it misses is
-prepared here, for texts and queries alike: scripts without spaces, and the parts of camelCase.
+prepared here, for texts and queries alike: scripts without spaces, the parts of camelCase, and the
+letters that fold to several, as `ß` does, or that are newer than it.
 """
 
 import re
@@ -59,10 +60,14 @@ def columns(text: str) -> tuple[bytes, str]:
 
     So `github` and `hub` both find `GitHub`. Base64 is left out: it is all words that occur once.
     """
-    words = spaced(readable(text)).encode()
+    text = spaced(readable(text))
+    words = text.encode()
     if b"\1" * _MIN_BLOB in words.translate(_BLOB_ALPHABET):
         words = _BLOB.sub(b" ", words)
     mixed = filterfalse(bytes.islower, set(words.translate(_WORDS_ONLY).split()))
     identifiers = filter(HUMP.search, map(bytes.decode, mixed))
     short = [identifier for identifier in identifiers if len(identifier) <= _MAX_IDENTIFIER]
-    return words, split_humps(_BETWEEN_IDENTIFIERS.join(short))
+    parts = split_humps(_BETWEEN_IDENTIFIERS.join(short))
+    if text.isascii():
+        return words, parts
+    return words.decode().casefold().encode(), parts.casefold()

@@ -47,6 +47,7 @@ def main() -> None:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     try:
         with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
+            indexer.use_prices({})
             serve(indexer)
             indexer.tidy()
     except BrokenPipeError:

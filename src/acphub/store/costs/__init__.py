@@ -1,0 +1,1 @@
+"""What usage costs: listed prices, the prices in config.toml, and the sums."""

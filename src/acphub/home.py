@@ -23,6 +23,10 @@ class Home:
         self.token = root / "token"
         self.last_port = root / "port"
         self.keepers = root / "keepers"
+        self.checkpoints = root / "checkpoints"
+        #: What makes the next snapshot of a work tree quick. A cache.
+        self.trackers = root / "trackers"
+        self.worktrees = root / "worktrees"
         #: Exists from a deliberate `stop` until the next start.
         self.stopped = root / "stopped"
 

@@ -18,6 +18,7 @@ from acphub.home import Home
 from acphub.protocol.text import printable
 from acphub.store.backup import contents, copy_store
 from acphub.store.database import StoreError
+from acphub.workspace.checkpoints.archive import copy_checkpoints
 
 
 @command("acphub backup ~/backups/acphub-$(date +%F)", "ACPHUB_HOME=BACKUP acphub ls")
@@ -97,6 +98,7 @@ def _copy(source: Home, target: Home, *, as_backup: bool) -> None:
 
         unfinished = Path(scratch, target.database.name)
         copy_store(source.database, unfinished, show, as_backup=as_backup)
+        copy_checkpoints(source.checkpoints, target.checkpoints)
         if source.config.exists() and not target.config.exists():
             target.config.parent.mkdir(parents=True, exist_ok=True)
             target.config.touch(mode=0o600)

@@ -1,0 +1,1 @@
+"""What sessions do to files: checkpoints around each turn, undo, and git worktrees."""

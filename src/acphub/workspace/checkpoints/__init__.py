@@ -1,0 +1,1 @@
+"""What each turn of a session changed: kept, shown and put back."""

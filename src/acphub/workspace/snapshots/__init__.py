@@ -1,0 +1,1 @@
+"""Reading the state of a work tree, and comparing two such states."""

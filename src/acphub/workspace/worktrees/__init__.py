@@ -1,0 +1,1 @@
+"""Git worktrees of sessions: made, applied to the main checkout and removed."""

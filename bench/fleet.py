@@ -83,7 +83,7 @@ def many_hubs(bench: Bench) -> Iterator[Figure]:
         def converge() -> None:
             with ThreadPoolExecutor(_HUBS) as pool:
                 names = (f"hub-{number}" for number in range(_HUBS))
-                list(pool.map(lambda hub, name: _join(hub, server, name, "list"), hubs, names))
+                list(pool.map(lambda hub, name: _join(hub, server, name, "read"), hubs, names))
             for hub in hubs:
                 _until(lambda hub=hub: hub.call("_acphub/status")["sessions"] == total)
 

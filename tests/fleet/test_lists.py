@@ -41,7 +41,7 @@ async def test_copies_on_peers_are_separate_rows_on_stable_pages(fleet):
             Record(id=f"s{n}", cwd="/", title=title, created_at=1000 + n // 4) for n in range(24)
         ]
         await fill(hub, rows)
-    ada.join(server.url, "ada")
+    ada.join(server.url, "ada", "read")
     bob.join(server.url, "bob")
     await until(lambda: bob.call("_acphub/status")["sessions"] == 48)
     everyone = {f"s{n}{at}" for n in range(24) for at in ("", "@ada")}

@@ -23,6 +23,36 @@ def pem(lines, between="\n"):
     )
 
 
+COMMANDS = [
+    "redis-cli -h db -p 6379 -a @@ ping",
+    "redis-cli --pass @@ ping",
+    "redis-cli AUTH @@\n",
+    'sqlcmd -S db -Q "select 1; go" -U sa -P @@\n',
+    "sqlcmd -U sa \\\n  -P '@@' -i x",
+    "echo @@ | sudo -S apt update",
+    "cd x && echo '@@'|sudo -k -S true",
+    "printf '%s\\n' @@ | docker login -u ada --password-stdin x",
+    "sudo -S ls <<< @@\n",
+    "mongosh -u ada -p @@ db",
+    "mariadb-dump -u root -p@@ db",
+    "7z a -p@@ x.7z y",
+    "unzip -P @@ x.zip",
+    "az login -u ada -p @@\n",
+    "ldapsearch -x -D cn=a -w @@ x",
+    "smbclient //h/s -U ada%@@ -c ls",
+    "sqlplus scott/@@ x",
+    "htpasswd -cb users ada @@\n",
+    "openssl pkcs12 -passin pass:@@ -in x",
+    "keytool -list -storepass @@ -v",
+    'gpg --batch --passphrase "@@" -c x',
+    "wget --http-password=@@ x",
+    "influx -username a -password @@ x",
+    "ssh-keygen -t ed25519 -N @@ -f x",
+    "rabbitmqctl add_user ada @@\n",
+    "nmcli dev wifi connect Home password @@\n",
+    "vault login @@\n",
+    "Log in, the password is @@ today",
+]
 MASKED = [
     (f"use sk-ant-{BODY} now", "use sk-[masked] now"),
     (f"a\nsk-proj-{BODY}\n", "a\nsk-[masked]\n"),
@@ -66,11 +96,22 @@ MASKED = [
     (f"The API key is `{BODY}`.", "The API key is `[masked]`."),
     (f'setdefault("API_KEY", "{BODY}")', 'setdefault("API_KEY", "[masked]")'),
     (f'{{"auth": "{BODY}=="}}', '{"auth": "[masked]"}'),
+    *(
+        (command.replace("@@", "hunter2"), command.replace("@@", "[masked]"))
+        for command in COMMANDS
+    ),
+    ("redis-cli -a 'two; w$rds' ping", "redis-cli -a '[masked]' ping"),
+    ('echo "two words" | sudo -S ls', 'echo "[masked]" | sudo -S ls'),
+    ("echo ada:hunter2 | sudo chpasswd\n", "echo [masked] | sudo chpasswd\n"),
     (f"it is {KNOWN}!", "it is [masked]!"),
     (pem(KEY_LINES) + "\nAfter", pem(["[masked]"] * 5) + "\nAfter"),
     (pem(KEY_LINES, "\r\n  12→"), pem(["[masked]"] * 5, "\r\n  12→")),
 ]
 HARMLESS = [
+    "echo done | sudo tee log; echo $PW | sudo -S ls\n",
+    "redis-cli -p 6379 ping\nls -a src",
+    'mysql -u root -p shop; redis-cli -a "$PW" ping; ssh-keygen -N "" -f x',
+    "docker login --password-stdin; psql --no-password -l; the password is wrong",
     "a task-management-and-planning-tool",
     "http://localhost:8080/a@b and ada@example.com",
     "git@github.com:a/b.git",
@@ -159,6 +200,13 @@ def test_fields_with_telling_names(secrets):
         "env": [{"name": "MY_API_KEY", "value": "[masked]"}],
         "token": 123456789012,
         "lines": pem(["[masked]"] * 5, "\n+").replace("+[", "[").split("\n"),
+    }
+
+
+def test_a_command_as_an_array(secrets):
+    value = {"argv": ["redis-cli", "-h", "db", "-a", "hunter2", "ping"], "a": "zip", "-P": "x"}
+    assert secrets.mask_value(value) == value | {
+        "argv": ["redis-cli", "-h", "db", "-a", "[masked]", "ping"]
     }
 
 

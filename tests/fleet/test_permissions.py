@@ -169,7 +169,7 @@ async def test_the_owner_enforces_its_levels(locked, eve, tmp_path):
     ada.share("read", tmp_path)
     ada.share("list", "/usr")
     owner = await ada.connect()
-    controlled, read, listed = [await owner.new(cwd=cwd) for cwd in ("/", str(tmp_path), "/usr")]
+    controlled, read, listed = [await owner.new(cwd=cwd) for cwd in ("/var", str(tmp_path), "/usr")]
     owner.start(read, steps(["ask"]))
     ask = (await owner.asked())["id"]
     yes = {"outcome": {"outcome": "selected", "optionId": "yes"}}

@@ -68,6 +68,36 @@ async def test_levels_go_up_and_down(fleet):
     await until(lambda: bob.rows() == {})
 
 
+async def test_joining_shares_nothing_and_list_has_no_text(fleet):
+    server, ada, bob = fleet.server(), fleet.hub(), fleet.hub()
+    owner = await ada.connect()
+    session = await owner.new()
+    call = {"sessionUpdate": "tool_call", "toolCallId": "t", "title": "vpn-up swordfish"}
+    await owner.prompt(session, "unlock it with swordfish")
+    await owner.prompt(session, steps(["update", call]))
+    joined = ada.acphub("fleet", "join", server.url, "--name", "ada")
+    assert "shares none" in joined.stdout and "acphub fleet share" in joined.stderr
+    bob.join(server.url, "bob")
+    assert session not in readable(await stored(server, "KV_acphub"))
+
+    for level, has_text in (("list", False), ("read", True), ("list", False)):
+        ada.share(level)
+        await until(lambda level=level: bob.row(f"{session}@ada").get("share") == level)
+        assert bob.row(f"{session}@ada")["toolCalls"] == 1
+        assert ("swordfish" in json.dumps(bob.rows())) == has_text
+        assert ("swordfish" in readable(await stored(server, "KV_acphub"))) == has_text
+
+
+async def test_a_session_with_no_known_folder_gets_the_strictest_level(fleet, tmp_path):
+    (private := tmp_path / "private").mkdir()
+    ada, bob = fleet.pair("read")
+    ada.share("list", private)
+    owner = await ada.connect()
+    unknown, known = await owner.new(cwd="/"), await owner.new(cwd=str(tmp_path))
+    await until(lambda: len(bob.rows()) == 2)
+    assert [bob.row(f"{each}@ada")["share"] for each in (unknown, known)] == ["list", "read"]
+
+
 async def test_removing_and_leaving_withdraw(fleet):
     server = fleet.server()
     ada, bob = fleet.pair("read", server)
@@ -121,7 +151,7 @@ async def test_a_folder_keeps_its_level_under_another_name(fleet, tmp_path):
     private.symlink_to(private.rename(tmp_path / "moved"))
     owner = await ada.connect()
     await owner.new(cwd=str(private))
-    shown = await owner.new()
+    shown = await owner.new(cwd=str(tmp_path))
     await until(lambda: bob.row(f"{shown}@ada"))
     assert list(bob.rows()) == [f"{shown}@ada"]
 
@@ -222,7 +252,7 @@ async def test_the_commands(fleet):
     assert joined.stdout.splitlines() == [
         f"Joined {server.url} as ada, with no other hub yet.",
         f"In {hub.environment['HOME']} this hub shares read: rows and history.",
-        "Elsewhere it shares list: rows.",
+        "Elsewhere it shares none: nothing.",
     ]
     listed = json.loads(hub.acphub("fleet", "ls", "--json").stdout)
     assert (listed["name"], listed["self"], listed["online"]) == ("ada", True, True)

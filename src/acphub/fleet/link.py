@@ -49,6 +49,10 @@ class Link:
         return self._client.max_payload - _HEADER_BYTES
 
     @property
+    def is_to_a_cluster(self) -> bool:
+        return "cluster" in self._client._server_info
+
+    @property
     def servers(self) -> list[str]:
         """The cluster's servers, as far as it has named them."""
         return [without_credentials(url.geturl()) for url in self._client.servers]

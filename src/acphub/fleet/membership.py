@@ -38,13 +38,14 @@ def allows(level: Level, needed: Level) -> bool:
 class Sharing(msgspec.Struct, frozen=True):
     """`level` holds wherever no folder does. Of nested folders, the innermost decides."""
 
-    level: Level = "list"
+    level: Level = "none"
     folders: dict[str, Level] = {}
 
     def level_of(self, cwd: str) -> Level:
         if not self.folders:
             return self.level
-        if not os.path.isabs(cwd) or "\0" in cwd:
+        # An import that names no folder is in "/". It may have been made in any of them.
+        if cwd == "/" or not os.path.isabs(cwd) or "\0" in cwd:
             return min([self.level, *self.folders.values()], key=LEVELS.index)
         # Resolved, so that neither `..` nor a link leads out of a shared folder.
         real = PurePath(os.path.realpath(cwd))

@@ -17,3 +17,8 @@ class Retention(NamedTuple):
     @property
     def bytes(self) -> int:
         return int(self.gibibytes * 2**30)
+
+    @property
+    def row_bytes(self) -> int:
+        """For the rows, in an account that wants a limit for each stream."""
+        return max(self.bytes // 4, 16 * 2**20)

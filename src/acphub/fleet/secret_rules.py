@@ -36,6 +36,13 @@ _QUOTE = rf"(?:{_DOUBLE_QUOTE}|')"
 _BARE = r"[^\s\"'`\\,;&<>(){}\[\]]"
 _WORD = rf"{_BARE}{{1,128}} "
 _WORDS = rf"(?:{_WORD}){{0,8}}?"
+_IN_BARE_WORD = r"[^\s\"'`\\;&|<>]|\\\\[^\s\"\\]"
+_IN_DOUBLE_QUOTES = r"[^\"\\\n]|\\\\[^\"\\\n]"
+_IN_SINGLE_QUOTES = r"[^'\"\\\n]|\\\\"
+# What parts two arguments, on a line or in an array; and the rest of one command, as far as needed.
+_NEXT_ITEM = r"\", ?\"(?![^\"]{0,256}\" ?:)"
+_NEXT = rf"(?: +|{_NEXT_ITEM})"
+_ARGUMENTS = rf"(?:[^\"\\\n|]|\\\\\\n|\\[\\\"]|{_NEXT_ITEM}){{0,400}}?"
 _PASSWORD = r"(?i:passw(?:or)?d|passphrase|[_-]pass|[_-]pwd)"
 _KEY = (
     r"(?:(?i:secret|token|credentials?|cookie|secret_key_base"
@@ -54,6 +61,7 @@ _USUALLY_IS = rf"(?:{_QUOTE}\]?)? ?(?::=|=>|[:=]) ?"
 _ODD_JOINER = r"(?:(?:\\\"|')?[:= ]{0,3}(?:\*\*|  |\\[tu])|\\n +value|: &?[Ss]tr)"
 _HAS_DIGIT = rf"(?={_BARE}{{0,64}}?\d)"
 _NOT_VARIABLE = r"(?!\$[{(A-Za-z_]|\{\{|<|\*\*\*|\[masked\]|[),])"
+_NOT_MASKED = r"(?!\[masked\])"
 _NOT_CODE = (
     r"(?!(?i:none|null|nil|true|false|undefined|bool|int|str(?:ing)?|bytes|optional|await|new|lambda)\b"
     r"|[a-z_]+\.[A-Za-z_]|[A-Za-z_]*(?i:passw(?:or)?d)(?![\w!@#$%^*]))"
@@ -90,9 +98,45 @@ def _assignments(name: str, least: int) -> list[Rule]:
     quoted = _named(name, _QUOTE)
     return [
         rule(rf'{name}"(?:,\s?"value")?\s?:\s?"', in_json),
-        rule(name + _IS + _DOUBLE_QUOTE, r"[^\"\\\n]|\\\\[^\"\\\n]", triggers=quoted),
-        rule(rf"{name}{_IS}'", r"[^'\"\\\n]|\\\\", triggers=quoted),
+        rule(name + _IS + _DOUBLE_QUOTE, _IN_DOUBLE_QUOTES, triggers=quoted),
+        rule(rf"{name}{_IS}'", _IN_SINGLE_QUOTES, triggers=quoted),
     ]
+
+
+def _argument(programs: str, lead: str) -> list[Rule]:
+    """The argument, quoted or not, that follows `lead` on the command line of one of `programs`."""
+    return _word(f"(?:{programs})(?={_NEXT}){_ARGUMENTS}(?:{lead})", f'(?:{programs})[ "]')
+
+
+def _word(lead: str, trigger: str, check: str = "") -> list[Rule]:
+    """The shell word after `lead`."""
+    rule = partial(_rule, least=1, triggers=[trigger])
+    return [
+        rule(lead, _IN_BARE_WORD, check=rf"(?!-){check}{_NOT_VARIABLE}"),
+        rule(lead + _DOUBLE_QUOTE, _IN_DOUBLE_QUOTES, check=_NOT_VARIABLE),
+        rule(lead + "'", _IN_SINGLE_QUOTES, check=_NOT_MASKED),
+    ]
+
+
+def _piped() -> list[Rule]:
+    """What is echoed into a program that reads a password. Only what follows gives it away."""
+    lead = rf"(?:echo(?: -[ne]{{1,2}})?|printf(?: {_QUOTE}%s(?:\\\\n)?{_QUOTE})?) "
+    reader = (
+        rf"(?:sudo(?: {_BARE}{{1,32}}){{0,4}}? (?:-[a-zA-Z]*S|--stdin)"
+        rf"|{_ARGUMENTS}(?:chpasswd|passwd|kinit|--password-stdin|--passphrase-fd|--with-token))"
+    )
+    rules = []
+    for quote, unit in (
+        ("", _IN_BARE_WORD),
+        (_DOUBLE_QUOTE, _IN_DOUBLE_QUOTES),
+        ("'", _IN_SINGLE_QUOTES),
+    ):
+        value = rf"{lead}{quote}{_NOT_VARIABLE}((?:{unit}){{1,256}}+)"
+        so_far = rf"(?:{quote} ?(?:\|[^\"\\\n|]{{0,120}})?)?\Z"
+        whole = rf"{value}({quote} ?\| ?{reader})"
+        patterns = (re.compile(each.encode()) for each in (whole, value + so_far))
+        rules.append(Rule([b"echo ", b"printf "], *patterns))
+    return rules
 
 
 def _private_key() -> Rule:
@@ -120,6 +164,19 @@ def exact(value: str) -> Rule:
         re.compile(rb"(%s)\Z" % b"|".join(map(re.escape, starts))),
     )
 
+
+#: Programs, and the options after which each takes a password.
+_PASSWORD_OPTIONS = {
+    "redis-cli|valkey-cli|redis-benchmark": r"-a\b|--pass\b",
+    "sqlcmd|bcp|osql|isql|tsql|ipmitool|mosquitto_[ps]ub|zip": "-P",
+    "mongo[a-z]*|cqlsh|cypher-shell|sshpass": "-p",
+    "(?:docker|podman|buildah|skopeo|registry|az|oc|cf) login": "-p",
+    "ldap(?:search|add|modify|delete|whoami|passwd)|add-(?:generic|internet)-password": "-w",
+    "ssh-keygen": "-[NP]",
+    "openssl": r"-k\b",
+}
+_LONG_OPTION = r"-(?:password|passphrase|(?:store|key|require)pass)"
+_SETTING = r"(?:vault login|ConvertTo-SecureString|set aws_secret_access_key)"
 
 RULES = [
     _private_key(),
@@ -152,12 +209,30 @@ RULES = [
     _rule(r"Cookie: [\w.-]+=", r"[^\"'`\\\n]", 8, check=_NOT_VARIABLE),
     # Commands and files that have a place for a password.
     _rule(rf" (?:-u|--user) {_QUOTE}?[A-Za-z][\w.@-]*:", _BARE, 1, check=rf"(?!//){_NOT_VARIABLE}"),
+    *(
+        rule
+        for programs, options in _PASSWORD_OPTIONS.items()
+        for rule in _argument(programs, rf"{_NEXT}(?:{options}){_NEXT}?")
+    ),
+    # After a space, these take a database's or an archive's name.
+    *_argument("mysql[a-z]*|mariadb[a-z-]*|7z[ar]?|unrar", rf"{_NEXT}-p"),
+    *_argument("smbclient|rpcclient|lftp", rf"{_NEXT}-[Uu]{_NEXT}?{_BARE}{{1,64}}?[%,]"),
+    *_argument("sqlplus|expdp|impdp", rf"{_NEXT}\w+/"),
+    *_argument("htpasswd", rf"{_NEXT}-\w*b\w* {_WORD}{_WORD}"),
+    *_argument("rabbitmqctl", rf" (?:add_user|change_password) {_WORD}"),
+    *_argument("redis-cli|valkey-cli", rf"{_NEXT}(?i:auth|requirepass){_NEXT}"),
+    *_argument("nmcli", rf"{_NEXT}(?:password|wifi-sec\.psk){_NEXT}"),
+    *_argument("openssl", rf"{_NEXT}pass:"),
+    *_argument("xfreerdp", rf"{_NEXT}/p:"),
+    *_argument("sudo", r" -\w*S[^\"\\\n<]{0,200}<<< ?"),
+    *_word(_LONG_OPTION + f"(?:=|{_NEXT})", _LONG_OPTION, _NOT_CODE),
+    *_word(_SETTING + _NEXT, _SETTING),
+    *_piped(),
     _rule(
-        rf"(?:sshpass -p ?|docker login {_WORDS}-p |mysql(?:dump)? {_WORDS}-p){_QUOTE}?",
-        _BARE,
-        1,
-        check=_NOT_VARIABLE,
-        triggers=["sshpass -p", "docker login ", "mysql(?:dump)? "],
+        r"(?i:password) (?:is|to):? [`']?",
+        r"[^\s\"'`\\]",
+        6,
+        check=rf"{_NOT_VARIABLE}{_HAS_DIGIT}",
     ),
     _rule(
         rf"(?:machine {_WORD}login {_WORD}password |;P(?i:wd)=|<[Pp]assword>)",
@@ -188,12 +263,12 @@ RULES = [
         check=_NOT_VARIABLE,
     ),
     _rule(
-        rf"(?:{_PASSWORD}{_IS}`?|--password )",
+        rf"{_PASSWORD}{_IS}`?",
         _BARE,
         4,
         check=_NOT_VARIABLE + _NOT_CODE,
         end=r"(?![(\[])",
-        triggers=[*_named(_PASSWORD, rf"(?:`|{_BARE})"), "--password "],
+        triggers=_named(_PASSWORD, rf"(?:`|{_BARE})"),
     ),
     _rule(
         rf"(?:{_KEY}{_IS}|--(?:token|api-key|secret) )",

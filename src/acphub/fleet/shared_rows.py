@@ -24,18 +24,19 @@ def shared_id(session_id: str, secrets: Secrets) -> str:
 
 
 def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets: Secrets) -> Row:
+    """At `list` it has no text from a prompt, an answer or a tool call: masking is not enough."""
     assert level != "none"
     record, hosting = journal.record, journal.record.hosting
     row = Row(
         *(session_id, epoch, level, record.cwd, record.status),
         *(max(record.created_at, 0), max(record.updated_at, 0)),
-        *(record.agent, record.name, record.title),
+        *(record.agent, record.name),
         parent=record.parent and shared_id(record.parent, secrets),
         tool_calls=record.tool_calls,
-        recent_tool_calls=list(record.recent_tool_calls),
         tokens=record.tokens,
     )
     if level != "list":
+        row.title, row.recent_tool_calls = record.title, list(record.recent_tool_calls)
         asks = hosting.process.asks if hosting.process else {}
         row.questions = [Question(key, ask.at, ask.method, ask.params) for key, ask in asks.items()]  # type: ignore[arg-type]
         row.modes, row.models = hosting.modes, hosting.models

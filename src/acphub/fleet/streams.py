@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections import deque
 from collections.abc import AsyncGenerator
@@ -22,10 +23,13 @@ from acphub.protocol.limits import MIB
 DELETION = {"KV-Operation": "DEL"}
 
 _NOT_CLUSTERED = 10074
+_MAX_BYTES_REQUIRED = 10113
 _PULL_MESSAGES = 256
 _PULL_BYTES = 2 * MIB
 _NANOSECONDS = 10**9
 _ASK_AGAIN_SECONDS = 0.5
+_BATCH_LIMIT = re.compile(r"Exceeded MaxRequestBatch of (\d+)")
+_PULL_IS_USED_UP = ("Request Timeout", "Message Size Exceeds MaxBytes", "Batch Completed")
 
 
 class Stream(NamedTuple):
@@ -56,10 +60,11 @@ async def find(link: Link, name: str) -> Stream:
 
 async def create(link: Link, retention: Retention, *, update: bool = False) -> int:
     """Make what is missing, and with `update` change what exists. Returns the replicas."""
+    replicas = retention.replicas or (3 if link.is_to_a_cluster else 1)
     try:
         try:
-            return await _create(link, retention, retention.replicas or 3, update)
-        except APIError as error:
+            return await _create(link, retention, replicas, update)
+        except APIError as error:  # A lone server may have a cluster's name.
             if error.err_code != _NOT_CLUSTERED or retention.replicas:
                 raise
             return await _create(link, retention, 1, update)
@@ -95,15 +100,26 @@ async def _create(link: Link, retention: Retention, replicas: int, update: bool)
         # For withdrawals. A rollup can also empty the stream, so the bucket takes none.
         allow_rollup_hdrs=True,
     )
-    for config in (history, bucket):
-        try:
-            await link.wait(link.js.stream_info(str(config.name)))
-        except NotFoundError:
-            await link.wait(link.js.add_stream(config))
-        else:
-            if update:
-                await link.wait(link.js.update_stream(config))
+    await _apply(link, history, update)
+    try:
+        await _apply(link, bucket, update)
+    except APIError as error:
+        # A limit reserves its space, and a full bucket takes no beat. So only where it must be.
+        if error.err_code != _MAX_BYTES_REQUIRED:
+            raise
+        await _apply(link, bucket.evolve(max_bytes=retention.row_bytes), update)
     return replicas
+
+
+async def _apply(link: Link, config: api.StreamConfig, update: bool) -> None:
+    try:
+        existing = await link.wait(link.js.stream_info(str(config.name)))
+    except NotFoundError:
+        await link.wait(link.js.add_stream(config))
+    else:
+        if update:
+            limit = config.max_bytes or existing.config.max_bytes
+            await link.wait(link.js.update_stream(config.evolve(max_bytes=limit)))
 
 
 class Entry(NamedTuple):
@@ -210,22 +226,13 @@ async def _add_consumer(link: Link, stream: str, config: api.ConsumerConfig) -> 
 class _Pull:
     """Keeps one request for messages open, and asks for more only as the reader takes them."""
 
-    _REQUEST = msgspec.json.encode(
-        {
-            "batch": _PULL_MESSAGES,
-            "max_bytes": _PULL_BYTES,
-            # Heartbeats need an expiry. NATS 2.9 may let a request expire without saying so.
-            "expires": 365 * 86_400 * _NANOSECONDS,
-            "idle_heartbeat": 2 * _NANOSECONDS,
-        }
-    )
-
     def __init__(self, link: Link, subject: str) -> None:
         self._link = link
         self._subject = subject
         self.inbox = link.new_inbox()
         self._received: deque[Msg] = deque()
         self._arrived = asyncio.Event()
+        self._batch = _PULL_MESSAGES
         self._messages_left = 0
 
     def receive(self, message: Msg) -> None:
@@ -233,8 +240,15 @@ class _Pull:
         self._arrived.set()
 
     async def ask(self) -> None:
-        self._messages_left = _PULL_MESSAGES
-        await self._link.send(self._subject, self._REQUEST, self.inbox)
+        self._messages_left = self._batch
+        request = {
+            "batch": self._batch,
+            "max_bytes": max(_PULL_BYTES, 2 * self._link.max_payload),
+            # Heartbeats need an expiry. NATS 2.9 may let a request expire without saying so.
+            "expires": 365 * 86_400 * _NANOSECONDS,
+            "idle_heartbeat": 2 * _NANOSECONDS,
+        }
+        await self._link.send(self._subject, msgspec.json.encode(request), self.inbox)
 
     async def take(self) -> list[Msg]:
         if not self._received:
@@ -245,13 +259,19 @@ class _Pull:
         for message in messages:
             if message.reply:
                 self._messages_left -= 1
-            elif _status(message) in ("408", "409"):  # It has expired, or is out of bytes.
-                self._messages_left = 0
             elif _status(message) != "100":
-                raise LinkDown("NATS dropped a consumer.")
+                self._note_end((message.headers or {}).get("Description", ""))
         if self._messages_left <= 0:
             await self.ask()
         return messages
+
+    def _note_end(self, why: str) -> None:
+        """The request is over. To repeat one that was refused would be a busy loop."""
+        self._messages_left = 0
+        if (limit := _BATCH_LIMIT.fullmatch(why)) and 0 < int(limit[1]) < self._batch:
+            self._batch = int(limit[1])
+        elif why not in _PULL_IS_USED_UP:
+            raise LinkDown(f"NATS dropped a consumer: {why or 'it gave no reason'}.")
 
 
 def _status(message: Msg) -> str | None:

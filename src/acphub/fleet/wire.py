@@ -80,13 +80,13 @@ class Row(_Message):
     updated_at: Time
     agent: str | None = None
     name: str | None = None
-    title: str | None = None
     parent: str | None = None
     tool_calls: Count = 0
-    recent_tool_calls: list[RecentToolCall] = []
     tokens: Tokens | None = None
     #: How much of the history is published. This and what follows need `read`.
     length: Count = 0
+    title: str | None = None
+    recent_tool_calls: list[RecentToolCall] = []
     questions: list[Question] = []
     modes: Json | None = None
     models: Json | None = None

@@ -37,7 +37,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MEANINGS = {
     "none": "nothing",
-    "list": "rows",
+    "list": "rows, without titles",
     "read": "rows and history",
     "control": "rows and history, and others may run agents here",
 }
@@ -105,7 +105,7 @@ def fleet() -> None:
     "acphub fleet join nats://a:4222,nats://b:4222 --name ada --share none --folder ~/work=read",
 )
 @click.option("--name", required=True, callback=_check_name, help="This hub's name in the fleet.")
-@click.option("--share", type=click.Choice(LEVELS), help="What others get.  [default: list]")
+@click.option("--share", type=click.Choice(LEVELS), help="What others get.  [default: none]")
 @click.option("--folder", multiple=True, metavar="PATH=LEVEL", help="Another level for a folder.")
 @click.option("--take-over", is_flag=True, help="Take the name from a hub that is gone for good.")
 @_server_options
@@ -132,6 +132,8 @@ def join(
     others = {0: "no other hub yet", 1: "1 other hub"}.get(count, f"{count:,} other hubs")
     click.echo(f"Joined {state['url']} as {name}, with {others}.")
     _print_sharing(state)
+    if share is None and not state["folders"] and state["share"] == "none":
+        note("To share sessions: acphub fleet share list|read|control")
 
 
 @command(

@@ -233,3 +233,19 @@ async def test_an_agent_that_never_reads_is_stopped_at_the_input_limit(keepers):
         heard.process.send(b"x" * (30 * MIB) + b"\n")
     exit = await heard.exit
     assert (exit.signal, exit.reason) == (signal.SIGTERM, "it left 128 MiB of input unread")
+
+
+async def test_a_keepers_patience_leaves_out_the_machines_sleep(keepers, monkeypatch):
+    monkeypatch.setenv("ACPHUB_KEEPER_TIMEOUT", "2")
+    heard = await keepers.start("print(); sys.stdin.read()")
+    await heard.lines(1)
+    keeper = heard.keeper
+    descriptors = keeper.num_fds()
+    heard.process.detach()
+    await until(lambda: keeper.num_fds() < descriptors)
+    keeper.suspend()
+    await asyncio.sleep(2.2)
+    keeper.resume()
+    adopted = await keepers.adopt(heard.process.id, 0)
+    adopted.process.detach()
+    assert not (await keepers.adopt(heard.process.id, 0)).process.stopping

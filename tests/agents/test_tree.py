@@ -94,9 +94,23 @@ async def test_a_hub_on_a_copy_of_the_home_leaves_the_original_alone(keepers, tm
     assert all(map(alive, pids))
 
 
-async def test_a_keeper_that_cannot_inherit_orphans_finds_them(keepers, monkeypatch):
-    """As on macOS. Without ctypes the keeper cannot ask Linux for them."""
-    monkeypatch.setattr(link, "_BOOT", "import sys; sys.modules['ctypes'] = None; " + link._BOOT)
+@pytest.fixture
+def as_on_macos(monkeypatch):
+    path, _, run = link._BOOT.partition("from ")
+    force = "from acphub.system import platforms; platforms.IS_LINUX = False; "
+    monkeypatch.setattr(link, "_BOOT", f"{path}{force}from {run}")
+
+
+async def test_an_orphan_whose_environment_is_hidden_is_found_by_its_session(keepers, as_on_macos):
+    heard = await keepers.start("""
+        script = 'sleep 600 & env -i /bin/sleep 600 & echo $!; sleep 0.1'
+        subprocess.run(script, shell=True, start_new_session=True, stdin=subprocess.DEVNULL)
+    """)
+    await heard.exit
+    assert not alive(int(heard.data))
+
+
+async def test_a_keeper_that_cannot_inherit_orphans_finds_them(keepers, as_on_macos):
     heard, pids = await family(keepers)
     assert psutil.Process(pids[-1]).parent() != heard.keeper
     await heard.process.stop()

@@ -164,7 +164,7 @@ def test_a_hub_that_hangs_is_reported(hub, monkeypatch):
     monkeypatch.setenv("ACPHUB_HOME", str(hub.home.root))
     os.kill(hub.pid, signal.SIGSTOP)
     try:
-        done = CliRunner().invoke(lifecycle.stop)
+        done = CliRunner().invoke(lifecycle.status)
     finally:
         os.kill(hub.pid, signal.SIGCONT)
     assert (done.exit_code, "has not answered" in done.stderr) == (3, True)

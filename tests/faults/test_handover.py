@@ -42,7 +42,7 @@ async def test_a_hub_that_an_agent_restarted_outlives_that_agent(tmp_path):
 
 async def test_a_turn_that_ends_with_no_hub_is_kept_after_the_keeper_has_gone(tmp_path):
     async with Scene(tmp_path) as scene:
-        scene.env["ACPHUB_KEEPER_TIMEOUT"] = "0.2"
+        scene.env |= {"ACPHUB_KEEPER_TIMEOUT": "0.2", "ACPHUB_REVIVE_AFTER": "never"}
         gate = ["sh", "-c", "until [ -e gate ]; do sleep 0.01; done"]
         first = json.dumps({**PLAN, "count": 20, "command": gate})
         _, said = await scene.acphub("run", "--agent", "resume", "--detach", first)

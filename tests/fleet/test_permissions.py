@@ -192,8 +192,8 @@ async def test_the_owner_enforces_its_levels(locked, eve, tmp_path):
     assert (await eve.call("session/cancel", controlled, sessionId=read)).error is None
     assert ada.row(read)["status"] == "waiting"
     servers = [{"name": "m", "command": "/bin/true", "args": [], "env": []}]
-    await eve.call("session/new", None, cwd="/", mcpServers=servers, _meta={"program": "sh"})
-    assert ada.received("session/new")[-1]["params"] == {"cwd": "/", "mcpServers": []}
+    await eve.call("session/new", None, cwd="/var", mcpServers=servers, _meta={"program": "sh"})
+    assert ada.received("session/new")[-1]["params"] == {"cwd": "/var", "mcpServers": []}
 
 
 async def test_tls_with_client_certificates(fleet, tmp_path):

@@ -6,20 +6,25 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self, cast
 
 from acphub.agents.keeper import wire
 from acphub.agents.registry import AgentUnavailable
 from acphub.home import short_socket_path
+from acphub.system import timeouts
 
 #: A keeper answers at once, unless it is ending a tree that resists, or the machine is swamped.
 ANSWER_SECONDS = 30
 
-_BOOT = "import sys; sys.path += sys.argv[2:3]; from keeper.main import main; main(sys.argv[3])"
+_BOOT = (
+    "import sys; sys.path += sys.argv[2:3]; "
+    "from acphub.agents.keeper.main import main; main(sys.argv[3])"
+)
 
 
-class Link(asyncio.Protocol):
+class KeeperLink(asyncio.Protocol):
     """Reads the keeper's hello, then passes on the agent's output."""
 
     _transport: asyncio.Transport
@@ -38,7 +43,9 @@ class Link(asyncio.Protocol):
 
     async def hello(self) -> wire.Hello | None:
         """The keeper's state; None if it hangs up, stays silent or is of an unknown version."""
-        await asyncio.wait([self._first], timeout=ANSWER_SECONDS)
+        with suppress(TimeoutError):
+            async with timeouts.timeout(ANSWER_SECONDS):
+                await asyncio.shield(self._first)
         match self._first.result() if self._first.done() else None:
             case (wire.HELLO, wire.VERSION, payload):
                 return wire.Hello.decode(payload)
@@ -107,7 +114,7 @@ def spawn_keeper(path: Path) -> socket.socket:
     The connection is made first, so a keeper whose hub dies now reads its end, and goes.
     """
     stem = str(path.with_suffix(""))
-    command = [sys.executable, "-I", "-S", "-c", _BOOT, wire.TITLE, str(Path(__file__).parent)]
+    command = [sys.executable, "-I", "-S", "-c", _BOOT, wire.TITLE, str(Path(__file__).parents[2])]
     with socket.socket(socket.AF_UNIX) as listener:
         with short_socket_path(path) as name:
             listener.bind(name)

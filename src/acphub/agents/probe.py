@@ -11,6 +11,7 @@ from acphub.agents.registry import AgentUnavailable, Launch
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Envelope, Json, RpcError
+from acphub.system import timeouts
 
 
 class _Info(Struct):
@@ -81,7 +82,7 @@ async def probe(launch: Launch, cwd: str, seconds: float, *, open_session: bool)
     with tempfile.TemporaryDirectory(prefix="acphub-probe-") as keepers:
         trial.process = await AgentProcess.start(Path(keepers), launch, cwd, trial)
         try:
-            async with asyncio.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 return await _greet(trial, cwd, open_session)
         except EOFError:
             fault = "It {}"

@@ -14,10 +14,11 @@ from msgspec import Struct
 
 from acphub.agents.keeper import wire
 from acphub.agents.keeper.tree import Tree
-from acphub.agents.link import ANSWER_SECONDS, Link, connect, spawn_keeper
+from acphub.agents.link import ANSWER_SECONDS, KeeperLink, connect, spawn_keeper
 from acphub.agents.masking import secrets_in
 from acphub.agents.registry import AgentUnavailable, Launch
 from acphub.protocol.text import printable
+from acphub.system import platforms, timeouts
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,10 @@ UNCLAIMED_SECONDS = 600
 # Acknowledging wakes the keeper, so it waits until this much of the window is used.
 _ACK_BYTES = wire.WINDOW // 16
 _STDERR_LINES = 20
+# A file beside the keeper's socket, with the time of the agent's first prompt.
+_PROMPTED_SUFFIX = ".prompted"
+# Stands in for that time where the file is lacking, as after an upgrade.
+_USUAL_START_SECONDS = 10
 
 
 class Exit(Struct, frozen=True):
@@ -73,8 +78,9 @@ class AgentProcess:
         self._stem = str(directory.resolve() / id)
         self._socket = Path(self._stem + wire.SOCKET_SUFFIX)
         self._remains = Path(self._stem + wire.REMAINS_SUFFIX)
+        self._prompted = Path(self._stem + _PROMPTED_SUFFIX)
         self._listener = listener
-        self._link: Link | None = None
+        self._link: KeeperLink | None = None
         self._received = self._committed = self._acknowledged = offset
         self._done = asyncio.Event()
         self._ending: asyncio.Task[None] | None = None
@@ -85,7 +91,7 @@ class AgentProcess:
         self = cls(directory, os.urandom(8).hex(), 0, listener)
         try:
             start = _start_payload(self._stem, launch, cwd)
-            self._link = await Link.over(await asyncio.to_thread(spawn_keeper, self._socket))
+            self._link = await KeeperLink.over(await asyncio.to_thread(spawn_keeper, self._socket))
             self._link.send(wire.START, 0, start)
             if (hello := await self._link.hello()) is None:
                 await self._clear_away()
@@ -119,6 +125,9 @@ class AgentProcess:
 
     def send(self, line: bytes, mark: int = 0) -> None:
         """Send one whole line. The agent gets all of it or, if the hub dies first, none."""
+        if mark and not self.delivered:
+            with suppress(OSError):
+                self._prompted.write_text(str(platforms.process_clock()))
         self._tell(wire.INPUT, mark, line)
         self.delivered = max(self.delivered, mark)
 
@@ -137,12 +146,31 @@ class AgentProcess:
         self._committed = max(self._committed, offset)
         self._acknowledge_if_due()
 
+    async def own_work(self) -> list[str]:
+        """The names of the programs that the agent has started and left running, such as a server
+        or a build. Its helpers and MCP servers are left out."""
+        return await asyncio.to_thread(self._find_work) if self.delivered else []
+
+    def _find_work(self) -> list[str]:
+        import psutil
+
+        from acphub.agents.work import running_work
+
+        try:
+            prompted_at = float(self._prompted.read_text())
+        except (OSError, ValueError):
+            try:
+                prompted_at = platforms.started_at(psutil.Process(self.pid)) + _USUAL_START_SECONDS
+            except psutil.Error:
+                return []
+        return running_work(self._stem, self.pid, prompted_at)
+
     async def stop(self) -> None:
         """Close stdin, then end the process tree. Returns after the listener has the exit."""
         self.stopping = True
         self._tell(wire.STOP)
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with timeouts.timeout(ANSWER_SECONDS):
                 await self._done.wait()
         except TimeoutError:
             log.warning("Keeper %s does not answer; ending it.", self.id)
@@ -155,6 +183,7 @@ class AgentProcess:
         """The exit is committed, so the keeper may go."""
         self._tell(wire.RELEASE)
         self._remains.unlink(missing_ok=True)
+        self._prompted.unlink(missing_ok=True)
         self.detach()
 
     def detach(self) -> None:
@@ -187,7 +216,7 @@ class AgentProcess:
         """The hello of the living keeper, else that of its remains, with the output in them."""
         self._hang_up()
         with suppress(FileNotFoundError, ConnectionError):
-            self._link = await Link.over(connect(self._socket))
+            self._link = await KeeperLink.over(connect(self._socket))
             try:
                 if hello := await self._link.hello():
                     return hello, b""

@@ -1,15 +1,21 @@
-"""The hub as a process: its lock, its log, and how Python is tuned for it."""
+"""The hub as a process: its lock, its log, its watchdog, and how Python is tuned for it."""
 
 import contextlib
 import fcntl
 import gc
 import logging
 import os
+import re
 import resource
+import subprocess
 import sys
 import time
+from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 
+from acphub.agents.keeper.wire import MARKER
+from acphub.client.local import BACKGROUND_HUB
+from acphub.daemon import watchdog
 from acphub.home import Home
 from acphub.protocol.limits import MIB
 from acphub.protocol.text import printable
@@ -31,6 +37,39 @@ def take_lock(home: Home) -> bool:
         time.sleep(_LOCK_PAUSE_SECONDS)
     os.close(lock)
     return False
+
+
+def take_deaths() -> int:
+    """How many hubs in a row have died before this one, if the watchdog started it. Else 0."""
+    return int(os.environ.pop(watchdog.DEATHS_VARIABLE, 0))
+
+
+def start_watchdog(home: Home, deaths: int) -> Callable[[], None]:
+    """Have this hub revived if it dies. Call the result before it ends in order."""
+    pause = os.environ.get(watchdog.PAUSE_VARIABLE, "")
+    if pause == "never":
+        return lambda: None
+    pause = pause if re.fullmatch(r"\d+(\.\d+)?", pause) else ""
+    files = map(str, (home.lock, home.stopped, home.log))
+    arguments = [watchdog.TITLE, *files, pause, " ".join(BACKGROUND_HUB)]
+    # An agent may have started this hub, and the end of that agent must not take the watchdog.
+    environment = {name: value for name, value in os.environ.items() if name != MARKER}
+    reading, _held_for_life = os.pipe()
+    process = subprocess.Popen(
+        [sys.executable, "-I", "-S", watchdog.__file__, *arguments],
+        stdin=reading,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=environment | {watchdog.DEATHS_VARIABLE: str(deaths)},
+        start_new_session=True,
+    )
+    os.close(reading)
+
+    def dismiss() -> None:
+        process.kill()
+        process.wait()
+
+    return dismiss
 
 
 class _Printable(logging.Formatter):

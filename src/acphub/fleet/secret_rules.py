@@ -133,9 +133,8 @@ def _piped() -> list[Rule]:
     ):
         value = rf"{lead}{quote}{_NOT_VARIABLE}((?:{unit}){{1,256}}+)"
         so_far = rf"(?:{quote} ?(?:\|[^\"\\\n|]{{0,120}})?)?\Z"
-        whole = rf"{value}({quote} ?\| ?{reader})"
-        patterns = (re.compile(each.encode()) for each in (whole, value + so_far))
-        rules.append(Rule([b"echo ", b"printf "], *patterns))
+        whole = re.compile(rf"{value}({quote} ?\| ?{reader})".encode())
+        rules.append(Rule([b"echo ", b"printf "], whole, re.compile((value + so_far).encode())))
     return rules
 
 

@@ -1,11 +1,11 @@
 """The agent as its keeper sees it: a process and three pipes."""
 
-import fcntl
 import os
-import sys
+
+from acphub.system import platforms
 
 from .light import signal
-from .tree import Tree, inherit_orphans
+from .tree import Tree
 
 #: The size that Linux gives a new pipe.
 PIPE_BYTES = 64 << 10
@@ -17,7 +17,7 @@ class Child:
     """A running agent. A pipe's descriptor is -1 once it is closed."""
 
     def __init__(self, marker: str, argv: list[bytes], env: dict[bytes, bytes]) -> None:
-        self._inherits_orphans = inherit_orphans()
+        self._inherits_orphans = platforms.inherit_orphans()
         its_stdin, self.stdin = os.pipe()
         self.stdout, its_stdout = os.pipe()
         self.stderr, its_stderr = os.pipe()
@@ -57,11 +57,8 @@ class Child:
             self.stdin = -1
 
     def resize_stdout(self, size: int) -> None:
-        if sys.platform == "linux" and self.stdout >= 0:
-            try:
-                fcntl.fcntl(self.stdout, fcntl.F_SETPIPE_SZ, size)
-            except OSError:
-                return  # Over the user's allowance, or too full to shrink. Any size works.
+        if self.stdout >= 0:
+            platforms.resize_pipe(self.stdout, size)
 
     def read_stderr(self) -> None:
         try:

@@ -3,7 +3,8 @@
 import _socket
 import os
 import select
-from time import monotonic
+
+from acphub.system.stopwatch import Stopwatch
 
 from . import wire
 from .child import PIPE_BYTES, Child
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _LISTENER = 0  # The hub passes the listening socket as stdin.
 _GRACE_SECONDS = 3.0
 _BUSY_SECONDS = 2.0
+_STEP_SECONDS = 0.5
 _BUSY_BUFFER = 1 << 20
 _TRICKLE_BYTES = 4 << 10
 _MAX_UNWRITTEN = 128 << 20
@@ -33,6 +35,7 @@ class Keeper:
         self._incoming = bytearray()
         self._sent: int | None = None  # None until the hub attaches.
         self._delivered = 0
+        self._clock = Stopwatch(2 * _STEP_SECONDS)
         self._timers: dict[Callable[[], None], float] = {}
         self._reason = ""
         self._stopping = False
@@ -68,7 +71,9 @@ class Keeper:
             readers.append(child.stderr)
         if child.unwritten:
             writers.append(child.stdin)
-        timeout = max(0, min(self._timers.values()) - monotonic()) if self._timers else None
+        timeout = None
+        if self._timers:
+            timeout = min(max(0, min(self._timers.values()) - self._clock.read()), _STEP_SECONDS)
 
         if self._sent is not None and child.stdout in readers and not (writers or self._timers):
             readable = self._trickle(readers)
@@ -96,7 +101,7 @@ class Keeper:
             child.close_stdin()
 
     def _run_timers(self) -> None:
-        now = monotonic()
+        now = self._clock.read()
         for action in [action for action, due in self._timers.items() if due <= now]:
             del self._timers[action]
             action()
@@ -140,7 +145,7 @@ class Keeper:
             # Large pipes count against an allowance for all the user's pipes, so only borrow one.
             if self._rest not in self._timers:
                 self._child.resize_stdout(_BUSY_BUFFER)
-            self._timers[self._rest] = monotonic() + _BUSY_SECONDS
+            self._timers[self._rest] = self._clock.read() + _BUSY_SECONDS
         return count
 
     def _rest(self) -> None:
@@ -160,7 +165,7 @@ class Keeper:
             self._stopping = True
             self._reason = reason
             self._child.note_descendants()
-            self._timers[self._end] = monotonic() + _GRACE_SECONDS
+            self._timers[self._end] = self._clock.read() + _GRACE_SECONDS
 
     def _end(self) -> None:
         if self._ended:
@@ -254,7 +259,7 @@ class Keeper:
         os.close(self._link)
         self._link, self._sent = -1, None
         self._incoming.clear()
-        self._timers[self._give_up] = monotonic() + self._patience
+        self._timers[self._give_up] = self._clock.read() + self._patience
 
     def _give_up(self) -> None:
         self._leaving = True
@@ -275,7 +280,7 @@ class Keeper:
             pass  # The hub's home was deleted, so no hub will come.
         except OSError:
             remove(draft)
-            self._timers[self._give_up] = monotonic() + self._patience
+            self._timers[self._give_up] = self._clock.read() + self._patience
             return False
         return True
 

@@ -2,15 +2,17 @@
 
 Agents run shell commands in groups and sessions of their own, so no one signal reaches them all. On
 Linux the keeper inherits orphans, so the tree is just its descendants. Elsewhere, or once the
-keeper is gone, a process belongs if it has the keeper's marker in its environment, shares the
-agent's session, was seen in the tree earlier, or descends from one that belongs.
+keeper is gone, a process belongs if it has the keeper's marker in its environment, was seen in the
+tree earlier, or descends from or shares a session with one that belongs. The last finds macOS's own
+shells, whose environment is hidden.
 
 psutil is imported only for a search.
 """
 
 import os
-import sys
 import time
+
+from acphub.system.stopwatch import Stopwatch
 
 from .wire import MARKER, TITLE
 
@@ -18,20 +20,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from psutil import Process
 
-_PR_SET_CHILD_SUBREAPER = 36
 _TERMINATE_SECONDS = 2.0
 _KILL_SECONDS = 5.0
-
-
-def inherit_orphans() -> bool:
-    """Become the parent of orphaned descendants, where the system can arrange that."""
-    if sys.platform != "linux":
-        return False
-    try:
-        import ctypes
-    except ImportError:  # Python can be built without it.
-        return False
-    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
 def _all_processes() -> "list[Process]":
@@ -59,6 +49,8 @@ class Tree:
         import psutil
 
         children: dict[int, list[Process]] = {}
+        sessions: dict[int, list[Process]] = {}
+        session_of: dict[Process, int] = {}
         pending = []
         me = psutil.Process()
         for process in me.children(recursive=True) if self._inherited else _all_processes():
@@ -68,6 +60,8 @@ class Tree:
                     if process.status() == psutil.STATUS_ZOMBIE:
                         continue
                 children.setdefault(parent, []).append(process)
+                session_of[process] = os.getsid(process.pid)
+                sessions.setdefault(session_of[process], []).append(process)
                 if parent == me.pid if self._inherited else self._is_marked(process):
                     pending.append(process)
             except (psutil.Error, OSError):
@@ -78,6 +72,10 @@ class Tree:
             if process not in members and not self._stands_alone(process):
                 members.add(process)
                 pending += children.get(process.pid, ())
+                # A session whose leader lives may be a stranger's, such as launchd's.
+                leader = session_of.get(process)
+                if leader and not psutil.pid_exists(leader):
+                    pending += sessions.pop(leader, ())
         self._seen = members
         return members
 
@@ -85,13 +83,13 @@ class Tree:
         """Terminate the members, kill those that stay, and return once they are gone."""
         import psutil
 
-        kill_at = time.monotonic() + _TERMINATE_SECONDS
+        waited = Stopwatch()
         asked: set[Process] = set()
         pause = 0.002
-        while (members := self.search()) and time.monotonic() < kill_at + _KILL_SECONDS:
+        while (members := self.search()) and waited.read() < _TERMINATE_SECONDS + _KILL_SECONDS:
             for process in members:
                 try:
-                    if time.monotonic() >= kill_at:
+                    if waited.read() >= _TERMINATE_SECONDS:
                         process.kill()
                     elif process not in asked:
                         process.terminate()

@@ -1,6 +1,7 @@
 """`acphub up`, `status`, `stop` and `restart`."""
 
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -25,11 +26,13 @@ from acphub.cli.terminal.table import print_fields
 from acphub.client import local
 from acphub.client.errors import Unreachable
 from acphub.home import Home
-from acphub.protocol.jsonrpc import Json
+from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.system.stopwatch import Stopwatch
 
 _STATUS = "_acphub/status"
 _ANSWER_SECONDS = 20
 _STOP_SECONDS = 60
+_SIGNAL_AFTER_SECONDS = 4
 
 
 @command("acphub up")
@@ -103,7 +106,7 @@ def _warn(found: Json, *, is_local: bool = True) -> None:
 
 def _local_status() -> Json | None:
     home = Home.find()
-    if (connection := local.connect_if_running(home)) is None:
+    if (connection := local.connect_if_alive(home)) is None:
         return None
     connection.settimeout(_ANSWER_SECONDS)
     try:
@@ -127,13 +130,25 @@ def stop(hub: str | None) -> None:
         click.echo("The hub is stopping.")
         return
     home = Home.find()
-    # A hub that crashed has left its agents running, and only a hub can end them.
-    has_orphans = home.keepers.is_dir() and any(home.keepers.iterdir())
-    if _local_status() is None and not has_orphans and not local.is_locked(home):
+    if not (home.lock.exists() and _stop_all(home)):
         click.echo("The hub is not running.")
         return
-    _stop_local(keep_agents=False)
     click.echo("The hub has stopped.")
+
+
+def _stop_all(home: Home) -> bool:
+    """Returns whether there was anything to stop."""
+    with suppress(OSError):
+        home.stopped.touch()  # A hub that has just died is not to come back.
+    was_running = local.is_locked(home)
+    if was_running:
+        _stop_local(home, keep_agents=False)
+    # A hub that died has left its agents running, and only a hub can end them.
+    has_orphans = any(home.keepers.glob("*")) and not local.is_locked(home)
+    if has_orphans:
+        call(None, _STATUS, {})
+        _stop_local(home, keep_agents=False)
+    return was_running or has_orphans
 
 
 @command("acphub restart")
@@ -150,9 +165,9 @@ def restart(hub: str | None, as_json: bool) -> None:
         old = call(hub, _STATUS, {})["pid"]
         call(hub, "_acphub/stop", {"keepAgents": True})
         _await_exit(old, lambda: call(hub, _STATUS, {})["pid"] != old)
-    elif _local_status() is not None:
+    elif local.is_locked(Home.find()):
         _check_config()
-        _stop_local(keep_agents=True)
+        _stop_local(Home.find(), keep_agents=True)
     found = call(hub, _STATUS, {})
     if as_json:
         print_json({"running": True, **found})
@@ -169,20 +184,38 @@ def _check_config() -> None:
         raise Failure(f"{error} The hub goes on as it is until that is corrected.") from None
 
 
-def _stop_local(*, keep_agents: bool) -> None:
-    pid = call(None, _STATUS, {})["pid"]
-    call(None, "_acphub/stop", {"keepAgents": keep_agents})
+def _stop_local(home: Home, *, keep_agents: bool) -> None:
+    """By a request, or by a signal if the hub takes none: its socket or descriptors may be gone."""
+
+    def ask(method: str, params: Json) -> Json | None:
+        with suppress(Unreachable, RpcError, TimeoutError):
+            if connection := local.connect_if_running(home):
+                connection.settimeout(_SIGNAL_AFTER_SECONDS)
+                return local.exchange(connection, method, params, Json)
+        return None
+
+    waited, found = Stopwatch(), None
+    # One that is starting listens soon, and is not yet ready for a signal.
+    while waited.read() < _SIGNAL_AFTER_SECONDS / 2 and not (found := ask(_STATUS, {})):
+        if not local.is_locked(home):
+            return
+        time.sleep(0.02)
+    if found and ask("_acphub/stop", {"keepAgents": keep_agents}) is not None:
+        pids = [found["pid"]]
+    else:
+        pids = local.signal_hub(home, signal.SIGHUP if keep_agents else signal.SIGTERM)
 
     def has_exited() -> bool:
         # A client may have started the next hub already.
-        return not local.is_locked(Home.find()) or (_local_status() or {}).get("pid", pid) != pid
+        successor = (ask(_STATUS, {}) or {}).get("pid")
+        return not local.is_locked(home) or (bool(pids) and successor not in (None, *pids))
 
-    _await_exit(pid, has_exited)
+    _await_exit(pids[0] if pids else "unknown", has_exited)
 
 
-def _await_exit(pid: int, has_exited: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _STOP_SECONDS
-    while time.monotonic() < deadline:
+def _await_exit(pid: object, has_exited: Callable[[], bool]) -> None:
+    waited = Stopwatch(_SIGNAL_AFTER_SECONDS)
+    while waited.read() < _STOP_SECONDS:
         with suppress(Unreachable):
             if has_exited():
                 return

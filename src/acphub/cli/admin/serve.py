@@ -1,5 +1,7 @@
 """`acphub serve`: the hub itself."""
 
+import logging
+
 import click
 
 from acphub.cli.common import Failure, command
@@ -20,18 +22,24 @@ def serve(port: int | None, background: bool) -> None:
     """
     from acphub.daemon import process
 
-    home = Home.find()
+    home, deaths = Home.find(), process.take_deaths()
     try:
         home.create()
         if not process.take_lock(home):
             if background:
                 return
             raise Failure("A hub is running already. See `acphub status`, or `acphub stop` it.")
+        if deaths and home.stopped.exists():
+            return
         process.start_log(home, also_stderr=not background)
+        dismiss_watchdog = process.start_watchdog(home, deaths) if background else lambda: None
     except OSError as error:
         raise Failure(
             f"Cannot use {home.root}: {error.strerror}. Set ACPHUB_HOME to a folder of your own."
         ) from error
+
+    if deaths:
+        logging.getLogger(__name__).warning("The last hub died. This one takes over.")
 
     import uvloop
 
@@ -40,7 +48,11 @@ def serve(port: int | None, background: bool) -> None:
     from acphub.store.database import StoreError
     from acphub.transport.settings import NetworkError
 
+    has_served = False
+
     def on_ready(url: str) -> None:
+        nonlocal has_served
+        has_served = True
         process.tune()
         if background:
             process.leave_starter(home)
@@ -49,4 +61,7 @@ def serve(port: int | None, background: bool) -> None:
     try:
         uvloop.run(serve_hub(home, port, on_ready))
     except (ConfigError, NetworkError, StoreError) as error:
+        if not has_served:  # The next start would be refused too.
+            dismiss_watchdog()
         raise Failure(str(error)) from error
+    dismiss_watchdog()

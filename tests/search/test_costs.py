@@ -39,7 +39,7 @@ def turn(model=SONNET, **more):
         (request("anthropic/claude-sonnet-4.5", output=1000), 0.015),
         (request("us.anthropic.claude-sonnet-4-5-20250929-v1:0", output=1000), 0.0165),
         (request(output=1000, provider="my-gateway"), 0.015),
-        (request("gpt-5.5", output=1000, service="flex"), 0.015),
+        (request("claude-opus-5-5", output=1000, service="fast"), 0.04),
         (request("deepseek-chat", output=1000, provider="ollama"), None),
         (request("opus", output=1000), None),
         (request(None, output=1000), None),

@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias
 import msgspec
 
 from acphub.protocol.jsonrpc import Json
+from acphub.store.batches import Batch
 
 Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
@@ -88,3 +89,5 @@ class Job(msgspec.Struct):
 
     request: AboutSession | Sessions
     key: int = 0
+    #: The journal's latest lines, which the database may not have yet.
+    tail: Batch | None = None

@@ -1,12 +1,13 @@
 """A stored journal, read in both directions."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import apsw
 
 from acphub.protocol.messages import Entry, decode_entries
-from acphub.store.batches import read_batches, stored_end
+from acphub.store.batches import Batch, read_batches, stored_end
 
 
 class Run(NamedTuple):
@@ -20,12 +21,13 @@ class Run(NamedTuple):
 class Source(NamedTuple):
     db: apsw.Connection
     key: int
+    tail: Batch | None = None
 
     def end(self) -> int:
-        return stored_end(self.db, self.key)
+        return max(stored_end(self.db, self.key), self.tail.end if self.tail else 0)
 
     def runs(self, start: int, end: int | None = None) -> Iterator[Run]:
-        for batch in read_batches(self.db, self.key, start):
+        for batch in self._batches(start):
             part = batch if end is None else batch.between(start, end)
             if part.count:
                 yield Run(decode_entries(part.lines()), len(part.data), not part.plain)
@@ -34,17 +36,30 @@ class Source(NamedTuple):
 
     def step_back(self, position: int, size: int) -> int:
         """A position about `size` bytes before `position`, and at least one entry before it."""
+        spans: list[Any] = []
+        stored = position
+        if self.tail and self.tail.position < position:
+            stored = self.tail.position
+            spans.append((stored, self.tail.count, len(self.tail.data)))
         rows: Any = self.db.execute(
             "SELECT position, count, size FROM batches WHERE session = ? AND position < ?"
             " ORDER BY position DESC",
-            (self.key, position),
+            (self.key, stored),
         )
         try:
-            for start, count, batch_size in rows:
+            for start, count, batch_size in chain(spans, rows):
                 end, entry_size = min(position, start + count), batch_size / count
                 if (end - start) * entry_size >= size:
                     return int(max(start, end - max(int(size / entry_size), 1)))
                 size -= (end - start) * entry_size
+                position = start
         finally:
             rows.close(force=True)
         return 0
+
+    def _batches(self, position: int) -> Iterator[Batch]:
+        for batch in read_batches(self.db, self.key, position):
+            yield batch
+            position = batch.end
+        if self.tail and self.tail.position <= position < self.tail.end:
+            yield self.tail.between(position, self.tail.end)

@@ -48,7 +48,7 @@ class Views:
         self._last_card: tuple[object, Card] | None = None
 
     def answer(self, job: requests.Job) -> Json:
-        source, request = Source(self._db, job.key), job.request
+        source, request = Source(self._db, job.key, job.tail), job.request
         match request:
             case requests.Sessions():
                 return list_sessions(self._db, request)

@@ -110,7 +110,7 @@ class Replay(Stream):
 
     def entries(self) -> AsyncIterator[list[Entry | None]]:
         """A hub's replay in batches with one entry for each position, as `Fold` takes them."""
-        self._detail = Detail(events=True, gaps=True)
+        self._detail = self._detail._replace(events=True, gaps=True)
         return cast("AsyncIterator[list[Entry | None]]", self.batches())
 
     def _take_stray(self, items: list[Item]) -> None:

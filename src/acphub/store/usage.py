@@ -53,7 +53,7 @@ def summed(db: apsw.Connection, question: Question) -> Json:
     zone = None if question.timezone is None else zone_named(question.timezone)
     after = Key.parse(question.cursor)
     by = [*dict.fromkeys(question.by)]
-    in_scope, values = question.condition()
+    in_scope, values = question.condition(db)
     first = (question.since or 0) // SLOT
     last = LAST_SLOT if question.until is None else (question.until - 1) // SLOT
     where = f"WHERE {in_scope} AND +slot BETWEEN {first} AND {last}"

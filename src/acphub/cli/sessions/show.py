@@ -6,6 +6,7 @@ from collections import deque
 import click
 
 from acphub.cli.common import command, connect, hub_option, print_json, session_argument
+from acphub.cli.sessions.around import print_around
 from acphub.cli.terminal.output import Printer, output_options, print_answer, printer_for
 from acphub.cli.terminal.render import Renderer, wants_colour, write_stdout
 from acphub.client.client import Client
@@ -15,9 +16,14 @@ from acphub.client.tails import growing_tails
 
 # Text without line ends must not make a tail read everything.
 _LINE_CHARACTERS = 400
+_AROUND = 20
 
 
-@command("acphub show fix-login | less", "acphub show fix-login --tail 40 --follow")
+@command(
+    "acphub show fix-login | less",
+    "acphub show fix-login --tail 40 --follow",
+    "acphub show fix-login --at 412",
+)
 @session_argument
 @click.option(
     "-n",
@@ -26,18 +32,35 @@ _LINE_CHARACTERS = 400
     metavar="LINES",
     help="Only the last lines. Quick however long the session is.",
 )
+@click.option(
+    "--at",
+    type=click.IntRange(0),
+    metavar="POSITION",
+    help="Only around a search hit: about 20 lines on each side, or as many as -n says.",
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing what happens.")
 @output_options
 @hub_option
 async def show(
-    session: str, tail: int | None, follow: bool, detail: str | None, as_json: bool, hub: str | None
+    session: str,
+    tail: int | None,
+    at: int | None,
+    follow: bool,
+    detail: str | None,
+    as_json: bool,
+    hub: str | None,
 ) -> None:
     """Print SESSION's conversation, from the journal. No agent is started."""
     if detail == "answer" and (follow or tail is not None):
         raise click.UsageError("--answer goes with neither --tail nor --follow.")
+    if at is not None and (follow or detail == "answer"):
+        raise click.UsageError("--at goes with neither --follow nor --answer.")
     async with connect(hub) as client:
         info = await client.info(session)
         session_id = info.row.session_id
+        if at is not None:
+            await print_around(client, info, at, _AROUND if tail is None else tail, detail, as_json)
+            return
         if detail == "answer":
             answer = await client.last_answer(session_id)
             if as_json:

@@ -125,7 +125,7 @@ def _window(db: apsw.Connection, search: Search, wanted: str, tier: Tier, top: i
     kinds = [KINDS.index(kind) for kind in tier.kinds if kind in (search.kinds or KINDS)]
     if not kinds:
         return []
-    in_scope, values = search.condition()
+    in_scope, values = search.condition(db)
     bottom = 0
     if search.session is not None:
         bottom = value_of(

@@ -27,7 +27,7 @@ async def test_show_prints_around_a_hit(hub):
     assert len(lines) <= 100 + 2 * 22
     assert shown(2 + 3 * 1000 + 1, "-n", "2") == [f"early {n}" for n in range(998, 1003)]
     assert len(shown(2 + 3 * 1000, "-n", "100")) in (201, 202)
-    assert "› Look" in shown(0) and shown(len(before) + len(after))[-1].startswith("Done")
+    assert "› Look" in shown(0) and shown(len(before) + len(after))[-1].endswith("Done")
     updates = [json.loads(line)["update"] for line in shown(hit["position"], "--json", "-n", "1")]
     assert updates == [call("c"), result("c", output), answer("late")]
     assert "The last is 99004" in hub.acphub("show", "s", "--at", "99005").stderr

@@ -9,7 +9,8 @@ import pytest
 
 from acphub.protocol.permissions import ELICIT, REQUEST_PERMISSION
 from acphub.rules.named import Place, Rules
-from acphub.rules.policies import Question, decide
+from acphub.rules.policies import decide
+from acphub.rules.requests import Question
 from fuzz import rules as fuzzed
 
 NIGHT = Rules(
@@ -17,6 +18,8 @@ NIGHT = Rules(
     deny=("git push", "rm"),
     allow_edits=(".", ".github/ISSUE_TEMPLATE", "~/notes"),
     deny_edits=("migrations",),
+    allow_tools=("acphub",),
+    deny_tools=("acphub/start",),
 )
 OPTIONS = [
     {"optionId": "always", "kind": "allow_always"},
@@ -135,6 +138,21 @@ def test_edits_go_by_where_the_files_really_are(tmp_path):
         assert verdict("a.py", asked) is None
     moved = {"kind": "edit", "rawInput": {"files": [{"filePath": "a", "movePath": "/etc/a"}]}}
     assert decided(moved) is None
+
+
+@pytest.mark.parametrize(
+    ("server", "tool", "expected"),
+    [
+        ("acphub", "read", ("yes", "tool acphub")),
+        ("acphub", "start", ("no", "tool acphub/start")),
+        ("acphub2", "read", None),
+    ],
+)
+def test_mcp_tools_go_by_server_and_name(server, tool, expected):
+    claude = {"claudeCode": {"toolName": f"mcp__{server}__{tool}", "mcpServer": {"name": server}}}
+    gemini = {"gemini-cli": {"mcp": {"server_name": server, "tool_name": tool}}}
+    assert decided({"_meta": claude}) == decided({"_meta": gemini}) == expected
+    assert decided({"kind": "other", "title": f"{server}: {tool}"}) is None
 
 
 def test_rules_never_allow_for_good_nor_answer_a_form():

@@ -18,6 +18,7 @@ from acphub.protocol.shapes import pairs
 
 # -P keeps the session's folder off the import path.
 _ACPHUB = [sys.executable, "-P", "-m", "acphub"]
+_FINDING_THE_HUB = ("ACPHUB_HOME", "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 # In the session's folder, npx would obey a cloned project's .npmrc and run its node_modules.
 _FROM_ROOT = ["/bin/sh", "-c", 'export ACPHUB_CWD="$PWD" && cd / && exec "$@"', "sh"]
 
@@ -161,7 +162,8 @@ class Registry:
         if (settings := self._settings.get(name)) is None:
             raise AgentUnavailable(self._unknown(name))
         launch = self._program(name, {**environment, **_expanded(settings.env)})
-        servers = [_mcp_server(name, *each, launch.env) for each in settings.mcp_servers.items()]
+        tables = _own_server(settings.mcp) | settings.mcp_servers
+        servers = [_mcp_server(name, *each, launch.env) for each in tables.items()]
         return replace(launch, options=settings.options, mcp_servers=servers)
 
     def _program(self, name: str, env: dict[str, str]) -> Launch:
@@ -221,6 +223,15 @@ def _which(program: str, env: Mapping[str, str]) -> str | None:
 
 def _expanded(env: Mapping[str, str]) -> dict[str, str]:
     return {k: os.path.expanduser(v) if v.startswith("~/") else v for k, v in env.items()}
+
+
+def _own_server(access: str | None) -> dict[str, McpServerSettings]:
+    if access in (None, "off"):
+        return {}
+    # The agent's environment may lead to another hub, and Codex passes little of it on.
+    env = {name: os.environ.get(name, "") for name in _FINDING_THE_HUB} | {"ACPHUB_URL": ""}
+    command = [*_ACPHUB, "mcp", *["--control"] * (access == "control")]
+    return {"acphub": McpServerSettings(command, env)}
 
 
 def _mcp_server(agent: str, name: str, server: McpServerSettings, env: Mapping[str, str]) -> Json:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
@@ -43,6 +43,8 @@ class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     policy: Policy | None = None
     options: dict[str, str | bool] = {}
     mcp_servers: dict[str, McpServerSettings] = {}
+    #: Gives its sessions `acphub mcp`, without or with `--control`.
+    mcp: Literal["off", "read", "control"] | None = None
     #: `ID@VERSION`, if `agents add` wrote the command.
     from_registry: str | None = None
 
@@ -72,6 +74,7 @@ class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
             policy=self.policy or base.policy,
             options=base.options | self.options,
             mcp_servers=base.mcp_servers | self.mcp_servers,
+            mcp=self.mcp or base.mcp,
             from_registry=program.from_registry,
         )
 

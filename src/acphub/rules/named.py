@@ -1,4 +1,4 @@
-"""A policy from config.toml: rules for commands and edits."""
+"""A policy from config.toml: rules for commands, edits and MCP tools."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from acphub.rules.requests import Edit, Run
+from acphub.rules.requests import Edit, Run, Use
 from acphub.rules.words import literals
 
 #: The shell's own words that run or evaluate what follows them, or change what later commands
@@ -50,6 +50,9 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True):
     #: Folders or files, absolute or from the session's folder.
     allow_edits: tuple[str, ...] = ()
     deny_edits: tuple[str, ...] = ()
+    #: `SERVER` or `SERVER/TOOL`.
+    allow_tools: tuple[str, ...] = ()
+    deny_tools: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for rule in self.allow + self.deny:
@@ -58,20 +61,29 @@ class Rules(Struct, frozen=True, forbid_unknown_fields=True):
                     f"{rule!r} is not the leading words of a command. Write plain words such as "
                     "'git status', with no patterns, variables or operators"
                 )
-        for rule in self.allow_edits + self.deny_edits:
+        for rule in self.allow_edits + self.deny_edits + self.allow_tools + self.deny_tools:
             if not rule.isprintable() or not rule or "*" in rule or "$" in rule:
                 raise ValueError(
-                    f"{rule!r} is not a folder or file. Write a path such as 'src' or '.', "
-                    "with no patterns or variables"
+                    f"{rule!r} is not a plain name. Write a path such as 'src' or '.', or a tool "
+                    "such as 'acphub' or 'acphub/search', with no patterns or variables"
                 )
 
-    def judge(self, wanted: Run | Edit, place: Place) -> Ruling | None:
+    def judge(self, wanted: Run | Edit | Use, place: Place) -> Ruling | None:
+        if isinstance(wanted, Use):
+            return self._judge_use(wanted)
         paths = wanted.places if isinstance(wanted, Run) else wanted.paths
         if not all(path.isprintable() for path in paths):
             return None
         if isinstance(wanted, Run):
             return self._judge_run(wanted, place)
         return self._judge_edit(wanted, place)
+
+    def _judge_use(self, use: Use) -> Ruling | None:
+        for allows, rules in ((False, self.deny_tools), (True, self.allow_tools)):
+            for rule in rules:
+                if rule in (use.server, f"{use.server}/{use.tool}"):
+                    return Ruling(allows, f"tool {rule}")
+        return None
 
     def _judge_run(self, run: Run, place: Place) -> Ruling | None:
         if not (self.allow or self.deny):

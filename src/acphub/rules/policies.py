@@ -6,18 +6,9 @@ from typing import NamedTuple
 from acphub.protocol import permissions
 from acphub.protocol.jsonrpc import Json
 from acphub.rules.named import Place, Rules, Ruling
-from acphub.rules.requests import wanted_by
-
-BUILT_IN = ("ask", "allow-reads", "allow-all", "deny-all")
+from acphub.rules.requests import Question, wanted_by
 
 _READING_KINDS = ("read", "search", "think")
-
-
-class Question(NamedTuple):
-    method: str
-    params: Json
-    #: The tool call's kind from earlier updates, for a request that leaves it out.
-    known_kind: str | None = None
 
 
 class Decision(NamedTuple):
@@ -53,10 +44,8 @@ def _judge(
         return Ruling(False)
     if question.method != permissions.REQUEST_PERMISSION:
         return None
-    call = permissions.tool_call_of(question.params)
-    kind = call.get("kind") or question.known_kind
-    if policy == "allow-all" or (policy == "allow-reads" and kind in _READING_KINDS):
+    if policy == "allow-all" or (policy == "allow-reads" and question.kind in _READING_KINDS):
         return Ruling(True)
-    if policy in named and (wanted := wanted_by(call, kind)):
+    if policy in named and (wanted := wanted_by(question)):
         return named[policy].judge(wanted, place)
     return None

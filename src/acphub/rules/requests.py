@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from acphub.protocol.jsonrpc import Json
+from acphub.protocol.permissions import tool_call_of
+from acphub.protocol.shapes import member
 
 _EDITING_KINDS = ("edit", "delete", "move")
 _FOLDER_INPUTS = ("cwd", "workdir")
@@ -25,10 +27,33 @@ class Edit(NamedTuple):
     paths: list[str]
 
 
-def wanted_by(call: Json, kind: object) -> Run | Edit | None:
-    """`call` is the request's `toolCall`. None for any other request, or one that does not say."""
-    given = call.get("rawInput")
-    given = given if isinstance(given, dict) else {}
+class Use(NamedTuple):
+    """A tool of an MCP server."""
+
+    server: str
+    tool: str
+
+
+class Question(NamedTuple):
+    method: str
+    params: Json
+    #: From the tool call's earlier updates, for a request that leaves them out.
+    known_kind: str | None = None
+    known_title: str | None = None
+
+    @property
+    def kind(self) -> object:
+        return tool_call_of(self.params).get("kind") or self.known_kind
+
+
+def wanted_by(question: Question) -> Run | Edit | Use | None:
+    """None for any other request, and for one that does not say all that it is for."""
+    if "omitted" in member(question.params, "_meta", "acphub"):
+        return None
+    if use := _use(question):
+        return use
+    call, kind = tool_call_of(question.params), question.kind
+    given = member(call, "rawInput")
     paths = [*_paths(call.get("locations")), *_paths(call.get("content"))]
     if kind in _EDITING_KINDS:
         paths += _paths(given)
@@ -50,6 +75,18 @@ def wanted_by(call: Json, kind: object) -> Run | Edit | None:
         and all(remark == given.get("description") for remark in remarks)
     )
     return Run(command, paths + [str(given[it]) for it in _FOLDER_INPUTS if given.get(it)], is_bare)
+
+
+def _use(question: Question) -> Use | None:
+    """ACP has no field for this, so each agent has its own."""
+    match member(tool_call_of(question.params), "_meta"):
+        case {"claudeCode": {"mcpServer": {"name": str(server)}, "toolName": str(name)}}:
+            return Use(server, name.removeprefix(f"mcp__{server}__"))
+        case {"gemini-cli": {"mcp": {"server_name": str(server), "tool_name": str(tool)}}}:
+            return Use(server, tool)
+    is_codexs = member(question.params, "_meta").get("is_mcp_tool_approval")
+    server, _, tool = (question.known_title or "").partition(": ")
+    return Use(server, tool) if is_codexs and tool else None
 
 
 def _is_geminis_command(call: Json, remarks: list[str]) -> bool:

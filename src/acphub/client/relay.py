@@ -4,7 +4,6 @@ import asyncio
 import fcntl
 import math
 import os
-import select
 from codecs import BOM_UTF8
 from contextlib import suppress
 
@@ -22,6 +21,7 @@ from acphub.protocol.limits import MIB
 from acphub.protocol.notices import REMOVED
 from acphub.protocol.packets import PacketHeader, header_line
 from acphub.protocol.text import printable
+from acphub.system import platforms
 
 # Once the editor has closed stdin, nobody is left to wait long for.
 _PATIENCE_AT_END = 30.0
@@ -88,10 +88,8 @@ class Relay:
     async def _finish(self) -> None:
         self._connection.patience = _PATIENCE_AT_END
         ledger = self._connection.ledger
-        hangup = select.poll()
-        hangup.register(1, 0)
         while ledger.requests or not self._connection.is_flushed:
-            if hangup.poll(0):
+            if platforms.has_no_reader(1):
                 return
             if ledger.open_asks or ledger.open_requests:
                 advice = "The turn waits for a permission, and stdin is closed."

@@ -5,17 +5,16 @@ it sees every byte that is written, whichever library writes it.
 """
 
 import asyncio
-import fcntl
 import logging
 import socket
-import sys
-import termios
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import Any, cast
 
 from acphub.protocol.limits import KIB
+from acphub.system import platforms
+from acphub.system.stopwatch import Stopwatch
 from acphub.transport.outbox import CloseCode, Closed
 
 log = logging.getLogger(__name__)
@@ -26,16 +25,12 @@ _HIGH_WATER_BYTES = 64 * KIB
 _LINGER_SECONDS = 1.0
 _FLUSH_POLL_SECONDS = 0.005
 
-# From the systems' headers. Portable builds of Python, such as conda's, name neither.
-_SO_NWRITE = 0x1024
-_TCP_NOTSENT_LOWAT = 0x201 if sys.platform == "darwin" else 25
-
 # The default buffer is less than one delivery, which makes the hub and the relay take turns.
 _UNIX_OPTIONS = [(socket.SOL_SOCKET, socket.SO_SNDBUF, 1024 * KIB)]
 _TCP_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     # Without this the kernel queues megabytes, and a heartbeat waits behind them on a slow network.
-    (socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, 512 * KIB),
+    (socket.IPPROTO_TCP, platforms.TCP_NOTSENT_LOWAT, 512 * KIB),
 ]
 
 
@@ -71,7 +66,8 @@ class Link(asyncio.Transport, asyncio.Protocol):
         self._stalled = False
         self._written = 0
         self._taken = 0
-        self._progress_at = monotonic()
+        self._clock = Stopwatch(max(self.beat_seconds, _LINGER_SECONDS) + 1)
+        self._progress_at = 0.0
 
     # What the event loop calls.
 
@@ -198,17 +194,10 @@ class Link(asyncio.Transport, asyncio.Protocol):
         """Bytes written and not yet taken. The kernel's share shows a slow reader's progress."""
         if self._transport.is_closing():
             return 0
-        in_kernel = 0
-        with suppress(OSError):  # Not every sandbox can tell.
-            if sys.platform == "darwin":
-                in_kernel = self._socket.getsockopt(socket.SOL_SOCKET, _SO_NWRITE)
-            else:
-                count = fcntl.ioctl(self._socket.fileno(), termios.TIOCOUTQ, bytes(4))
-                in_kernel = int.from_bytes(count, sys.byteorder)
-        return self._transport.get_write_buffer_size() + in_kernel
+        return self._transport.get_write_buffer_size() + platforms.unsent_bytes(self._socket)
 
     def _check_progress(self) -> None:
-        now, pending = monotonic(), self.unsent
+        now, pending = self._clock.read(), self.unsent
         waits_for_client = bool(pending) or self._protocol is None or self.is_closing()
         if self._written - pending > self._taken or not waits_for_client:
             self._progress_at = now

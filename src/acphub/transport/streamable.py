@@ -36,6 +36,7 @@ _BATCH = re.compile(rb"\s*\[")
 _RETURNED_ON_CONNECTION = ("session/new", "session/load")
 # The Python SDK opens a session's stream as it posts, and takes a 404 for the request's failure.
 # This lets the hub's own error, which names the cause, arrive first.
+_ABANDON_STEPS = 20
 _UNKNOWN_SESSION_SECONDS = 0.25
 
 
@@ -133,15 +134,18 @@ class StreamableHttp:
         outbox, patience = connection.outbox, self._abandon_seconds
         with opened:
             opened.callback(self._open.pop, connection_id)
+            # Counted in steps, so that the machine's sleep is no silence.
+            heard_at, quiet_steps = 0.0, 0
             while not outbox.closed:
-                left = max(connection.last_request, outbox.last_received) + patience - monotonic()
-                if left <= 0:
+                before, heard_at = heard_at, max(connection.last_request, outbox.last_received)
+                quiet_steps = quiet_steps + 1 if heard_at == before else 0
+                if quiet_steps == _ABANDON_STEPS:
                     reason = f"it had no request and no open stream for {patience:g} s"
                     log.warning("Closing the connection of %s: %s", connection.peer.address, reason)
                     outbox.close(CloseCode.GOING_AWAY, reason)
                 outbox.forget_idle_streams(patience)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(outbox.wait_closed(), left)
+                    await asyncio.wait_for(outbox.wait_closed(), patience / _ABANDON_STEPS)
         await outbox.tasks.finish(0)
 
     async def _forward(

@@ -8,13 +8,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Event, Thread
 
+from acphub.system import platforms
+
 _PATIENCE_SECONDS = 30
 _LOOPBACK = "127.0.0.1"
 
 
 def open_secret_link(link: str) -> bool:
     """Returns whether a browser took it."""
-    if sys.platform == "darwin":
+    if not platforms.IS_LINUX:
         return webbrowser.open(link)  # It goes to the browser through a pipe.
     # Without a display, `webbrowser` would start a text browser, which cannot show the page.
     if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):

@@ -7,7 +7,6 @@ until the owner sends something.
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -38,11 +37,13 @@ from acphub.protocol.jsonrpc import (
 )
 from acphub.protocol.notices import CLOSED, PROBLEM, RECEIPT, REMOVED
 from acphub.protocol.text import printable
+from acphub.system.stopwatch import Stopwatch
 
 log = logging.getLogger("acphub.client")
 
 _FIRST_DELAY = 0.02
 _LONGEST_DELAY = 5.0
+_LONGEST_TRY_SECONDS = 20
 
 
 class Owner(Protocol):
@@ -78,7 +79,7 @@ class Connection:
         self._is_sending = False
         self.is_linked = False
         self._delivering = asyncio.Lock()
-        self._lost_at: float | None = None
+        self._outage: Stopwatch | None = None
         self._has_worked = False
 
     def send(self, message: Envelope, line: bytes) -> None:
@@ -133,7 +134,7 @@ class Connection:
 
     async def _persist(self) -> Unreachable:
         """Use one link after another, and return the error after which there is no point."""
-        self._lost_at = None
+        self._outage = None
         self._has_worked = False
         delay = 0.0
         while True:
@@ -142,10 +143,10 @@ class Connection:
             except Unreachable as error:
                 if isinstance(error, Refused) or not (self.ledger.is_hub and self._has_worked):
                     return error
-                if self._lost_at is None:
-                    self._lost_at, delay = time.monotonic(), _FIRST_DELAY
+                if self._outage is None:
+                    self._outage, delay = Stopwatch(_LONGEST_TRY_SECONDS), _FIRST_DELAY
                     log.info("%s Reconnecting.", printable(str(error)))
-                if time.monotonic() - self._lost_at >= self.patience:
+                if self._outage.read() >= self.patience:
                     return error
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _LONGEST_DELAY)
@@ -205,9 +206,9 @@ class Connection:
             self._recovered()
 
     def _recovered(self) -> None:
-        if self._lost_at is not None:
+        if self._outage is not None:
             log.info("Reconnected.")
-            self._lost_at = None
+            self._outage = None
 
     async def _still_pending(self, sessions: set[str | None]) -> set[RequestId]:
         pending: set[RequestId] = set()

@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from acphub.client.errors import Unreachable
 from acphub.protocol.limits import KIB
+from acphub.system import timeouts
 
 #: After this much silence the server is pinged, and after as much again the link counts as lost.
 QUIET_SECONDS = 10.0
@@ -46,7 +48,9 @@ class Pulse:
                 continue
             # The ping waits behind what was sent before it.
             upload, self._bytes_ahead = self._bytes_ahead / _SLOWEST_BYTES_A_SECOND, 0
-            await asyncio.wait([pong], timeout=QUIET_SECONDS * self._stretch + upload)
+            with suppress(TimeoutError):
+                async with timeouts.timeout(QUIET_SECONDS * self._stretch + upload):
+                    await asyncio.wait([pong])
             if pong.done():
                 self._stretch = 1
             elif self._silent_since == since:

@@ -16,6 +16,7 @@ import msgspec
 from acphub.store.search.index import DAMAGE
 from acphub.store.search.indexer import Indexer
 from acphub.store.search.reports import EXIT_DAMAGED, Report
+from acphub.system import platforms
 
 _NICENESS = 10
 _MAX_WARNINGS = 10
@@ -41,10 +42,7 @@ def serve(indexer: Indexer) -> None:
 def main() -> None:
     os.setpgid(0, 0)  # Ctrl-C reaches only the hub, which then ends this process.
     os.nice(_NICENESS)
-    if sys.platform == "linux":
-        # A batch process never takes the processor from another when it wakes.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    platforms.yield_to_others()
     try:
         with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
             indexer.use_prices({})

@@ -1,6 +1,6 @@
 """What sessions did to files, as the hub's methods report it."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import msgspec
 
@@ -12,7 +12,7 @@ APPLY = "_acphub/apply"
 SkipReason: TypeAlias = Literal[
     "too_large", "too_many", "unreadable", "ignored", "repository", "pruned"
 ]
-SKIP_REASONS: dict[SkipReason, str] = {
+_SKIP_REASONS: dict[SkipReason, str] = {
     "too_large": "over the limit for one file",
     "too_many": "over the limit for one turn",
     "unreadable": "not readable",
@@ -49,9 +49,15 @@ class Skipped(msgspec.Struct, frozen=True):
 
     path: str
     reason: SkipReason
+    #: The reason in words.
+    why: str
+
+    @classmethod
+    def of(cls, path: str, reason: SkipReason) -> Self:
+        return cls(path, reason, _SKIP_REASONS[reason])
 
     def __str__(self) -> str:
-        return f"{self.path} ({SKIP_REASONS[self.reason]})"
+        return f"{self.path} ({self.why})"
 
 
 class TurnChanges(msgspec.Struct, frozen=True):
@@ -71,28 +77,39 @@ class Changes(msgspec.Struct, rename="camel", kw_only=True):
     skipped: list[Skipped]
     #: The other sessions that were at work in the folder meanwhile.
     others: list[str]
+    #: How many commits were made.
     commits: int
-    #: The session's turns that changed files.
-    turns: list[TurnChanges]
     #: Turns whose changes are not known: their snapshot failed, or has expired.
     missing: list[int]
+    #: What a person should know of the last three, in words.
+    remarks: list[str] = []
+    #: The session's turns that changed files.
+    turns: list[TurnChanges]
     #: Whether the latest change is an undo, which the next undo takes back.
     undone: bool
     next_cursor: str | msgspec.UnsetType = msgspec.UNSET
 
 
-class Undone(msgspec.Struct, kw_only=True):
-    """`turn` is the first turn that was undone, or None if an undo was taken back."""
+class PatchPage(msgspec.Struct, rename="camel", omit_defaults=True):
+    data: bytes
+    next_cursor: str | None = None
 
-    turn: int | None
+
+class Written(msgspec.Struct, kw_only=True):
+    """What an undo or an apply did."""
+
+    #: The top of the work tree that it wrote to.
+    root: str
+    #: How many files it wrote or deleted, and their paths, up to 1 MiB of them.
+    files: int
     paths: list[str]
     skipped: list[Skipped]
+    #: All of it in words.
+    summary: str
+
+
+class Undone(Written, kw_only=True):
+    #: The first turn that was undone, or None if an undo was taken back.
+    turn: int | None
     #: How many commits those turns made. They stay.
     commits: int
-
-
-class Applied(msgspec.Struct, kw_only=True):
-    #: The checkout that got the changes.
-    root: str
-    paths: list[str]
-    skipped: list[Skipped]

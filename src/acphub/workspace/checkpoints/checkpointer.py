@@ -1,0 +1,192 @@
+"""The snapshots around all turns of a hub, in whichever folders they run."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from acphub.home import Home
+from acphub.system.timeouts import timeout
+from acphub.workspace.checkpoints import recording
+from acphub.workspace.checkpoints.archive import Archive, Checkpoint
+from acphub.workspace.checkpoints.recording import OpenTurn
+from acphub.workspace.errors import WorkspaceError
+from acphub.workspace.files import disk_usage
+from acphub.workspace.git import find_root
+from acphub.workspace.jobs import aside
+from acphub.workspace.settings import CheckpointSettings
+from acphub.workspace.snapshots.model import Snapshot
+from acphub.workspace.snapshots.tracker import take_snapshot, tracker_folder
+
+# After a snapshot ran out of time, so that the next turns do not wait as long for nothing.
+_REST_SECONDS = 600
+# How many times the usual limit a first snapshot may take, since no turn has to wait for it.
+_WARMING_FACTOR = 10
+
+
+class Checkpointer:
+    """Owns the hub's checkpoints and trackers, and knows which turns are open in which work tree.
+
+    All that reads or writes one work tree holds its lock, so a snapshot never sees half an undo.
+    Its methods raise `WorkspaceError`, with the cause, for whatever goes wrong on disk.
+    """
+
+    def __init__(self, home: Home, settings: Callable[[], CheckpointSettings]) -> None:
+        self._home = home
+        self._settings = settings
+        self._open = {turn.session: turn for turn in recording.open_turns(home.checkpoints)}
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._resting_until: dict[Path, float] = {}
+
+    def root_for(self, cwd: str) -> Path | None:
+        """The work tree whose snapshots a session in `cwd` gets, if any."""
+        root = find_root(Path(cwd)) if self._settings().enabled else None
+        return None if root is None or Path.home().resolve().is_relative_to(root) else root
+
+    def archive(self, session: str) -> Archive:
+        return Archive(self._home.checkpoints / hashlib.sha256(session.encode()).hexdigest()[:32])
+
+    def at_work(self, root: Path | None = None) -> list[str]:
+        """The sessions with an open turn in `root`, or anywhere."""
+        return [session for session, turn in self._open.items() if root in (None, turn.root)]
+
+    @contextlib.asynccontextmanager
+    async def holding(self, root: Path) -> AsyncIterator[None]:
+        async with self._lock(tracker_folder(self._home.trackers, root)):
+            try:
+                yield
+            except OSError as error:
+                raise WorkspaceError(f"{error}.") from error
+
+    def _lock(self, tracker: Path) -> asyncio.Lock:
+        return self._locks.setdefault(tracker.name, asyncio.Lock())
+
+    async def warm(self, root: Path) -> None:
+        """Take the first snapshot of `root`, which is the slow one, ahead of any turn."""
+        with contextlib.suppress(WorkspaceError, TimeoutError):  # The turn will say so.
+            async with timeout(self._settings().seconds * _WARMING_FACTOR), self.holding(root):
+                if not tracker_folder(self._home.trackers, root).exists():
+                    await aside(partial(self._snapshot, root))
+                    self._resting_until.pop(root, None)
+
+    async def begin(self, session: str, number: int, root: Path) -> list[str]:
+        """Open turn `number`. Returns the other sessions that are at work in `root`."""
+        self.abandon(session)
+        if time.monotonic() < self._resting_until.get(root, 0):
+            raise WorkspaceError("The last snapshot here ran out of time, so they are paused.")
+        async with self._in_time(root), self.holding(root):
+            others = self._turns_in(root)
+
+            def work() -> OpenTurn:
+                now = self._snapshot(root)
+                turn = OpenTurn(session, number, int(time.time()), now)
+                self._note_company([*others, turn], now)
+                return turn
+
+            self._open[session] = await aside(work)
+        return [other.session for other in others]
+
+    async def finish(self, session: str) -> Checkpoint | None:
+        """Close the session's turn, if it has an open one."""
+        if (turn := self._open.get(session)) is None:
+            return None
+        try:
+            async with self._in_time(turn.root), self.holding(turn.root):
+                others = [other for other in self._turns_in(turn.root) if other is not turn]
+
+                def work() -> Checkpoint:
+                    now = self._snapshot(turn.root)
+                    self._note_company(others, now)
+                    return recording.record(self.archive(session), turn, now, self._settings())
+
+                checkpoint = await aside(work)
+        except WorkspaceError:
+            self.abandon(session)
+            raise
+        self.abandon(session)
+        return checkpoint
+
+    def abandon(self, session: str) -> None:
+        """Forget the session's open turn."""
+        if self._open.pop(session, None):
+            recording.discard_open_turn(self.archive(session))
+
+    async def delete(self, session: str) -> None:
+        """Remove the session's checkpoints, and the copies of its files that trackers hold."""
+        archive = self.archive(session)
+        if not archive.folder.exists():
+            return
+        roots = {turn.root} if (turn := self._open.pop(session, None)) else set()
+        with contextlib.suppress(WorkspaceError):
+            roots |= {checkpoint.folder for checkpoint in await aside(archive.read)}
+        for root in roots:
+            await self.drop_tracker(root)
+        await aside(partial(shutil.rmtree, archive.folder, ignore_errors=True))
+
+    async def drop_tracker(self, root: Path) -> None:
+        await self._drop(tracker_folder(self._home.trackers, root))
+
+    async def _drop(self, tracker: Path) -> bool:
+        async with self._lock(tracker):
+            needed = (tracker_folder(self._home.trackers, t.root) for t in self._open.values())
+            if is_free := tracker not in needed:
+                await aside(partial(shutil.rmtree, tracker, ignore_errors=True))
+        return is_free
+
+    async def tidy(self) -> None:
+        """Drop what is past the limits of age and total size, the oldest first."""
+        limits = self._settings()
+        too_old = time.time() - limits.days * 86400
+        stock = await aside(self._stock)
+        excess = sum(size for _, size, _, _ in stock) - limits.total_bytes
+        for used_at, size, folder, number in stock:
+            if used_at >= too_old and excess <= 0:
+                break
+            if number is None:
+                excess -= size * await self._drop(folder)
+            else:
+                with contextlib.suppress(WorkspaceError, FileNotFoundError):  # Deleted meanwhile.
+                    await aside(partial(Archive(folder).expire, number))
+                excess -= size
+
+    def _stock(self) -> list[tuple[float, int, Path, int | None]]:
+        """Each tracker and checkpoint: its time, its bytes, its folder, a checkpoint's number."""
+        stock: list[tuple[float, int, Path, int | None]] = []
+        for folder in self._home.trackers.glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                stock.append((folder.stat().st_mtime, disk_usage(folder), folder, None))
+        for folder in self._home.checkpoints.glob("*"):
+            stock += ((at, size, folder, number) for at, number, size in Archive(folder).packs())
+        return sorted(stock, key=lambda item: item[0])
+
+    def _turns_in(self, root: Path) -> list[OpenTurn]:
+        return [turn for turn in self._open.values() if turn.root == root]
+
+    def _snapshot(self, root: Path) -> Snapshot:
+        hidden = Path(os.path.realpath(self._home.root))
+        alone = all(turn.root != root for turn in [*self._open.values()])
+        limits = self._settings()
+        return take_snapshot(self._home.trackers, root, limits, hidden=hidden, alone=alone)
+
+    def _note_company(self, turns: list[OpenTurn], now: Snapshot) -> None:
+        for turn in turns:
+            turn.note(now, [other.session for other in turns if other is not turn])
+            turn.save(self.archive(turn.session))
+
+    @contextlib.asynccontextmanager
+    async def _in_time(self, root: Path) -> AsyncIterator[None]:
+        seconds = self._settings().seconds
+        try:
+            async with timeout(seconds):
+                yield
+        except TimeoutError:
+            self._resting_until[root] = time.monotonic() + _REST_SECONDS
+            raise WorkspaceError(
+                f"The snapshot took over {seconds:g} s, the limit of `checkpoints.seconds`."
+            ) from None

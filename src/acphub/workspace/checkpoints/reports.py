@@ -1,0 +1,137 @@
+"""What a session or one turn changed, as a list of files or as a patch, in pages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from acphub.protocol.changes import Changes, Skipped, SkipReason, Totals, TurnChanges
+from acphub.protocol.limits import MAX_RANGE_BYTES
+from acphub.workspace.checkpoints import patches
+from acphub.workspace.checkpoints.archive import Archive, Checkpoint, combined, in_last_folder
+from acphub.workspace.checkpoints.patches import Counted, totals_of
+from acphub.workspace.errors import WorkspaceError
+from acphub.workspace.files import parents, shown
+from acphub.workspace.snapshots.model import Change
+
+# Two paths of 4 KiB, escaped, for each of these still fit in a page.
+_MAX_SKIPPED = 200
+_PAGE_PATH_BYTES = 1 << 20
+_BYTES_BESIDE_PATH = 40
+
+
+def chooser(paths: Sequence[str]) -> Callable[[bytes], bool]:
+    """Whether a path is one of `paths` or below one. With none, every path is."""
+    wanted = {path.removeprefix("./").rstrip("/") for path in paths}
+    if not wanted or wanted & {"", "."}:
+        return lambda path: True
+    return lambda path: any(shown(place) in wanted for place in (path, *parents(path)))
+
+
+def named(skipped: dict[bytes, SkipReason]) -> list[Skipped]:
+    """The first few. If there are more, the last entry counts them."""
+    ordered = sorted(skipped.items(), key=lambda item: (item[1] == "too_many", item[0]))
+    listed = [Skipped.of(shown(path), reason) for path, reason in ordered[:_MAX_SKIPPED]]
+    if rest := ordered[_MAX_SKIPPED:]:
+        listed.append(Skipped.of(f"and {len(rest):,} more", rest[-1][1]))
+    return listed
+
+
+def skipped_in(checkpoints: Sequence[Checkpoint]) -> dict[bytes, SkipReason]:
+    return {path: why for checkpoint in checkpoints for path, why in checkpoint.skipped.items()}
+
+
+def missing_turns(checkpoints: Sequence[Checkpoint], first: int, last: int) -> list[int]:
+    known = {c.turn for c in checkpoints if c.known and not c.is_undo}
+    return [turn for turn in range(first, last + 1) if turn not in known]
+
+
+@dataclass(frozen=True)
+class Report:
+    """One turn, or the whole session, as of one revision of its archive."""
+
+    archive: Archive
+    revision: int
+    everything: list[Checkpoint]
+    chosen: list[Checkpoint]
+    changes: dict[bytes, Change]
+    counts: list[Counted]
+
+    @property
+    def totals(self) -> Totals:
+        return totals_of(self.counts)
+
+    def narrowed(self, paths: Sequence[str]) -> "Report":
+        """Only these files and folders."""
+        is_chosen = chooser(paths)
+        return replace(self, counts=[c for c in self.counts if any(map(is_chosen, c.paths))])
+
+    def page(self, start: int, missing: list[int]) -> Changes:
+        end, room = start, _PAGE_PATH_BYTES
+        while end < len(self.counts) and room > 0:
+            room -= sum(map(len, self.counts[end].paths)) + _BYTES_BESIDE_PATH
+            end += 1
+        turns = [c for c in self.everything if (c.counts or c.skipped) and not c.is_undo]
+        reply = Changes(
+            root=shown(self.chosen[-1].root),
+            revision=self.revision,
+            totals=self.totals,
+            files=[c.described(self.changes[c.path]) for c in self.counts[start:end]],
+            skipped=named(skipped_in(self.chosen)),
+            others=list(dict.fromkeys(other for c in self.chosen for other in c.others)),
+            commits=sum(checkpoint.commits for checkpoint in self.chosen),
+            turns=[TurnChanges(c.turn, totals_of(c.counts)) for c in turns],
+            missing=missing,
+            undone=self.everything[-1].is_undo,
+        )
+        if end < len(self.counts):
+            reply.next_cursor = f"{self.revision}:{end}:0"
+        return reply
+
+    def patch_page(
+        self, start: int, offset: int, *, binary: bool, max_bytes: int
+    ) -> tuple[bytes, str | None]:
+        """The patch from byte `offset` of file number `start` on, and the cursor for the rest."""
+        counts = self.counts
+        ahead = [[self.changes[path] for path in c.paths] for c in counts[start : start + 5000]]
+        with self.archive.reading(self.chosen[-1]) as git:
+            sizes = patches.blob_sizes(git, (b for file in ahead for c in file for b in c.blobs))
+            batch: list[Change] = []
+            end, room = start, MAX_RANGE_BYTES // 2
+            for file in ahead:
+                room -= sum(sizes.get(blob, 0) for change in file for blob in change.blobs)
+                if batch and room < 0:
+                    break
+                batch += file
+                end += 1
+            rest = patches.patch(git, batch, binary=binary)[offset:]
+        if len(rest) > max_bytes:
+            return rest[:max_bytes], f"{self.revision}:{start}:{offset + max_bytes}"
+        return rest, f"{self.revision}:{end}:0" if end < len(counts) else None
+
+
+def report(archive: Archive, turn: int | None = None, revision: int | None = None) -> Report:
+    """Raises `WorkspaceError` if there is no checkpoint for it."""
+    latest = len(archive)
+    if not latest:
+        raise WorkspaceError("This session has no checkpoints.")
+    changed_at = archive.folder.stat().st_mtime_ns
+    return _report(archive.folder, turn, min(revision or latest, latest), changed_at)
+
+
+@lru_cache(maxsize=2)
+def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> Report:
+    """Cached, since a reader comes back for each page and each file."""
+    archive = Archive(folder)
+    everything = archive.read(revision)
+    if turn is None:
+        chosen = in_last_folder(everything)
+    elif not (chosen := [c for c in everything if c.turn == turn and c.known and not c.is_undo]):
+        raise WorkspaceError(f"Turn {turn} has no checkpoint: none was taken, or it has expired.")
+    changes = combined(chosen)
+    if len(with_changes := [c for c in chosen if c.changes]) == 1:
+        counts = with_changes[0].counts
+    else:
+        with archive.reading(chosen[-1]) as git:
+            counts = patches.count(git, changes)
+    return Report(archive, revision, everything, chosen, {c.path: c for c in changes}, counts)

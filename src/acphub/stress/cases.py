@@ -85,7 +85,7 @@ class Trial:
         if not self.client.can_load:
             outcome.skipped = "no session/load"
             return
-        with self._stream(outcome, workload):
+        with self._stream(outcome, workload, is_replay=True):
             self._probe.begin("session/load", {"sessionId": self.session_id, **PLACE})
 
     def catch_up(self, outcome: Outcome, workload: Workload) -> None:
@@ -151,7 +151,9 @@ class Trial:
             outcome.memory_peak, outcome.memory_growth = memory.peak, memory.growth
 
     @contextmanager
-    def _stream(self, outcome: Outcome, workload: Workload) -> Iterator[None]:
+    def _stream(
+        self, outcome: Outcome, workload: Workload, *, is_replay: bool = False
+    ) -> Iterator[None]:
         """Around a request whose updates are those of `workload`."""
         sent = _sent(workload)
         self._probe.forget()
@@ -164,14 +166,26 @@ class Trial:
                 response.check()
             except Fault as fault:
                 outcome.failures[fault.check] = str(fault)
-        self._judge(outcome, workload, response)
+        self._judge(outcome, workload, response, is_replay=is_replay)
 
-    def _judge(self, outcome: Outcome, workload: Workload, response: Response | None) -> None:
+    def _judge(
+        self,
+        outcome: Outcome,
+        workload: Workload,
+        response: Response | None,
+        *,
+        is_replay: bool = False,
+    ) -> None:
         sent, inbox = _sent(workload), self._probe.link.inbox
-        got, unreadable = checks.arrivals(inbox, self.session_id)
+
+        def arrived() -> tuple[list[checks.Arrival], int]:
+            got, unreadable = checks.arrivals(inbox, self.session_id)
+            return checks.with_calls_apart(got, sent) if is_replay else got, unreadable
+
+        got, unreadable = arrived()
         if response and len({arrival.seq for arrival in got}) < len(sent):
             self._probe.settle(_STRAGGLER_SECONDS)
-            got, unreadable = checks.arrivals(inbox, self.session_id)
+            got, unreadable = arrived()
         outcome.count, outcome.bytes = len(got), sum(len(message.data) for message in inbox)
         failures = outcome.failures
         if unreadable and not isinstance(workload, Noisy):

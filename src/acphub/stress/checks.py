@@ -66,6 +66,27 @@ def arrivals(messages: Sequence[Message], session_id: str) -> tuple[list[Arrival
     return found, unreadable
 
 
+def with_calls_apart(got: Sequence[Arrival], sent: Sequence[bytes]) -> list[Arrival]:
+    """A replay may give a tool call in its final state. That counts as the call and its result."""
+    found: list[Arrival] = []
+    for arrival in got:
+        seq = arrival.seq
+        if seq in range(1, len(sent)) and arrival.update != sent[seq]:
+            call, result = _values.decode(sent[seq - 1]), _values.decode(sent[seq])
+            if (
+                isinstance(call, dict)
+                and isinstance(result, dict)
+                and call.get("toolCallId", ()) == result.get("toolCallId")
+                and _holds(
+                    _values.decode(arrival.update), call | result | {"sessionUpdate": "tool_call"}
+                )
+            ):
+                found += (arrival._replace(seq=n, update=sent[n]) for n in (seq - 1, seq))
+                continue
+        found.append(arrival)
+    return found
+
+
 def check_each_once(got: Sequence[Hashable], expected: Collection[Hashable], noun: str) -> Failures:
     failures = {}
     times = Counter(got)

@@ -12,12 +12,28 @@ from bench import publish, results
 from bench.figures import Figure, cells
 from bench.harness import Bench, Missing, Wrong
 
-USUAL = ("framer", "relay", "sse", "clients", "scale", "imports", "search", "web", "fleet")
+HEADLINE = ("streaming", "reopen", "next_session", "bulk")
+USUAL = (
+    *HEADLINE,
+    "framer",
+    "relay",
+    "sse",
+    "clients",
+    "idle",
+    "imports",
+    "search",
+    "web",
+    "fleet",
+)
 ON_DEMAND = ("everything", "untuned", "tenfold", "limits", "soak")
+_NAMES = click.Choice(["headline", *USUAL, *ON_DEMAND])
 
 
-@click.command(epilog=f"Without NAMES: {', '.join(USUAL)}. On demand: {', '.join(ON_DEMAND)}.")
-@click.argument("names", nargs=-1, type=click.Choice(USUAL + ON_DEMAND), metavar="[NAMES]...")
+@click.command(
+    epilog=f"Without NAMES: {', '.join(USUAL)}. `headline` is the first {len(HEADLINE)} of those. "
+    f"On demand: {', '.join(ON_DEMAND)}."
+)
+@click.argument("names", nargs=-1, type=_NAMES, metavar="[NAMES]...")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs behind each median.")
 @click.option("--minutes", type=click.FloatRange(1), default=20, help="How long `soak` runs.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a figure.")
@@ -26,7 +42,8 @@ def main(names: tuple[str, ...], repeats: int, minutes: float, as_json: bool, sa
     """Measure acphub beside its peers. Exits with 1 if a target is missed or a run goes wrong."""
     unwind_on_termination()
     passed = True
-    for name in names or USUAL:
+    chosen = [each for name in names for each in (HEADLINE if name == "headline" else [name])]
+    for name in chosen or USUAL:
         module = import_module(f"bench.{name}")
         title = (module.__doc__ or name).splitlines()[0]
         click.secho(f"\n{name}: {title}", bold=True, err=as_json)

@@ -40,6 +40,13 @@ def within(
     return Figure(work, unit, ours, peer, theirs, ratio, target, ours <= theirs * times)
 
 
+def close_to(work: str, ours: float, peer: str, theirs: float, *, seconds: float) -> Figure:
+    """Ours may take up to `seconds` longer than theirs."""
+    ratio = f"{amount(abs(ours - theirs), 's')} {'later' if ours > theirs else 'sooner'}"
+    target = f"within {seconds:g} s"
+    return Figure(work, "s", ours, peer, theirs, ratio, target, ours <= theirs + seconds)
+
+
 def at_most(work: str, ours: float, limit: float, *, unit: str) -> Figure:
     return Figure(work, unit, ours, target=f"at most {amount(limit, unit)}", met=ours <= limit)
 
@@ -55,7 +62,7 @@ def amount(value: float, unit: str) -> str:
     if unit == "B":
         return f"{value / 2**20:,.1f} MiB" if abs(value) >= 2**20 else f"{value:,.0f} B"
     number = f"{value:,.0f}" if value == int(value) or value >= 100 else f"{value:.3g}"
-    return f"{number}%" if unit == "%" else f"{number} {unit}"
+    return f"{number}%" if unit == "%" else f"{number} {unit}".rstrip()
 
 
 def cells(figure: Figure) -> list[str]:

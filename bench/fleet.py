@@ -16,7 +16,7 @@ from acphub.stress.cases import Outcome, Trial
 from acphub.stress.demo.commands import BigList
 from acphub.stress.listing import listed_id
 from acphub.stress.scratch import ScratchHub, scratch_hub
-from acphub.stress.workloads import Burst, Chunks, Stream, Workload
+from acphub.stress.workloads import Chunks, Stream, Workload
 from bench.figures import Figure, at_most, better, measured, within
 from bench.harness import Bench, Wrong, seconds, tool
 from bench.plays import TIMEOUT_SECONDS, checked, cpu_seconds, rest
@@ -56,21 +56,31 @@ def lists(bench: Bench) -> Iterator[Figure]:
 
 def streams(bench: Bench) -> Iterator[Figure]:
     """The local time is that of a hub in no fleet."""
-    with _server(bench, "streams") as server, ExitStack() as stack:
-        alone, owner, mirror = (stack.enter_context(scratch_hub()) for _ in range(3))
+    with scratch_hub() as alone, _two_hubs(bench) as (server, owner, mirror):
+        times = bench.medians(
+            {
+                "local": partial(_play, Chunks(), alone, alone),
+                "peer": partial(_play, Chunks(), owner, mirror),
+            }
+        )
+        work = "`chunks` from a peer's session"
+        yield within(work, times["peer"], "local", times["local"], times=3)
+        yield from _cost_of_a_turn(server, owner, mirror)
+
+
+def from_a_peer(bench: Bench, workload: Workload) -> float:
+    tool("nats-server")
+    with _two_hubs(bench) as (_, owner, mirror):
+        return bench.median(partial(_play, workload, owner, mirror))
+
+
+@contextmanager
+def _two_hubs(bench: Bench) -> Iterator[tuple[NatsServer, ScratchHub, ScratchHub]]:
+    with _server(bench, "streams") as server, scratch_hub() as owner, scratch_hub() as mirror:
         _join(owner, server, "owner", "control")
         _join(mirror, server, "mirror", "list")
-        _rest(alone, owner, mirror)
-        for workload in (Chunks(), Burst()):
-            times = bench.medians(
-                {
-                    "local": partial(_play, workload, alone, alone),
-                    "peer": partial(_play, workload, owner, mirror),
-                }
-            )
-            work = f"{workload.name} from a peer's session"
-            yield within(work, times["peer"], "local", times["local"], times=3)
-        yield from _cost_of_a_turn(server, owner, mirror)
+        _rest(owner, mirror)
+        yield server, owner, mirror
 
 
 def many_hubs(bench: Bench) -> Iterator[Figure]:

@@ -25,26 +25,26 @@ def _line(size: int, text: Script = "source") -> list[bytes]:
     return list(BigLine(size, text).lines("s"))[1:]
 
 
+def beside_the_sdks(bench: Bench, work: str, lines: list[bytes], *, times: float | None) -> Figure:
+    """Compared with the faster of the two."""
+    path = bench.folder / "lines.jsonl"
+    path.write_bytes(b"".join(lines))
+    arguments = [str(path), str(len(lines)), str(_PASSES + 1)]
+    commands = {
+        peers.TYPESCRIPT: [*peers.node_script("sdk_reader.mjs"), *arguments],
+        peers.PYTHON: [*peers.python_script("sdk_reader.py"), *arguments],
+    }
+    theirs = {name: _time(bench, command) for name, command in commands.items()}
+    fastest = min(theirs, key=theirs.__getitem__)
+    ours = _time(bench, [*peers.python_script("acphub_reader.py"), *arguments])
+    return better(work, ours, fastest, theirs[fastest], times=times)
+
+
 def run(bench: Bench) -> Iterator[Figure]:
     ascii_line = _line(10_000_000, "ascii")
-    cases = {
-        "One line of 10 MB": _line(10_000_000),
-        "One line of 1 MB": _line(1_000_000),
-        "20,000 small lines": list(Chunks(20_000).lines("s")),
-        "One ASCII line of 10 MB": ascii_line,
-    }
-    for work, lines in cases.items():
-        path = bench.folder / "lines.jsonl"
-        path.write_bytes(b"".join(lines))
-        arguments = [str(path), str(len(lines)), str(_PASSES + 1)]
-        commands = {
-            peers.TYPESCRIPT: [*peers.node_script("sdk_reader.mjs"), *arguments],
-            peers.PYTHON: [*peers.python_script("sdk_reader.py"), *arguments],
-        }
-        theirs = {name: _time(bench, command) for name, command in commands.items()}
-        fastest = min(theirs, key=theirs.__getitem__)
-        ours = _time(bench, [*peers.python_script("acphub_reader.py"), *arguments])
-        yield better(work, ours, fastest, theirs[fastest], times=None if lines is ascii_line else 3)
+    yield beside_the_sdks(bench, "One line of 1 MB", _line(1_000_000), times=3)
+    yield beside_the_sdks(bench, "20,000 small lines", list(Chunks(20_000).lines("s")), times=3)
+    yield beside_the_sdks(bench, "One ASCII line of 10 MB", ascii_line, times=None)
 
     # The reads count too: the reader keeps them until the line ends.
     tracemalloc.start()

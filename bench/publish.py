@@ -12,7 +12,7 @@ from bench.results import Result
 PAGE = ROOT / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 
-_GENERATED = re.compile(r"(<!-- results: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_GENERATED = re.compile(r"(<!-- (results|misses)(?:: (.*?))? -->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADINGS = ["Work", "acphub", "Compared with", "Ratio", "Target", ""]
 _PANELS = {"`chunks`": "chunks: 100,000 small updates", "`burst`": "burst: 33,711 updates, 179 MB"}
 _WIDTH, _LABEL_WIDTH, _VALUE_WIDTH, _ROW_HEIGHT = 720, 130, 70, 24
@@ -34,24 +34,39 @@ def publish() -> None:
 
 
 def with_tables(page: str, saved: dict[str, Result]) -> str:
-    """Fill each `<!-- results: NAME... -->` block."""
+    """Fill each block with one table.
+
+    `<!-- results: NAME... | TEXT | TEXT -->` gets those benchmarks' figures, or only the ones whose
+    work contains one of the texts. `<!-- misses -->` gets each miss that is not shown above it.
+    """
+    shown: list[Figure] = []
 
     def block(found: re.Match[str]) -> str:
-        tables = (_table(name, saved[name]) for name in found[2].split() if name in saved)
-        return found[1] + "\n".join(tables) + found[3]
+        names, *texts = (part.strip() for part in (found[3] or " ".join(saved)).split("|"))
+        rows = [
+            (name, figure)
+            for name in names.split()
+            for figure in (saved[name].figures if name in saved else [])
+            if (figure.met is False and figure not in shown if found[2] == "misses" else True)
+            and (not texts or any(text in figure.work for text in texts))
+        ]
+        shown.extend(figure for _, figure in rows)
+        return found[1] + (_table(rows, saved) if rows else "") + found[4]
 
     return _GENERATED.sub(block, page)
 
 
-def _table(name: str, result: Result) -> str:
-    rows = [_HEADINGS, *map(cells, result.figures)]
+def _table(figures: list[tuple[str, Figure]], saved: dict[str, Result]) -> str:
+    rows = [_HEADINGS, *(cells(figure) for _, figure in figures)]
     used = [column for column in range(len(_HEADINGS)) if any(row[column] for row in rows[1:])]
     rows.insert(1, ["---"] * len(_HEADINGS))
     lines = ["| " + " | ".join(row[column] for column in used) + " |" for row in rows]
-    notes = [f"- {figure.work}: {figure.note}" for figure in result.figures if figure.note]
-    source = f"`python -m bench {name}` on {result.date}; {result.machine}."
-    parts = [f"### {result.title.rstrip('.')}", source, "\n".join(lines), "\n".join(notes)]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    names = [*dict.fromkeys(name for name, _ in figures)]
+    places = dict.fromkeys(f"{saved[name].date}; {saved[name].machine}" for name in names)
+    source = f"`python -m bench {' '.join(names)}` on {', and '.join(places)}."
+    noted = {figure.note: figure.work for _, figure in figures[::-1] if figure.note}
+    notes = [f"- {work}: {note}" for note, work in reversed(noted.items())]
+    return "\n\n".join(filter(None, ["\n".join(lines), source, "\n".join(notes)])) + "\n"
 
 
 def chart(figures: list[Figure]) -> str:

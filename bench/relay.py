@@ -20,7 +20,7 @@ from bench.plays import TIMEOUT_SECONDS, checked, race
 
 _ROUND_TRIPS = 1_000
 _STALLED_CLIENTS = 10
-_GOALS = {("chunks", ACPREMOTE): 4, ("live", ACPREMOTE): 1, ("live", TYPESCRIPT): 2}
+_GOALS = {("live", TYPESCRIPT): 2}
 
 
 def run(bench: Bench) -> Iterator[Figure]:
@@ -54,8 +54,6 @@ def _streams(
     for (case, work), name in product([("chunks", "`chunks`"), ("live", "`burst`")], others):
         goal = _GOALS.get((case, name))
         yield better(work, times[socket.name, case], name, times[name, case], times=goal)
-    load, theirs = times[socket.name, "session/load"], times[ACPREMOTE, "live"]
-    yield better("`burst` as `session/load`", load, f"{ACPREMOTE}, live", theirs, times=2)
 
     works = {"chunks": "`chunks`", "live": "`burst`", "session/load": "`session/load`"}
     for case, work in works.items():

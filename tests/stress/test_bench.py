@@ -20,12 +20,20 @@ def test_a_figure_in_words():
 
 
 def test_tables_replace_only_their_block_and_drop_empty_columns():
-    saved = {"one": results.result_of("Title.", 3, [measured("Work", 2**21, unit="B")])}
-    page = "before\n<!-- results: one absent -->\nstale\n<!-- end -->\nafter\n"
+    figures = [measured("Work", 2**21, unit="B"), measured("Play", 1)]
+    saved = {"one": results.result_of("Title.", 3, figures)}
+    page = "before\n<!-- results: one absent | Wor -->\nstale\n<!-- end -->\nafter\n"
     filled = publish.with_tables(page, saved)
-    assert filled.startswith("before\n<!-- results: one absent -->\n### Title\n")
-    assert filled.endswith("| --- | --- |\n| Work | 2.0 MiB |\n<!-- end -->\nafter\n")
+    assert "-->\n| Work | acphub |\n| --- | --- |\n| Work | 2.0 MiB |\n\n`python -m" in filled
+    assert (filled[:7], filled[-19:]) == ("before\n", "<!-- end -->\nafter\n")
     assert publish.with_tables(filled, saved) == filled
+
+
+def test_each_miss_is_shown_once():
+    figures = [at_most(work, 2, limit, unit="B") for work, limit in [("A", 1), ("B", 1), ("C", 2)]]
+    page = "<!-- results: one | A -->\n<!-- end -->\n<!-- misses -->\n<!-- end -->\n"
+    filled = publish.with_tables(page, {"one": results.result_of("Title.", 3, figures)})
+    assert [filled.count(f"| {work} |") for work in "ABC"] == [1, 1, 0]
 
 
 def test_the_charts_bars_are_to_scale():

@@ -117,7 +117,7 @@ async def test_no_hub_can_pose_as_another(fleet, locked, eve):
     session = await (await ada.connect()).new()
     prompt = {"prompt": [{"type": "text", "text": "hello"}]}
     await eve.send("session/prompt", session, prompt, reply=subjects.call("bob", "ada"))
-    assert (await eve.call("_acphub/queue", session)).result == {"turns": []}
+    assert (await eve.call("_acphub/queue", session)).result["turns"] == []
     assert ada.received("session/prompt") == []
 
 

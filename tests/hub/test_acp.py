@@ -27,7 +27,6 @@ async def test_initialize_has_the_agents_capabilities_and_the_hubs(hub):
         "fork",
         "list",
         "resume",
-        "close",
         "delete",
         "title",
     }
@@ -222,7 +221,7 @@ async def test_a_prompt_right_behind_a_close_gets_its_updates(hub, is_busy):
     session = await client.new()
     first = client.start(session, steps(["say", "on"], *[["gate", "never"]] * is_busy))
     await (client.hear("on") if is_busy else client.result(first))
-    client.send("session/close", sessionId=session)
+    client.send("session/close", {"all": True}, sessionId=session)
     assert await client.prompt(session, steps(["count", 3])) == [*"012"]
     assert len({message["pid"] for message in hub.received("session/prompt")}) == 2
     assert await client.status(session) == "idle"
@@ -347,5 +346,5 @@ async def test_a_restarted_agent_gets_the_prompting_clients_environment(hub):
     second = await hub.connect({"env": {"WHO": "second"}})
     session = await first.new()
     assert await second.prompt(session, steps(["env", "WHO"])) == ["first"]
-    await first.call("session/close", sessionId=session)
+    await first.call("session/close", {"all": True}, sessionId=session)
     assert await second.prompt(session, steps(["env", "WHO"])) == ["second"]

@@ -132,4 +132,4 @@ async def test_answers_that_the_agent_has_leave_the_record(hub):
     await client.prompt(session, steps(*[["ask"]] * 30))
     assert client.said() == ["yes"] * 30
     record = catalogue.read(open_reader(hub.home.database), 1)
-    assert [each.mark for each in record.hosting.process.outgoing] == [31]
+    assert [each.mark for each in record.run.process.outgoing] == [31]

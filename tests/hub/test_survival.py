@@ -51,7 +51,7 @@ async def test_a_request_that_was_with_a_client_is_failed_after_a_restart(hub):
     assert "hub restarted" in client.said()[0]
 
 
-async def test_stop_ends_the_turn_with_its_cause_and_keeps_the_queue(hub):
+async def test_stop_ends_the_turn_with_its_cause_and_holds_the_queue(hub):
     client = await hub.connect()
     session = await client.new()
     turn = client.start(session, steps(["say", "on"], ["hang"]))
@@ -66,6 +66,8 @@ async def test_stop_ends_the_turn_with_its_cause_and_keeps_the_queue(hub):
     hub.start()
     client = await hub.connect()
     await client.load(session)
+    assert await client.status(session) == "waiting"
+    assert len((await client.call("_acphub/resume", sessionId=session))["turns"]) == 1
     await client.hear("next")
 
 
@@ -94,7 +96,7 @@ async def test_a_lost_context_is_never_replaced_in_silence(hub, quirks):
     client = await hub.connect({"events": True})
     session = await client.new()
     await client.prompt(session, "The password is swordfish.")
-    await client.call("session/close", sessionId=session)
+    await client.call("session/close", {"all": True}, sessionId=session)
     (hub.state / f"{session}.json").unlink()
     with pytest.raises(Failed, match=r"cannot restore.*/from-summary") as failure:
         await client.prompt(session, RECALL)
@@ -111,7 +113,7 @@ async def test_a_lost_context_is_never_replaced_in_silence(hub, quirks):
 async def test_a_session_that_was_never_prompted_just_starts_afresh(hub):
     client = await hub.connect()
     session = await client.new()
-    await client.call("session/close", sessionId=session)
+    await client.call("session/close", {"all": True}, sessionId=session)
     assert await client.prompt(session, "hello") == ["hello"]
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from acphub.hub.usage import tokens_used
+from acphub.hub.session.usage import tokens_used
 from acphub.protocol.rows import Tokens
 from tests.support.processes import alive, until
 from tests.support.raw import Failed

@@ -135,9 +135,14 @@ def _spawn(home: Home) -> str:
 
 def agent_environment() -> dict[str, str]:
     """This process's environment, without what aims clients at another hub."""
+    environment = dict(os.environ)
+    # The hub tells by it which project this is. Only shells keep it current.
+    with suppress(OSError):
+        if os.path.realpath(environment.get("PWD") or "/") != os.getcwd():
+            environment["PWD"] = os.getcwd()
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         # JSON cannot carry the surrogates that stand for bytes of another encoding.
         if name not in ("ACPHUB_URL", "ACPHUB_TOKEN") and _is_unicode(name + value)
     }

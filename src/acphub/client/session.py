@@ -117,8 +117,8 @@ class Session:
         return Session(self._sorters, setup.session_id or "", self.cwd, setup)
 
     async def close(self) -> None:
-        """Stop the session's agent. A hub keeps the history."""
-        await self._request("session/close")
+        """End all work in the session, and stop its agent. A hub keeps the history."""
+        await self._request("session/close", **(meta(all=True) if self._channel.is_hub else {}))
 
     async def delete(self) -> None:
         await self._request("session/delete")

@@ -35,6 +35,7 @@ from acphub.protocol.rows import Tokens
 
 #: Past this many open tool calls, questions and subagents, the oldest one ends.
 MAX_OPEN_ITEMS = 256
+_REQUEST_CHARACTERS = 4000
 
 _T = TypeVar("_T")
 _TOOL_FIELDS = (
@@ -250,8 +251,25 @@ class Fold:
                 answered = self._open.pop((Ask, event.ask))
                 yield from self._change(answered, {"by": event.by, "result": event.result})
                 yield Ended(answered)
+            case events.TurnWithdrawn() if event.prompt:
+                yield from self._not_run(event)
+            case events.TurnHeld():
+                text = f"Held, because {event.reason}: {event.preview}"
+                yield from self._whole(Note(text=text, level="warning"))
+            case events.RequestRefused():
+                params = msgspec.json.encode(event.params).decode()[:_REQUEST_CHARACTERS]
+                text = f"No client answered the agent's request {event.method}: {params}"
+                yield from self._whole(Note(text=text, level="warning"))
             case events.Noted():
                 yield from self._whole(Note(text=event.text, level=event.level))
+
+    def _not_run(self, withdrawn: events.TurnWithdrawn) -> Iterator[Change]:
+        message = Message(role="user", message_id=withdrawn.turn, by=withdrawn.by, not_run=True)
+        yield from self._begin(message)
+        for fields in withdrawn.prompt:
+            if block := _typed(fields, updates.ContentBlock):
+                yield Appended(message, self.position, block if block.text is None else block.text)
+        yield Ended(message)
 
     def _asked_about(self, asked: events.Asked) -> ToolCall | None:
         update = _typed(asked.params.get("toolCall"), updates.ToolCallUpdate)

@@ -30,8 +30,9 @@ class Text(Item):
 
 class Message(Text, tag="message"):
     role: Literal["user", "agent"] = "agent"
-    #: The client that sent a prompt.
+    #: The client that sent a prompt, or withdrew one that was `not_run`.
     by: str | None = None
+    not_run: bool = False
 
 
 class Thought(Text, tag="thought"):

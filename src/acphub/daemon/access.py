@@ -3,7 +3,7 @@
 import hmac
 
 from acphub.home import Home
-from acphub.hub.admin_methods import OWNER
+from acphub.hub.api import OWNER
 from acphub.store import tokens
 from acphub.store.store import Store
 from acphub.transport.peer import Authenticate, Grant

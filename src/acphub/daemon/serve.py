@@ -15,6 +15,7 @@ from acphub.daemon.config import LiveConfig
 from acphub.daemon.features import start_features
 from acphub.home import Home
 from acphub.hub.hub import Hub, open_hub
+from acphub.hub.methods.dispatch import CORE_METHODS, accept
 from acphub.store.store import open_store
 from acphub.transport.outbox import CloseCode
 from acphub.transport.server import serve_network
@@ -27,8 +28,13 @@ _KEEPS_AGENTS = {signal.SIGINT: False, signal.SIGTERM: False, signal.SIGHUP: Tru
 _DRAIN_SECONDS = 1.0
 
 
-async def serve(home: Home, port: int | None, on_ready: Callable[[str], object]) -> None:
-    """Run a hub until it is told to stop. The caller holds the lock."""
+async def serve(
+    home: Home, port: int | None, on_ready: Callable[[str], object], *, is_deliberate: bool
+) -> None:
+    """Run a hub until it is told to stop. The caller holds the lock.
+
+    `is_deliberate` says that the user started it, and so means its environment for agents.
+    """
     config = LiveConfig(home.config)
     network = config.config.network
     async with contextlib.AsyncExitStack() as stack:
@@ -37,18 +43,24 @@ async def serve(home: Home, port: int | None, on_ready: Callable[[str], object])
         for number, keep_agents in _KEEPS_AGENTS.items():
             stop = partial(hub.request_stop, keep_agents=keep_agents)
             asyncio.get_running_loop().add_signal_handler(number, stop)
+        hub.methods.update(CORE_METHODS)
+        accept_client = partial(accept, hub)
+        if is_deliberate:
+            hub.setups.give(os.environ)
         pages = await start_features(stack, hub, home)
         await hub.take_up_sessions()
         authenticate = authenticator(home, store)
         listening = await stack.enter_async_context(
-            serve_network(network, port, _last_port(home), hub.accept, authenticate, pages)
+            serve_network(network, port, _last_port(home), accept_client, authenticate, pages)
         )
         hub.url, hub.public_url = listening.url, listening.public_url
         with contextlib.suppress(OSError):  # A full disk must not keep the hub from starting.
             if _last_port(home) != listening.port:
                 home.last_port.write_text(f"{listening.port}\n")
         home.stopped.unlink(missing_ok=True)
-        await stack.enter_async_context(serve_unix(home.socket, hub.accept, network.stall_seconds))
+        await stack.enter_async_context(
+            serve_unix(home.socket, accept_client, network.stall_seconds)
+        )
         logger.info("acphub %s listens on %s as process %d.", __version__, hub.url, os.getpid())
         on_ready(hub.url)
         endings: list[asyncio.Future[Any]] = [hub.stop_requested, store.failure]

@@ -16,7 +16,7 @@ from acphub.fleet.link import Link, LinkDown
 from acphub.fleet.peers import Peers
 from acphub.fleet.secrets import Secrets
 from acphub.fleet.wire import Call, Reply
-from acphub.hub import errors
+from acphub.hub.api import errors
 from acphub.protocol.jsonrpc import RpcError
 
 _PATIENCE_SECONDS = 30

@@ -7,13 +7,13 @@ from acphub.fleet import wire
 from acphub.fleet.caller import Caller
 from acphub.fleet.membership import allows
 from acphub.fleet.mirrors import Mirrors
-from acphub.fleet.owner import MAKING, NEEDS, making_params, not_shared
+from acphub.fleet.owner import making_params, not_shared
 from acphub.fleet.peers import Peers
 from acphub.fleet.wire import Call, Reply
-from acphub.hub import errors
-from acphub.hub.capabilities import member
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub, errors
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
+from acphub.protocol.methods import traits_of
+from acphub.protocol.shapes import member
 
 # Rows are quick. Only a stream made anew, with lower sequence numbers, uses this up.
 _ROW_SECONDS = 10
@@ -41,11 +41,12 @@ class Forwarder:
         shared_id = session_id and session_id.removesuffix(f"@{peer}")
         self._check(peer, session_id, method)
         call = Call(wire.new_id(), method, shared_id, params, by)
-        if method in MAKING:
+        is_making = traits_of(method).stream == "makes"
+        if is_making:
             call.params = making_params(params)
         reply = await self._call(peer, call)
         result = member(reply.result)
-        if method in MAKING and not reply.error:
+        if is_making and not reply.error:
             shared_id = str(result.get("sessionId"))
             result["sessionId"] = f"{shared_id}@{peer}"
         await self._catch_up(peer, shared_id, reply)
@@ -76,12 +77,12 @@ class Forwarder:
             raise errors.not_found(
                 f"No other hub is named {errors.quoted(peer)}. `acphub fleet ls` lists them."
             )
-        if method not in NEEDS:
+        if (needed := traits_of(method).share) is None:
             message = f"This session belongs to {peer}. Rename, configure or remove it there."
             raise RpcError(Code.INVALID_REQUEST, message, reason="not_shared")
         share = session_id and self._hub.session(session_id).record.share
-        if share and not allows(share, NEEDS[method]):  # type: ignore[arg-type]
-            raise not_shared(peer, "that session", NEEDS[method])
+        if share and not allows(share, needed):  # type: ignore[arg-type]
+            raise not_shared(peer, "that session", needed)
 
     async def _catch_up(self, peer: str, shared_id: str | None, reply: Reply) -> None:
         """Wait until the mirror shows what the call did."""

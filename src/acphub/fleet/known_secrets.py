@@ -8,10 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from acphub.hub.connection import Connection
-from acphub.hub.hub import Hub
-from acphub.hub.mcp_secrets import named_settings
-from acphub.hub.session import Session
+from acphub.hub.api import Hub, Session, named_settings
 from acphub.protocol.jsonrpc import RpcError
 
 _SECRET_NAME = re.compile(
@@ -54,10 +51,10 @@ class KnownSecrets:
         self.note_environment(os.environ)
         for agent in self._hub.settings().registry.configured:
             with contextlib.suppress(RpcError):
-                self.note_environment(self._hub.launcher.launch(agent, os.environ).env)
+                self.note_environment(self._hub.pool.launch(agent, os.environ).env)
 
-    async def note_mcp_servers(self, session: Session, client: Connection | None) -> None:
-        self.add(_secret_values(named_settings(session.runner.setup)))
+    async def note_mcp_servers(self, session: Session) -> None:
+        self.add(_secret_values(named_settings(session.setup.params)))
 
 
 def _secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:

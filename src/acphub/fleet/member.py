@@ -25,7 +25,7 @@ from acphub.fleet.peers import Peers
 from acphub.fleet.publisher import Publisher
 from acphub.fleet.retention import Retention
 from acphub.fleet.secrets import Secrets
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub
 from acphub.protocol.jsonrpc import RpcError
 
 logger = logging.getLogger(__name__)
@@ -79,9 +79,14 @@ class Member:
     def start(
         self, *, take_over: bool = False, on_claim: Callable[[], object] | None = None
     ) -> None:
-        self._hub.peers = self._forwarder
+        self._hub.fleet = self._forwarder
         self._known.on_change = self._secrets.know
-        self._task = self._hub.tasks.start(self._run(take_over, on_claim))
+        # Only the first run takes the name over.
+        runs = iter([(take_over, on_claim)])
+        service = self._hub.services.supervise(
+            "fleet", lambda: self._run(*next(runs, (False, None)))
+        )
+        self._task = self._hub.tasks.start(service)
 
     async def joined(self) -> None:
         """Wait for the first attempt to claim the name. Raises `FleetError` if that fails."""
@@ -123,7 +128,7 @@ class Member:
                 async with asyncio.timeout(_FAREWELL_SECONDS), self._beating:
                     self._has_left = True
                     await running.claim.beat(self._sharing().highest, 0)
-        self._hub.peers = None
+        self._hub.fleet = None
         self._caller.close()
         assert self._task
         self._task.cancel()

@@ -14,13 +14,13 @@ from acphub.fleet.incoming import Checked
 from acphub.fleet.peers import Peers
 from acphub.fleet.subjects import slot_of
 from acphub.fleet.wire import History, Question, Row
-from acphub.hub.hub import Hub
-from acphub.protocol.events import Asked, Noted, event_line
+from acphub.hub.api import Hub
+from acphub.protocol.events import Noted, event_line
 from acphub.protocol.rows import Status
 from acphub.store.batches import Batch
 from acphub.store.database import value_of
 from acphub.store.journal import Journal
-from acphub.store.records import Record
+from acphub.store.records import Ask, Record
 
 logger = logging.getLogger(__name__)
 
@@ -187,14 +187,14 @@ class Mirrors:
             record = Record(id=session_id, cwd=row.cwd, peer=peer, created_at=row.created_at)
             record.status = row.status
             journal = self._store.create(record)
-        record, hosting = journal.record, journal.record.hosting
+        record, run = journal.record, journal.record.run
         record.cwd, record.agent, record.title = row.cwd, row.agent, row.title
         record.name = row.name and f"{row.name}@{peer}"
         record.parent = row.parent and f"{row.parent}@{peer}"
         record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
         record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
-        hosting.modes, hosting.models = row.modes, row.models
-        hosting.config_options = row.config_options
+        run.modes, run.models = row.modes, row.models
+        run.config_options = row.config_options
         self._show(Mirror(journal, peer, state))
 
     def _show(self, mirror: Mirror) -> None:
@@ -217,12 +217,12 @@ class Mirrors:
         journal.also(lambda db: db.execute(statement, values).fetchall())
 
     def _ask(self, session_id: str, questions: list[Question]) -> None:
-        asking = self._hub.asking
-        if questions or asking:
-            session = self._hub.session(session_id)
-            # A peer could otherwise take over a question of another session by using its id.
-            own = [each for each in questions if asking.get(each.ask, session) is session]
-            session.asks.mirror([Asked(q.ask, q.method, q.params, at=q.at) for q in own])
+        if questions or self._hub.has_asks:
+            asks = {
+                q.ask: Ask(None, q.method, q.params | {"sessionId": session_id}, q.at)
+                for q in questions
+            }
+            self._hub.session(session_id).mirror_asks(asks)
 
     def _skip_to(self, mirror: Mirror, position: int) -> None:
         text = (

@@ -16,28 +16,11 @@ from acphub.fleet.publisher import Publisher
 from acphub.fleet.secrets import Secrets
 from acphub.fleet.shared_rows import shared_id
 from acphub.fleet.wire import Call, History, Reply
-from acphub.hub import errors
-from acphub.hub.capabilities import member
-from acphub.hub.hub import Hub
-from acphub.hub.session import Session
+from acphub.hub.api import Hub, Session, call_inside, errors
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
+from acphub.protocol.methods import traits_of
+from acphub.protocol.shapes import member
 from acphub.protocol.text import one_line, printable
-
-#: What a peer may call, and the level that each needs.
-NEEDS: dict[str, Level] = {
-    READ_HISTORY: "read",
-    "_acphub/queue": "read",
-    **dict.fromkeys(
-        (
-            *("session/new", "session/fork", "session/close", "session/set_title"),
-            *("session/prompt", "_acphub/submit", "_acphub/answer"),
-            *("session/cancel", "_acphub/withdraw", CANCEL_REQUEST),
-            *("session/set_mode", "session/set_model", "session/set_config_option"),
-        ),
-        "control",
-    ),
-}
-MAKING = ("session/new", "session/fork")
 
 _POLL_SECONDS = 2
 _KEEP_SECONDS = 60
@@ -131,10 +114,11 @@ class Owner:
 
     async def _perform(self, caller: str, call: Call) -> Reply:
         method, params = call.method or "", call.params
-        if method not in NEEDS:
+        traits = traits_of(method)
+        if traits.share is None:
             raise errors.no_method(method)
         label = f"{printable(one_line(call.by, 80))}@{caller}"
-        if method in MAKING:
+        if traits.stream == "makes":
             params = making_params(params)
             self._check(params["cwd"], "that folder", "control")
             ours = params["_meta"]["acphub"]
@@ -143,18 +127,14 @@ class Owner:
         local_id = session.id if session else ""
         if session:
             params["sessionId"] = local_id
-        if (
-            method == "_acphub/answer"
-            and session
-            and str(params.get("ask")) not in session.asks.open
-        ):
+        if method == "_acphub/answer" and session and str(params.get("ask")) not in session.asks:
             raise errors.not_found("That question is not open: it may be answered already.")
         if method == CANCEL_REQUEST and session:
-            session.turns.cancel(str(params.get("turn")), label)
+            session.cancel(str(params.get("turn")), label)
             outcome: Json | RpcError = {}
         else:
             outcome = await self._call_hub(method, params, label)
-        if method in MAKING and isinstance(outcome, dict):
+        if traits.stream == "makes" and isinstance(outcome, dict):
             local_id = outcome["sessionId"]
             outcome["sessionId"] = shared_id(local_id, self._secrets)
         reply = Reply("done")
@@ -169,7 +149,7 @@ class Owner:
     async def _call_hub(self, method: str, params: Json, label: str) -> Json | RpcError:
         """The call belongs to the hub, so that a turn goes on when the link ends."""
         try:
-            return await self._hub.finish(self._hub.call(method, params, label))
+            return await self._hub.finish(call_inside(self._hub, method, params, label))
         except RpcError as error:
             return error
 
@@ -192,7 +172,7 @@ class Owner:
 
     async def _session(self, call: Call) -> Session:
         """The session of a call, if it is shared at the level that the call needs."""
-        needed = NEEDS[call.method or ""]
+        needed = traits_of(call.method).share or "control"
         local_id = await self._publisher.local_id(call.session or "")
         # One answer for what is not shared and what does not exist.
         if local_id is None or self._hub.store.open(local_id) is None:

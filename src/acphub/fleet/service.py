@@ -23,9 +23,7 @@ from acphub.fleet.membership import (
     Sharing,
 )
 from acphub.home import Home
-from acphub.hub import errors
-from acphub.hub.hub import Hub
-from acphub.hub.methods import Call, Methods, Params
+from acphub.hub.api import Call, Hub, Methods, Params, errors
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import iso_time
 from acphub.store import pages
@@ -74,11 +72,11 @@ class Fleet:
 
     def methods(self) -> Methods:
         methods = Methods()
-        methods.add("_acphub/fleet/join", local=True)(self._join)
-        methods.add("_acphub/fleet/share", local=True)(self._share)
-        methods.add("_acphub/fleet/leave", local=True)(self._leave)
-        methods.add("_acphub/fleet/status", reads=True)(self._status)
-        methods.add("_acphub/fleet/peers", reads=True)(self._peers)
+        methods.add("_acphub/fleet/join")(self._join)
+        methods.add("_acphub/fleet/share")(self._share)
+        methods.add("_acphub/fleet/leave")(self._leave)
+        methods.add("_acphub/fleet/status")(self._status)
+        methods.add("_acphub/fleet/peers")(self._peers)
         return methods
 
     async def start(self) -> None:
@@ -114,10 +112,10 @@ class Fleet:
     async def _leave(self, call: Call, params: _LeaveParams) -> Json:
         return {"withdrawn": await self._change(self._depart(params.force))}
 
-    def _status(self, call: Call, params: Params) -> Json:
+    async def _status(self, call: Call, params: Params) -> Json:
         return self._describe()
 
-    def _peers(self, call: Call, params: _PeersParams) -> Json:
+    async def _peers(self, call: Call, params: _PeersParams) -> Json:
         rows = []
         if member := self._member:
             own, counts = member.membership, member.mirrors.counts()
@@ -249,8 +247,8 @@ def _real(folder: str) -> str:
 async def serve_fleet(hub: Hub, home: Home) -> AsyncIterator[None]:
     fleet = Fleet(hub, home)
     hub.methods.update(fleet.methods())
-    hub.before_launch.append(fleet.known_secrets.note_environment)
-    hub.before_turn.append(fleet.known_secrets.note_mcp_servers)
+    hub.pool.before_launch.append(fleet.known_secrets.note_environment)
+    hub.hooks.before_agent.append(fleet.known_secrets.note_mcp_servers)
     await fleet.start()
     try:
         yield

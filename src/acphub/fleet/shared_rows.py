@@ -26,7 +26,7 @@ def shared_id(session_id: str, secrets: Secrets) -> str:
 def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets: Secrets) -> Row:
     """At `list` it has no text from a prompt, an answer or a tool call: masking is not enough."""
     assert level != "none"
-    record, hosting = journal.record, journal.record.hosting
+    record, run = journal.record, journal.record.run
     row = Row(
         *(session_id, epoch, level, record.cwd, record.status),
         *(max(record.created_at, 0), max(record.updated_at, 0)),
@@ -37,10 +37,10 @@ def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets:
     )
     if level != "list":
         row.title, row.recent_tool_calls = record.title, list(record.recent_tool_calls)
-        asks = hosting.process.asks if hosting.process else {}
+        asks = record.asks
         row.questions = [Question(key, ask.at, ask.method, ask.params) for key, ask in asks.items()]  # type: ignore[arg-type]
-        row.modes, row.models = hosting.modes, hosting.models
-        row.config_options = hosting.config_options
+        row.modes, row.models = run.modes, run.models
+        row.config_options = run.config_options
     return row
 
 

@@ -115,7 +115,7 @@ class Indexing:
         if journal.size:
             self._last_activity = now = time.monotonic()
             record = journal.record
-            is_live = record.hosting.process or record.hosting.queue or record.peer
+            is_live = record.is_hosted or record.peer
             delay = _MAX_DELAY_SECONDS if is_live and not journal.removed else _SOON_SECONDS
             self._deadline = min(self._deadline, now + delay)
             self._changed.set()

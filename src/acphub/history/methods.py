@@ -12,9 +12,7 @@ import apsw
 import msgspec
 
 from acphub.history.indexing import Indexing
-from acphub.hub import errors
-from acphub.hub.hub import Hub
-from acphub.hub.methods import Call, Params
+from acphub.hub.api import Call, Hub, Params, errors
 from acphub.protocol.history import EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported
 from acphub.protocol.jsonrpc import Json
 from acphub.store import export, usage
@@ -118,13 +116,11 @@ async def open_history(hub: Hub) -> AsyncIterator[None]:
     indexing = Indexing(hub.store, lambda: any(c.outbox.has_ready_feed for c in hub.connections))
     threads = ThreadPoolExecutor(_THREADS, "history")
     history = _History(hub, indexing, threads)
-    hub.methods.add(SEARCH, reads=True)(history.search)
-    hub.methods.add(USAGE, reads=True)(history.usage)
-    hub.methods.add(EXPORT, reads=True)(history.export)
-    running = hub.tasks.start(indexing.run())
+    hub.methods.add(SEARCH)(history.search)
+    hub.methods.add(USAGE)(history.usage)
+    hub.methods.add(EXPORT)(history.export)
     try:
-        yield
+        async with hub.services.running("indexing", indexing.run):
+            yield
     finally:
-        running.cancel()
-        await asyncio.wait([running])
         threads.shutdown(wait=False, cancel_futures=True)

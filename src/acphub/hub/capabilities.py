@@ -4,19 +4,13 @@ from typing import Any
 
 from acphub import __version__
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Json
+from acphub.protocol.shapes import member
 
 _INFO = {"name": "acphub", "title": "acphub", "version": __version__}
 # With these an agent would need an editor to be attached, or would write to the journal what the
 # session's other clients have not agreed to read.
 _CLIENT_ONLY = ("fs", "terminal", "subagents", "plan")
-_HUB_SESSION_CAPABILITIES = ("list", "resume", "close", "delete", "title")
-
-
-def member(value: Any, *path: str) -> Json:
-    """The object at `path` in someone else's JSON, or an empty one."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
+_HUB_SESSION_CAPABILITIES = ("list", "resume", "delete", "title")
 
 
 def supports(greeting: Json, capability: str) -> bool:
@@ -52,6 +46,8 @@ def greeting_for_client(agent: Json, *, read_only: bool, terminal_login: bool) -
         name: {} for name in _HUB_SESSION_CAPABILITIES
     }
     sessions.pop("archive", None)  # The hub's list knows no archive.
+    # Zed closes a thread whenever it leaves one, and ACP's close ends the work.
+    sessions.pop("close", None)
     capabilities["sessionCapabilities"] = sessions
     if "mcpCapabilities" in capabilities:
         # An MCP server inside the editor would be gone with the editor.

@@ -1,60 +1,55 @@
-"""Making sessions: new ones, and forks."""
+"""Making sessions: new ones, and forks. A session exists whole or not at all."""
 
 import asyncio
+import contextlib
 import copy
 import re
 import secrets
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Coroutine
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from acphub.hub import errors, options, restore
-from acphub.hub.capabilities import member, offered_to_agents, supports
-from acphub.hub.mcp_secrets import conceal_secrets
-from acphub.hub.methods import Call, Extended, Params
-from acphub.hub.restore import check_folder, session_id_in
+from acphub.hub import errors
+from acphub.hub.agent.mcp_secrets import conceal_secrets
+from acphub.hub.capabilities import offered_to_agents, supports
+from acphub.hub.clients.connection import Connection
+from acphub.hub.hub import Hub
+from acphub.hub.session import inputs as on
+from acphub.hub.session import options
+from acphub.hub.session.asks import check_policy
+from acphub.hub.session.restore import patience, session_id_in
+from acphub.hub.session.session import Session
+from acphub.hub.session.setup import check_folder
 from acphub.protocol.addressing import readdress
-from acphub.protocol.events import EVENT_PREFIX, TokensUsed
+from acphub.protocol.events import EVENT_PREFIX, TokensUsed, TurnHeld
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.messages import decode_entries
 from acphub.protocol.rows import Policy
-from acphub.store.database import value_of
-from acphub.store.records import Hosting, Record
+from acphub.store import catalogue
+from acphub.store.records import Record, RunState
 
-if TYPE_CHECKING:
-    from acphub.hub.hub import Hub
-    from acphub.hub.session import Session
-
-#: An id that a client makes up.
-ClientKey = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-Made = tuple["Session", Json]
+#: A session, and the result of the request that made it.
+Made: TypeAlias = tuple[Session, Json]
 
 _MAX_NAME_CHARACTERS = 100
 # An agent may start MCP servers before it answers.
 _NEW_PATIENCE = 2
 
 
-class NewOptions(Params):
+class Order(NamedTuple):
+    """What a client asks for. `request` is the parameters that are meant for the agent."""
+
+    client: Connection
+    cwd: str
+    request: Json
     agent: str | None = None
     name: str | None = None
     policy: Policy | None = None
-    key: ClientKey | None = None
-    peer: str | None = None
-    follow: bool = True
+    key: str | None = None
 
 
-class NewParams(Extended[NewOptions]):
-    cwd: str
-    mcp_servers: list[Json] | None = None
-    additional_directories: list[str] | None = None
-
-
-class ForkParams(NewParams, kw_only=True):
-    session_id: str
-
-
-def check_name(hub: "Hub", name: str | None, session_id: str | None = None) -> None:
+def check_name(hub: Hub, name: str | None, session_id: str | None = None) -> None:
     if not name:
         return
     if len(name) > _MAX_NAME_CHARACTERS or not name.isprintable() or name != name.strip():
@@ -64,150 +59,157 @@ def check_name(hub: "Hub", name: str | None, session_id: str | None = None) -> N
         )
     if "@" in name:
         raise errors.invalid("A name cannot contain `@`, which marks a peer's session.")
-    holders = hub.store.db.execute(
-        "SELECT id FROM sessions WHERE id = ?1 OR (name = ?1 AND peer IS NULL)", (name,)
-    ).fetchall()
-    uncommitted = [(each.id,) for each in hub.sessions_in_use() if each.record.name == name]
-    if others := {str(holder) for (holder,) in holders + uncommitted} - {session_id}:
+    uncommitted = [each.id for each in hub.sessions_in_use() if each.record.name == name]
+    if others := {*catalogue.called(hub.store.db, name), *uncommitted} - {session_id}:
         raise errors.invalid(
-            f"The name {name!r} is taken by session {others.pop()[:80]}. Choose another, or "
+            f"The name {name!r} is taken by session {str(others.pop())[:80]}. Choose another, or "
             "rename that one."
         )
 
 
-def remember_setup(session: "Session", params: Json) -> None:
-    """Keep what an agent needs to open the session, for when it has to start again."""
-    setup = {k: params[k] for k in ("mcpServers", "systemPrompt", "_meta") if params.get(k)}
-    if "_meta" in setup:
-        setup["_meta"] = member(session.runner.setup, "_meta") | member(setup, "_meta")
-    if setup:
-        session.hub.setups[session.id] = session.runner.setup | setup
-    hosting = session.record.hosting
-    names = [str(server.get("name")) for server in setup.get("mcpServers", ())]
-    folders = params.get("additionalDirectories") or hosting.additional_directories
-    wanted = (names or hosting.mcp_server_names, folders)
-    if wanted != (hosting.mcp_server_names, hosting.additional_directories):
-        hosting.mcp_server_names, hosting.additional_directories = wanted
-        session.journal.save()
-    process = hosting.process
-    if process and set(names) - set(process.mcp_server_names) and session.runner.can_be_stopped:
-        session.runner.stop_soon("it has to start again to get new MCP servers")
+async def new_session(hub: Hub, order: Order) -> Made:
+    if found := await _made_earlier(hub, order.key):
+        return found
+    _check(hub, order)
+    return await _outliving(hub, order.key, _new(hub, order))
 
 
-async def once(hub: "Hub", key: str | None, make: Callable[[], Coroutine[Any, Any, Made]]) -> Made:
-    """Run `make`, unless a request with this key has. Then it outlives a lost link."""
+async def fork_session(hub: Hub, parent: Session, order: Order) -> Made:
+    if found := await _made_earlier(hub, order.key):
+        return found
+    _check(hub, order)
+    # From this request on, so that the fork's history and its context end at the same place.
+    pause = contextlib.ExitStack()
+    pause.enter_context(parent.between_turns())
+    return await _outliving(hub, order.key, _fork(hub, parent, order, pause))
+
+
+async def _made_earlier(hub: Hub, key: str | None) -> Made | None:
+    """What a request with this key has made, or is making."""
+    if key is not None and key in hub.creating:
+        return await asyncio.shield(hub.creating[key])
+    if key is None or (session_id := catalogue.made_by(hub.store.db, key)) is None:
+        return None
+    session = hub.session(session_id)
+    return session, options.state_of(session.record.run)
+
+
+async def _outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made]) -> Made:
+    """With a key the work outlives a lost link, since the request will come again."""
     if key is None:
-        return await make()
-    if key not in hub.creating:
-        made = value_of(hub.store.db, "SELECT id FROM sessions WHERE request_key = ?", key)
-        if made is not None:
-            session = hub.session(made)
-            return session, options.state_of(session.record.hosting)
-        hub.creating[key] = hub.detached(make())
-        hub.creating[key].add_done_callback(lambda _: hub.creating.pop(key))
+        return await work
+    hub.creating[key] = hub.detached(work)
+    hub.creating[key].add_done_callback(lambda _: hub.creating.pop(key))
     return await asyncio.shield(hub.creating[key])
 
 
-async def new_session(call: Call, params: NewParams) -> Made:
-    hub, client = call.hub, call.connection
-    ours = params.ours or NewOptions()
-    _check(hub, params, ours)
-    launch = hub.launcher.launch(ours.agent or client.agent, client.environment)
-    request: Json = {"mcpServers": []} | call.for_agent()
-    hosting = Hosting(
-        policy=ours.policy or hub.settings().registry.policy(launch.name),
+async def _new(hub: Hub, order: Order) -> Made:
+    client = order.client
+    launch = hub.pool.launch(order.agent or client.agent, await hub.setups.environment_of(client))
+    request: Json = {"mcpServers": []} | order.request
+    run = RunState(
+        policy=order.policy or hub.settings().registry.policy(launch.name),
         client_capabilities=offered_to_agents(client.capabilities),
     )
-    async with hub.launcher.started(launch, params.cwd, client, client.capabilities) as lobby:
+    async with hub.pool.started(launch, order.cwd, client, client.capabilities) as agent:
 
         def adopt(result: Json) -> Made:
-            agent_id = session_id_in(result, lobby.channel)
-            record = Record(id=agent_id, cwd=params.cwd, agent=launch.name, hosting=hosting)
-            session = _create(hub, record, ours, request, result)
-            session.runner.attach(lobby, ready=True)
+            agent_id = session_id_in(result, agent.channel)
+            record = Record(id=agent_id, cwd=order.cwd, agent=launch.name, run=run)
+            session = _create(hub, record, order, request, result)
+            session.setup.keep_environment(client.environment)
+            session.driver.process.attach(agent, is_ready=True)
+            session.driver.handle(on.Created())
             return session, result
 
-        conceal_secrets(lobby.channel, request)
-        patience = hub.settings().limits.start_seconds * _NEW_PATIENCE
-        session, result = await lobby.channel.request("session/new", request, patience, adopt)
+        check_policy(run.policy, launch.name, agent.channel.program)
+        conceal_secrets(agent.channel, request)
+        seconds = hub.settings().limits.start_seconds * _NEW_PATIENCE
+        session, result = await agent.channel.request("session/new", request, seconds, adopt)
     await session.journal.flush()
     return session, result
 
 
-async def fork_session(call: Call, params: ForkParams) -> Made:
-    hub, client = call.hub, call.connection
-    parent, ours = hub.session(params.session_id), params.ours or NewOptions()
-    _check(hub, params, ours)
-    if parent.is_busy:
-        raise errors.invalid("The session is in a turn. Wait for it to end, or cancel it first.")
-    for hook in hub.before_turn:
-        await hook(parent, client)
-    launch = hub.launcher.launch(parent.record.agent, client.environment)
-    request: Json = {"mcpServers": []} | parent.runner.setup | call.for_agent()
-    request["sessionId"] = parent.runner.agent_id
-    end = parent.journal.end
-    # The fork gets a process of its own from the start: a session's agent serves no other.
-    async with hub.launcher.started(launch, params.cwd, client, client.capabilities) as lobby:
-        channel = lobby.channel
-        if not supports(channel.greeting, "fork"):
-            message = f"The agent {launch.name} cannot fork sessions. Start a new one instead."
-            raise RpcError(Code.METHOD_NOT_FOUND, message)
-        conceal_secrets(channel, request)
-        result = await channel.request("session/fork", request, restore.patience(hub), dict)
-        record = _forked(parent.record, session_id_in(result, channel), params.cwd, ours)
-        session = _create(hub, record, ours, request, {})
+async def _fork(hub: Hub, parent: Session, order: Order, pause: contextlib.ExitStack) -> Made:
+    client = order.client
+    async with contextlib.AsyncExitStack() as stack:
+        with pause:
+            parent.setup.offer_environment(client)
+            await parent.run_before_agent()
+            launch = hub.pool.launch(parent.record.agent, await parent.setup.environment())
+            request: Json = {"mcpServers": []} | parent.setup.params | order.request
+            request["sessionId"] = parent.record.agent_id
+            # The fork gets a process of its own from the start: a session's agent serves no other.
+            starting = hub.pool.started(launch, order.cwd, client, client.capabilities)
+            channel = (agent := await stack.enter_async_context(starting)).channel
+            if not supports(channel.greeting, "fork"):
+                message = f"The agent {launch.name} cannot fork sessions. Start a new one instead."
+                raise RpcError(Code.METHOD_NOT_FOUND, message)
+            conceal_secrets(channel, request)
+            seconds = patience(hub.settings().limits)
+            result = await channel.request("session/fork", request, seconds, dict)
+            record = _forked(parent.record, session_id_in(result, channel), order)
+            end = parent.journal.end
+        check_policy(record.run.policy, launch.name, channel.program)
+        session = _create(hub, record, order, request, {})
         try:
+            session.setup.keep_environment(parent.setup.own_environment)
             await _copy_history(parent, session, end)
             session.note(f"Forked from session {parent.id}.")
-            await restore.take_up_fork(session, lobby, result)
+            await session.driver.process.attach(agent).take_up_fork(result)
+            if channel.exit:
+                raise channel.exit_error()
         except BaseException:
             await channel.process.stop()
-            await hub.store.remove(session.journal)
+            session.driver.handle(on.NotStarted(errors.cancelled().object))
+            await session.delete("hub")
             raise
+        session.driver.handle(on.Started(), on.Created())
     await session.journal.flush()
-    return session, result | options.state_of(record.hosting)
+    return session, result | options.state_of(record.run)
 
 
-def _check(hub: "Hub", params: NewParams, ours: NewOptions) -> None:
+def _check(hub: Hub, order: Order) -> None:
     hub.check_writable()
-    check_folder(params.cwd)
-    check_name(hub, ours.name)
+    check_folder(order.cwd)
+    check_name(hub, order.name)
 
 
-def _create(hub: "Hub", record: Record, ours: NewOptions, request: Json, result: Json) -> "Session":
-    check_name(hub, ours.name)
+def _create(hub: Hub, record: Record, order: Order, request: Json, result: Json) -> Session:
+    check_name(hub, order.name)
     agent_id = record.id
     # `@` marks a peer's session, and a path or header could not carry just any character.
     while "@" in record.id or not record.id.isprintable() or hub.store.open(record.id):
         record.id = f"{re.sub(r'[^A-Za-z0-9_.-]', '-', agent_id)[:64]}-{secrets.token_hex(4)}"
-        record.hosting.agent_session_id = agent_id
-    record.name, record.request_key = ours.name or None, ours.key
-    record.hosting.setup_keys = [key for key in ("systemPrompt", "_meta") if request.get(key)]
-    options.take_state(record.hosting, result)
-    hub.store.create(record)
-    session = hub.session(record.id)
-    remember_setup(session, request)
+        record.run.agent_session_id = agent_id
+    record.name, record.request_key, record.run.life = order.name or None, order.key, "creating"
+    record.run.setup_keys = [key for key in ("systemPrompt", "_meta") if request.get(key)]
+    options.take_state(record.run, result)
+    session = hub.session_of(hub.store.create(record))
+    session.setup.remember(request)
     return session
 
 
-def _forked(parent: Record, agent_id: str, cwd: str, ours: NewOptions) -> Record:
-    hosting = msgspec.structs.replace(parent.hosting, agent_session_id=None, queue=[], process=None)
-    hosting.policy = ours.policy or hosting.policy
+def _forked(parent: Record, agent_id: str, order: Order) -> Record:
+    run = msgspec.structs.replace(parent.run, agent_session_id=None, queue=[], process=None)
+    run.policy = order.policy or run.policy
     return Record(
         id=agent_id,
-        cwd=cwd,
+        cwd=order.cwd,
         agent=parent.agent,
         title=parent.title,
         tool_calls=parent.tool_calls,
         recent_tool_calls=[*parent.recent_tool_calls],
-        hosting=copy.deepcopy(hosting),
+        run=copy.deepcopy(run),
     )
 
 
-async def _copy_history(parent: "Session", fork: "Session", end: int) -> None:
+async def _copy_history(parent: Session, fork: Session, end: int) -> None:
     await parent.journal.flush()
     position = 0
-    while position < end and (batch := parent.journal.read(position)):
+    while position < end:
+        if (batch := parent.journal.read(position)) is None:
+            raise errors.failed("The session was deleted while it was being forked.")
         lines = filter(_is_inherited, batch.between(position, end).lines())
         fork.journal.append([readdress(line, fork.id) for line in lines])
         await fork.journal.flush()
@@ -215,5 +217,7 @@ async def _copy_history(parent: "Session", fork: "Session", end: int) -> None:
 
 
 def _is_inherited(line: bytes) -> bool:
-    """Usage stays with the session that spent it."""
-    return not (line.startswith(EVENT_PREFIX) and isinstance(decode_entries([line])[0], TokensUsed))
+    """Usage stays with the session that spent it, and a held prompt with the one that has it."""
+    if not line.startswith(EVENT_PREFIX):
+        return True
+    return not isinstance(decode_entries([line])[0], TokensUsed | TurnHeld)

@@ -33,5 +33,14 @@ def over_limit(message: str) -> RpcError:
     return RpcError(Code.INVALID_REQUEST, message, reason="limit")
 
 
+def unexpected(error: BaseException) -> RpcError:
+    return failed(f"The hub failed with {type(error).__name__}. See `acphub logs`.")
+
+
+def in_a_turn() -> RpcError:
+    message = "The session is in a turn. Wait for it to end, or cancel it first."
+    return RpcError(Code.INVALID_PARAMS, message, reason="busy")
+
+
 def cancelled() -> RpcError:
     return RpcError(Code.CANCELLED, "The request was cancelled.")

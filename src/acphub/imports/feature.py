@@ -1,14 +1,11 @@
 """`_acphub/import`, and the importer's place in the hub."""
 
-import asyncio
 import contextlib
 import os
 import time
 from collections.abc import AsyncIterator
 
-from acphub.hub import errors
-from acphub.hub.hub import Hub
-from acphub.hub.methods import Call, Params
+from acphub.hub.api import Call, Hub, Params, errors
 from acphub.imports.importer import Importer
 from acphub.imports.resuming import Resumer, agent_environment
 from acphub.imports.watching import Watcher
@@ -39,7 +36,7 @@ class _Imports:
         if (params.paths, params.env) != (None, None) and not call.connection.peer.local:
             raise errors.invalid("Only a client on the hub's machine may give `paths` or `env`.")
         if params.paths is None:
-            paths = _agents_folders(call, params)
+            paths = await _agents_folders(call, params)
         elif all(os.path.isabs(path) and "\0" not in path for path in params.paths):
             paths = [os.fsencode(os.path.normpath(path)) for path in params.paths]
         else:
@@ -68,10 +65,10 @@ class _Imports:
         return run.report
 
 
-def _agents_folders(call: Call, params: _Import) -> list[bytes]:
+async def _agents_folders(call: Call, params: _Import) -> list[bytes]:
     from acphub.transcripts.formats import FORMATS
 
-    environment = call.connection.environment if params.env is None else params.env
+    environment = params.env or await call.hub.setups.environment_of(call.connection)
     folders = (
         os.fsencode(os.path.abspath(folder))
         for format in FORMATS.values()
@@ -84,14 +81,9 @@ def _agents_folders(call: Call, params: _Import) -> list[bytes]:
 async def open_imports(hub: Hub) -> AsyncIterator[None]:
     imports = _Imports(hub)
     hub.methods.add(IMPORT)(imports.import_)
-    hub.before_turn.append(Resumer(hub, imports.importer).prepare)
-    tasks = [
-        hub.tasks.start(imports.watcher.run()),
-        hub.tasks.start(imports.importer.workers.run()),
-    ]
-    try:
+    hub.hooks.before_agent.append(Resumer(hub, imports.importer).prepare)
+    async with (
+        hub.services.running("import workers", imports.importer.workers.run),
+        hub.services.running("watching transcripts", imports.watcher.run),
+    ):
         yield
-    finally:
-        for task in tasks:
-            task.cancel()
-            await asyncio.wait([task])

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub
 from acphub.imports.link import Workers
 from acphub.imports.run import Run
 from acphub.protocol.imports import Progress

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from acphub.hub import errors
+from acphub.hub.api import errors
 from acphub.hub.workers import start_worker
 from acphub.transcripts.messages import LENGTH, Job, Message, framed
 

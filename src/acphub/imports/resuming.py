@@ -2,15 +2,10 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import Mapping
 
 from acphub.agents.registry import AgentUnavailable
-from acphub.hub import errors
-from acphub.hub.connection import Connection
-from acphub.hub.hub import Hub
-from acphub.hub.restore import check_folder
-from acphub.hub.session import Session
+from acphub.hub.api import Hub, Session, errors
 from acphub.imports.importer import Importer
 from acphub.imports.run import UNKNOWN_FOLDER
 from acphub.store import imports
@@ -31,8 +26,8 @@ class Resumer:
     def __init__(self, hub: Hub, importer: Importer) -> None:
         self._hub, self._importer = hub, importer
 
-    async def prepare(self, session: Session, client: Connection | None) -> None:
-        hub, record, name = self._hub, session.record, session.runner.agent_id
+    async def prepare(self, session: Session) -> None:
+        hub, record, name = self._hub, session.record, session.record.agent_id
         while name in self._importer.importing:
             await asyncio.sleep(_POLL_SECONDS)
         transcript = imports.transcript(hub.store.db, name)
@@ -41,12 +36,12 @@ class Resumer:
         # The formats are many, and most hubs need none of them.
         from acphub.transcripts.resumption import Resumption
 
-        environment = client.environment if client else os.environ
-        if session.runner.channel:
+        environment = await session.setup.environment()
+        if session.has_agent:
             environment = agent_environment(hub, record.agent, environment)
             command = []
         else:
-            launch = hub.launcher.launch(record.agent, environment)
+            launch = hub.pool.launch(record.agent, environment)
             environment, command = launch.env, launch.argv
         resumption = await asyncio.to_thread(Resumption, hub.store.path, name, environment)
         if record.cwd == UNKNOWN_FOLDER and not resumption.story.cwd:
@@ -56,9 +51,8 @@ class Resumer:
             )
         try:
             await self._catch_up(session, resumption.files)
-            if session.runner.stop_reason:
-                await session.runner.stop(session.runner.stop_reason)
-            if session.runner.channel:
+            await session.until_stopped()
+            if session.has_agent:
                 return
             if writer := await asyncio.to_thread(resumption.other_writer):
                 await self._catch_up(session, resumption.files)
@@ -69,8 +63,8 @@ class Resumer:
                     "transcript_in_use",
                 )
             if resumption.is_missing:
-                check_folder(record.cwd)
-                command = command or hub.launcher.launch(record.agent, environment).argv
+                session.setup.check_folder()
+                command = command or hub.pool.launch(record.agent, environment).argv
                 if place := await asyncio.to_thread(resumption.restore, command):
                     session.note(f"The agent had no transcript, so it was restored to {place}.")
         except OSError as error:
@@ -81,6 +75,6 @@ class Resumer:
 
     async def _catch_up(self, session: Session, files: list[bytes]) -> None:
         await session.journal.flush()
-        run = await self._importer.run(files, Job([], only=session.runner.agent_id))
+        run = await self._importer.run(files, Job([], only=session.record.agent_id))
         for failure in run.report.failures:
             session.note(f"Cannot read {failure.path}: {failure.cause}.", "warning")

@@ -6,7 +6,7 @@ from functools import partial
 
 import apsw
 
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub
 from acphub.imports.link import Worker
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
 from acphub.protocol.limits import MIB
@@ -14,7 +14,7 @@ from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.imports import Seen
 from acphub.store.journal import Journal
-from acphub.store.records import Hosting, Record
+from acphub.store.records import Record, RunState
 from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Step
 from acphub.transcripts.sources import File, shown
 
@@ -120,9 +120,8 @@ class Run:
         self._staged_steps += 1
         _update(journal, step)
         journal.also(partial(_write, step=step))
-        if step.summary.prompts and journal.record.hosting.process:
-            runner = self._hub.session(journal.record.id).runner
-            runner.stop_soon("another process continued the session")
+        if step.summary.prompts and journal.record.is_hosted:
+            self._hub.session_of(journal).stop_agent("another process continued the session")
         return True
 
     async def _open(self, step: Step, job: Job) -> Journal | None:
@@ -133,7 +132,7 @@ class Run:
         journal = self._store.open(summary.session_id)
         if (journal.key if journal else 0) != (step.replaces or step.transcript.session):
             return None
-        if journal and journal.record.status in ("running", "waiting") and job.only is None:
+        if journal and journal.record.is_busy and job.only is None:
             return None
         if journal and not step.replaces:
             return journal if imports.version(db, name) + 1 == step.transcript.version else None
@@ -145,13 +144,13 @@ class Run:
             parent=summary.parent,
             created_at=summary.created_at,
             updated_at=summary.updated_at,
-            hosting=Hosting(prompted=True, policy=policy),
+            run=RunState(prompted=True, policy=policy),
         )
         if journal:
             record.name, record.share = journal.record.name, journal.record.share
-            record.hosting.policy = journal.record.hosting.policy
-            if journal.record.hosting.title_is_chosen:
-                record.title, record.hosting.title_is_chosen = journal.record.title, True
+            record.run.policy = journal.record.run.policy
+            if journal.record.run.title_is_chosen:
+                record.title, record.run.title_is_chosen = journal.record.title, True
             await self._store.write(partial(imports.expect_replacement, transcript_id=name))
             if self._hub.session(record.id).is_busy:
                 return None
@@ -202,7 +201,7 @@ def _update(journal: Journal, step: Step) -> None:
     before = record.cwd, record.title
     if record.cwd == UNKNOWN_FOLDER:
         record.cwd = summary.cwd or UNKNOWN_FOLDER
-    if not record.title or (summary.title_is_chosen and not record.hosting.title_is_chosen):
+    if not record.title or (summary.title_is_chosen and not record.run.title_is_chosen):
         record.title = summary.title
     if step.batches:
         record.updated_at = max(record.updated_at, summary.updated_at)

@@ -7,7 +7,7 @@ import os
 
 import msgspec
 
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub
 from acphub.imports.importer import Importer
 from acphub.protocol.jsonrpc import RpcError
 from acphub.transcripts.sources import may_be_transcript
@@ -110,7 +110,7 @@ class Watcher:
 
     def _is_busy(self, path: bytes) -> bool:
         journal = self._hub.store.open(self.busy[path]) if path in self.busy else None
-        return journal is not None and self._hub.session(journal.record.id).is_busy
+        return journal is not None and journal.record.is_busy
 
     async def _import_changes(self) -> None:
         while True:

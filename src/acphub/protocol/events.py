@@ -28,9 +28,25 @@ class TurnQueued(_Event, tag="turn_queued"):
     preview: str
 
 
-class TurnWithdrawn(_Event, tag="turn_withdrawn"):
+class TurnHeld(_Event, tag="turn_held"):
+    """A queued prompt waits for a person. `reason` ends the words "held because"."""
+
+    turn: str
+    reason: str
+    preview: str
+
+
+class TurnResumed(_Event, tag="turn_resumed"):
     turn: str
     by: str
+
+
+class TurnWithdrawn(_Event, tag="turn_withdrawn"):
+    """`prompt` is all that was not run."""
+
+    turn: str
+    by: str
+    prompt: list[Json] = []
 
 
 class TurnStarted(_Event, tag="turn_started"):
@@ -86,6 +102,14 @@ class Answered(_Event, tag="answered"):
     result: Any
 
 
+class RequestRefused(_Event, tag="request_refused"):
+    """A request of the agent's own kind that no client would answer."""
+
+    method: str
+    params: Any
+    error: ErrorObject
+
+
 class Noted(_Event, tag="noted"):
     """Something that the hub has to say. `level` is `info`, `warning` or `error`."""
 
@@ -95,6 +119,8 @@ class Noted(_Event, tag="noted"):
 
 Event: TypeAlias = (
     TurnQueued
+    | TurnHeld
+    | TurnResumed
     | TurnWithdrawn
     | TurnStarted
     | CancelRequested
@@ -102,6 +128,7 @@ Event: TypeAlias = (
     | TokensUsed
     | Asked
     | Answered
+    | RequestRefused
     | Noted
 )
 

@@ -1,11 +1,18 @@
 """Prompts as journal lines."""
 
+import re
+
 import msgspec
 
 from acphub.protocol.jsonrpc import Json
 
 #: The turn's id comes first, so that a client's own prompt is found without decoding.
 PROMPT_PREFIX = b'{"jsonrpc":"2.0","method":"session/update","params":{"update":{"messageId":'
+
+
+def is_command(text: str) -> bool:
+    """Whether a prompt is a slash command, which agents know only at its very start."""
+    return re.match(r"\s*/[\w:$-]+(?:\s|\Z)", text) is not None
 
 
 def prompt_prefix(turn: str) -> bytes:

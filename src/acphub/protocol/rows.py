@@ -7,6 +7,7 @@ import msgspec
 from msgspec import field
 
 Status: TypeAlias = Literal["running", "waiting", "idle", "failed", "closed"]
+Outcome: TypeAlias = Literal["done", "failed", "cancelled"]
 Policy: TypeAlias = Literal["ask", "allow-reads", "allow-all", "deny-all"]
 
 
@@ -37,6 +38,8 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     agent: str | None = None
     peer: str | None = None
     status: Status = "idle"
+    #: How the last turn ended.
+    outcome: Outcome | None = None
     created_at: str | None = None
     tool_calls: int = 0
     tokens: Tokens | None = None

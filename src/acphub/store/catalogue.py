@@ -19,6 +19,9 @@ from acphub.store.records import Record
 # Leaves room in a page for the reply around its rows.
 _PAGE_ROW_BYTES = MAX_PAGE_BYTES - KIB
 _STUB_FIELD_BYTES = 4 * KIB
+# In the status column while a fork is copied. Such a session is in no list.
+_CREATING = "creating"
+_IS_WHOLE = f"status != '{_CREATING}'"
 
 _encode = msgspec.json.Encoder().encode
 _decode_record = msgspec.json.Decoder(Record).decode
@@ -50,9 +53,9 @@ class Saved(NamedTuple):
 
     @classmethod
     def of(cls, key: int, revision: int, record: Record) -> Self:
-        hosted = bool(record.hosting.process or record.hosting.queue)
+        status = _CREATING if record.run.life == "creating" else record.status
         columns = (
-            *(key, *place_of(record), record.updated_at, revision, record.status, hosted),
+            *(key, *place_of(record), record.updated_at, revision, status, record.is_hosted),
             *(record.agent, record.peer, record.name, record.parent, record.request_key),
             *(record.id, record.cwd, row_of(record)),
         )
@@ -80,10 +83,35 @@ def read(db: apsw.Connection, key: int) -> Record | None:
 def matching(db: apsw.Connection, text: str, limit: int) -> list[str]:
     """The session with this id, else the one with this name, else those whose ids start so."""
     for condition in ("id = ?1", "name = ?1", "id > ?1 AND id < ?1 || char(1114111)"):
-        query = f"SELECT id FROM sessions WHERE {condition} LIMIT ?2"
+        query = f"SELECT id FROM sessions WHERE {condition} AND {_IS_WHOLE} LIMIT ?2"
         if text and (found := db.execute(query, (text, limit)).fetchall()):
             return [str(session_id) for (session_id,) in found]
     return []
+
+
+def hosted(db: apsw.Connection) -> list[str]:
+    """The ids of the sessions that a hub has to take up as it starts."""
+    return [str(found) for (found,) in db.execute("SELECT id FROM sessions WHERE hosted")]
+
+
+def busy(db: apsw.Connection) -> list[str]:
+    query = "SELECT id FROM sessions WHERE status IN ('running', 'waiting')"
+    return [str(found) for (found,) in db.execute(query)]
+
+
+def count(db: apsw.Connection) -> int:
+    return int(value_of(db, "SELECT count(*) FROM sessions"))
+
+
+def made_by(db: apsw.Connection, request_key: str) -> str | None:
+    found: str | None = value_of(db, "SELECT id FROM sessions WHERE request_key = ?", request_key)
+    return found
+
+
+def called(db: apsw.Connection, name: str) -> list[str]:
+    """The ids of this hub's sessions that have this name, or have it as their id."""
+    query = "SELECT id FROM sessions WHERE id = ?1 OR (name = ?1 AND peer IS NULL)"
+    return [str(found) for (found,) in db.execute(query, (name,))]
 
 
 def subagents(db: apsw.Connection, session_id: str) -> list[str]:
@@ -108,7 +136,9 @@ class Filter(msgspec.Struct):
 
     def where(self) -> tuple[str, list[SqlValue]]:
         chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
-        return " AND ".join([f"{column} = ?" for column in chosen] or ["1"]), [*chosen.values()]
+        return " AND ".join([*(f"{column} = ?" for column in chosen), _IS_WHOLE]), [
+            *chosen.values()
+        ]
 
 
 def list_page(
@@ -167,7 +197,7 @@ def changed_since(db: apsw.Connection, revision: int) -> Changed:
     """One page of what changed after `revision`."""
     with _keyed_rows(
         db,
-        "SELECT row, revision, key, 0 FROM sessions WHERE revision > ?1 UNION ALL"
+        f"SELECT row, revision, key, 0 FROM sessions WHERE revision > ?1 AND {_IS_WHOLE} UNION ALL"
         " SELECT CAST(json_quote(id) AS BLOB), revision, session, 1 FROM removals"
         " WHERE revision > ?1 ORDER BY revision",
         [revision],

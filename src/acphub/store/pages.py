@@ -17,6 +17,8 @@ from acphub.protocol.limits import MAX_PAGE_BYTES
 K = TypeVar("K")
 
 _TIME_BYTES = 6
+#: Less a rising number, this is the rank of rows that are to come oldest first.
+LAST_RANK = 2 ** (8 * _TIME_BYTES) - 1
 DIGEST_BYTES = 16
 _CHECK_BYTES = 2
 

@@ -1,12 +1,15 @@
 """All that is stored about a session besides its journal."""
 
+from typing import Literal, TypeAlias
+
 import msgspec
-from msgspec import field
+from msgspec import Raw, field
 
 from acphub.protocol.events import now
-from acphub.protocol.jsonrpc import Json, RequestId
+from acphub.protocol.jsonrpc import ErrorObject, Json, RequestId
 from acphub.protocol.rows import (
     Details,
+    Outcome,
     Policy,
     RecentToolCall,
     SessionInfo,
@@ -15,13 +18,26 @@ from acphub.protocol.rows import (
     iso_time,
 )
 
+#: `hub/session/state.py` explains these states, and alone changes them.
+Life: TypeAlias = Literal["creating", "open", "closed", "deleted"]
+Phase: TypeAlias = Literal[
+    "queued", "held", "preparing", "prepared", "running", "cancelling", "finishing"
+]
+
 
 class _Stored(msgspec.Struct, omit_defaults=True):
     pass
 
 
+class Response(_Stored):
+    """The response to a prompt."""
+
+    result: Raw = Raw(b"null")
+    error: ErrorObject | None = None
+
+
 class Turn(_Stored):
-    """A prompt that is queued or running. Its content is in the `turns` table."""
+    """A prompt whose turn has not ended. Its content is in the `turns` table."""
 
     id: str
     by: str
@@ -30,6 +46,21 @@ class Turn(_Stored):
     #: The journal's length when it was queued, which rises along the queue.
     position: int = 0
     at: int = field(default_factory=now)
+    phase: Phase = "queued"
+    #: From `running` on: the JSON-RPC id of its prompt, and how many prefaces went with it.
+    request_id: int = 0
+    prefaces: int = 0
+    #: The agent's sign of a failure that its response will not show.
+    failure: str | None = None
+    #: In `finishing`.
+    response: Response | None = None
+
+
+class OpenCall(_Stored):
+    """A tool call that has neither completed nor failed."""
+
+    kind: str | None = None
+    title: str | None = None
 
 
 class Ask(_Stored):
@@ -62,24 +93,24 @@ class Process(_Stored):
     mcp_server_names: list[str] = []
     marks: int = 0
     outgoing: list[Outgoing] = []
-    turn: Turn | None = None
-    #: The JSON-RPC id of the turn's prompt.
-    request_id: int = 0
-    cancelled: bool = False
     asks: dict[str, Ask] = {}
+    open_calls: dict[str, OpenCall] = {}
     #: The agent's other requests, which a client is answering.
     relayed: list[RequestId] = []
 
 
-class Hosting(_Stored):
-    """How to run a session. No environment or MCP setting is ever kept here."""
+class RunState(_Stored):
+    """What runs in a session, and how. No environment or MCP setting is ever kept here."""
 
+    life: Life = "open"
+    #: The agent's name for itself, which its name in config.toml need not be.
+    program: str | None = None
     #: The agent's own id for the session, where it differs from the hub's.
     agent_session_id: str | None = None
     #: The agent has had a prompt, so it has a context that must not be lost.
     prompted: bool = False
-    #: The agent lost its context, and the next prompt starts with this.
-    summary: str | None = None
+    #: Texts that go to the agent ahead of the next prompt, such as a summary of a lost context.
+    prefaces: list[str] = []
     policy: Policy = "ask"
     title_is_chosen: bool = False
     modes: Json | None = None
@@ -93,7 +124,9 @@ class Hosting(_Stored):
     mcp_server_names: list[str] = []
     #: Which of `systemPrompt` and `_meta` the session was made with.
     setup_keys: list[str] = []
+    #: Prompts that are queued or held, and the one turn that has left the queue.
     queue: list[Turn] = []
+    turn: Turn | None = None
     process: Process | None = None
 
 
@@ -108,6 +141,7 @@ class Record(_Stored, kw_only=True):
     title: str | None = None
     parent: str | None = None
     status: Status = "idle"
+    outcome: Outcome | None = None
     offline: bool = False
     share: str | None = None
     created_at: int = field(default_factory=now)
@@ -117,7 +151,33 @@ class Record(_Stored, kw_only=True):
     tokens: Tokens | None = None
     #: The `key` of the `session/new` that made it.
     request_key: str | None = None
-    hosting: Hosting = field(default_factory=Hosting)
+    run: RunState = field(default_factory=RunState, name="hosting")
+
+    @property
+    def is_hosted(self) -> bool:
+        """A hub that starts has something to take up here."""
+        run = self.run
+        return bool(run.process or run.turn or run.queue or run.life in ("creating", "deleted"))
+
+    @property
+    def is_busy(self) -> bool:
+        """A turn is under way or about to be. Held prompts and leftover questions are none."""
+        if self.peer:
+            return self.status in ("running", "waiting")
+        return self.run.turn is not None or any(turn.phase == "queued" for turn in self.run.queue)
+
+    @property
+    def agent_id(self) -> str:
+        """The session's id as its agent knows it."""
+        return self.run.agent_session_id or self.id
+
+    @property
+    def hosting(self) -> RunState:
+        return self.run
+
+    @property
+    def asks(self) -> dict[str, Ask]:
+        return self.run.process.asks if self.run.process else {}
 
     def info(self) -> SessionInfo:
         details = Details(
@@ -125,6 +185,7 @@ class Record(_Stored, kw_only=True):
             agent=self.agent,
             peer=self.peer,
             status=self.status,
+            outcome=self.outcome,
             created_at=iso_time(self.created_at),
             tool_calls=self.tool_calls,
             tokens=self.tokens,

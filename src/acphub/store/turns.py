@@ -1,19 +1,11 @@
-"""Prompts until their turns end, and how each turn ended."""
+"""Prompts until their turns end, and then their responses."""
 
 import apsw
 import msgspec
-from msgspec import Raw
 
-from acphub.protocol.jsonrpc import ErrorObject
 from acphub.store.database import value_of
 from acphub.store.journal import Journal
-
-
-class Outcome(msgspec.Struct, omit_defaults=True):
-    """The response to a prompt."""
-
-    result: Raw = Raw(b"null")
-    error: ErrorObject | None = None
+from acphub.store.records import Response
 
 
 def keep_prompt(journal: Journal, turn: str, params: bytes) -> None:
@@ -21,8 +13,8 @@ def keep_prompt(journal: Journal, turn: str, params: bytes) -> None:
     journal.also(lambda db: db.execute("INSERT INTO turns VALUES (?, ?, NULL, ?)", values))
 
 
-def keep_outcome(journal: Journal, turn: str, outcome: Outcome) -> None:
-    values = (journal.key, turn, msgspec.json.encode(outcome))
+def keep_response(journal: Journal, turn: str, response: Response) -> None:
+    values = (journal.key, turn, msgspec.json.encode(response))
     journal.also(lambda db: db.execute("REPLACE INTO turns VALUES (?, ?, ?, NULL)", values))
 
 
@@ -31,7 +23,7 @@ def read_prompt(db: apsw.Connection, journal: Journal, turn: str) -> bytes:
     return bytes(value_of(db, query, journal.key, turn))
 
 
-def read_outcome(db: apsw.Connection, journal: Journal, turn: str) -> Outcome | None:
+def read_response(db: apsw.Connection, journal: Journal, turn: str) -> Response | None:
     query = "SELECT outcome FROM turns WHERE session = ? AND id = ?"
-    outcome = value_of(db, query, journal.key, turn)
-    return None if outcome is None else msgspec.json.decode(outcome, type=Outcome)
+    response = value_of(db, query, journal.key, turn)
+    return None if response is None else msgspec.json.decode(response, type=Response)

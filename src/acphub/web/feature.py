@@ -8,9 +8,7 @@ from typing import get_args
 
 import msgspec
 
-from acphub.hub.admin_methods import OWNER
-from acphub.hub.hub import Hub
-from acphub.hub.methods import Call, Method, Params
+from acphub.hub.api import OWNER, Call, Hub, Params
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.store.journal import Journal
 from acphub.transport.pages import PageHandler, PageRequest, Response
@@ -42,7 +40,7 @@ async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
     _add_view_methods(hub, renderer)
 
     @hub.methods.add("_acphub/view/link")
-    def link(call: Call, params: _LinkParams) -> Json:
+    async def link(call: Call, params: _LinkParams) -> Json:
         # Otherwise a token could make itself a successor before it is revoked.
         if call.connection.peer.grant.name != OWNER:
             raise RpcError(Code.INVALID_REQUEST, "Only the owner's token may make login links.")
@@ -59,12 +57,8 @@ async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
             return response
         return plain(404, "There is no such page. The hub's page is at / and ACP is at /acp.")
 
-    rendering = asyncio.create_task(renderer.run())
-    try:
+    async with hub.services.running("rendering", renderer.run):
         yield handle
-    finally:
-        rendering.cancel()
-        await asyncio.wait([rendering])
 
 
 def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
@@ -75,14 +69,13 @@ def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
         return await renderer.render(requests.Job(params, key))
 
     for kind in get_args(requests.AboutSession):
-        method = Method(render, kind, reads=True, local=False, on_owner=False)
-        hub.methods[f"_acphub/view/{kind.__name__.lower()}"] = method
+        hub.methods.add(f"_acphub/view/{kind.__name__.lower()}", kind)(render)
 
-    @hub.methods.add("_acphub/view/sessions", reads=True)
+    @hub.methods.add("_acphub/view/sessions")
     async def sessions(call: Call, params: requests.Sessions) -> msgspec.Raw:
         return await renderer.render(requests.Job(params))
 
-    @hub.methods.add("_acphub/view/changed", reads=True)
+    @hub.methods.add("_acphub/view/changed")
     async def changed(call: Call, params: _ChangeParams) -> Json:
         """Unlike `_acphub/watch` this sends no rows, of which an import changes thousands."""
         if params.revision == hub.store.revision:

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from acphub.hub.hub import Hub
+from acphub.hub.api import Hub, call_inside
 from acphub.protocol.framer import DECODE_ERRORS
 from acphub.protocol.jsonrpc import RpcError
 from acphub.store import tokens
@@ -67,7 +67,9 @@ class Logins:
 
     async def _sign_out(self, form: _Form) -> Response:
         if present := tokens.find(self._hub.store, form.token):
-            await self._hub.call("_acphub/tokens/revoke", {"name": present.name}, present.name)
+            await call_inside(
+                self._hub, "_acphub/tokens/revoke", {"name": present.name}, present.name
+            )
         return plain(200, "Signed out.")
 
 

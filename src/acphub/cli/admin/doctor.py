@@ -166,6 +166,8 @@ def _hub(home: Home) -> Iterator[Finding]:
         advice = "See `acphub logs`. Killing the hub loses nothing that a client has seen."
         yield Finding("hub", "failed", f"It does not answer: {error}. {advice}")
         return
+    for failure in status.get("failures", ()):
+        yield Finding("hub", "warning", wording.service_failure(failure))
     if status["problem"]:
         yield Finding("hub", "failed", status["problem"])
     elif status["version"] != __version__:

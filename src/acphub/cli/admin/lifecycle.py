@@ -38,7 +38,11 @@ _SIGNAL_AFTER_SECONDS = 4
 @command("acphub up")
 @json_option
 def up(as_json: bool) -> None:
-    """Start the hub if it does not run, and say how to reach it."""
+    """Start the hub if it does not run, and say how to reach it.
+
+    Agents that have no environment of their own get this shell's.
+    """
+    give_environment()
     found = call(None, _STATUS, {})
     if as_json:
         print_json({"running": True, **found})
@@ -54,6 +58,12 @@ def up(as_json: bool) -> None:
         ]
     )
     _warn(found)
+
+
+def give_environment() -> None:
+    """Have the local hub use this shell's environment where a session has none of its own."""
+    with suppress(RpcError):  # An older hub, which still runs after an upgrade.
+        call(None, "_acphub/environment", {"env": local.agent_environment()})
 
 
 def _this_program(*, whole: bool = False) -> str:
@@ -100,6 +110,8 @@ def status(hub: str | None, as_json: bool) -> None:
 def _warn(found: Json, *, is_local: bool = True) -> None:
     if found.get("problem"):
         note(f"Problem: {found['problem']}")
+    for failure in found.get("failures", ()):
+        note(f"Problem: {wording.service_failure(failure)}")
     if is_local and found["version"] != __version__:
         note(f"This is acphub {__version__}. `acphub restart` upgrades the hub; agents go on.")
 

@@ -59,7 +59,7 @@ def serve(port: int | None, background: bool) -> None:
 
     process.allow_many_files()
     try:
-        uvloop.run(serve_hub(home, port, on_ready))
+        uvloop.run(serve_hub(home, port, on_ready, is_deliberate=not background))
     except (ConfigError, NetworkError, StoreError) as error:
         if not has_served:  # The next start would be refused too.
             dismiss_watchdog()

@@ -60,6 +60,8 @@ def render_markdown(row: Row, batches: Iterable[list[Entry | None]]) -> Iterator
 
 def _block(whole: Whole) -> str:
     match item := whole.item:
+        case Message(not_run=True):
+            return "*Not run:*\n\n" + _prose(_quoted(_text(whole)))
         case Message(role="user"):
             return _prose(_quoted(_text(whole)))
         case Message():

@@ -59,7 +59,8 @@ async def close(sessions: tuple[str, ...], hub: str | None) -> None:
     """Cancel each SESSION's turn and stop its agent. Its history stays, and a prompt reopens it."""
     async with connect(hub) as client:
         for info in [await client.info(session) for session in sessions]:
-            await client.request("session/close", {"sessionId": info.row.session_id})
+            params = {"sessionId": info.row.session_id, "_meta": {"acphub": {"all": True}}}
+            await client.request("session/close", params)
             note(f"Closed {info.row.name or info.row.session_id}.")
 
 

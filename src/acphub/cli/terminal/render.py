@@ -107,7 +107,7 @@ class Renderer:
 
     def _text(self, item: items.Item, text: str) -> None:
         if isinstance(item, items.Message) and item.role == "user":
-            self._page.stream(item, text, PROMPT, lead="› ")
+            self._page.stream(item, text, PROMPT, lead="› (not run) " if item.not_run else "› ")
         else:
             self._page.stream(item, text, THOUGHT if isinstance(item, items.Thought) else PLAIN)
 

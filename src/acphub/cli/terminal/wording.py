@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache
 from itertools import pairwise
 
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Row, Tokens
 
 _SHORT_ID = 8
@@ -70,3 +71,11 @@ def dollars(cost: float | None, unpriced: int = 0) -> str:
     if cost is None:
         return "unpriced" if unpriced else ""
     return ("<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}") + "+" * bool(unpriced)
+
+
+def service_failure(failure: Json) -> str:
+    """One of the `failures` in the hub's status."""
+    return (
+        f"The service `{failure['service']}` has failed {counted(failure['count'], 'time')}, last "
+        f"{ago(failure['at'])} with {failure['error']}, and was started again. See `acphub logs`."
+    )

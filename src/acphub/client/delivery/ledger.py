@@ -21,23 +21,11 @@ from acphub.protocol.jsonrpc import (
     RpcError,
     cancelled_id,
 )
+from acphub.protocol.methods import traits_of
 from acphub.protocol.permissions import ASK_METHODS
 
 _PROMPT = "session/prompt"
 _LOAD = "session/load"
-_KEYS = {_PROMPT: "turn", "_acphub/submit": "turn", "session/new": "key", "session/fork": "key"}
-_OPENING = frozenset({"session/new", "session/fork", _LOAD, "session/resume"})
-#: These only read, or leave the same state however often they run.
-_REPEATABLE = frozenset(
-    {"initialize", _LOAD, "session/resume", "session/list", "session/delete"}
-    | {f"session/set_{name}" for name in ("mode", "model", "config_option", "title")}
-    | {f"_acphub/{name}" for name in ("ping", "status", "agents", "tokens/list", "configure")}
-    | {
-        f"_acphub/{name}"
-        for name in ("info", "queue", "pending", "wait", "watch", "read", "import")
-    }
-    | {f"_acphub/{name}" for name in ("search", "usage", "export", "fleet/status", "fleet/peers")}
-)
 _KEPT_ANSWERS = 1000
 
 
@@ -137,8 +125,8 @@ class Ledger:
             params.ours.pop("env", None)
             params.ours |= self.options
             line = jsonrpc.request(message.id, message.method, params.having())
-        elif params and self.is_hub and message.method in _KEYS:
-            params.ours.setdefault(_KEYS[message.method], unique_id())
+        elif params and self.is_hub and (key := traits_of(message.method).key):
+            params.ours.setdefault(key, unique_id())
             line = jsonrpc.request(message.id, message.method, params.having())
         request = self.requests[message.id] = _Request(message.method, line, params)
         if message.method == _LOAD and request.session_id:
@@ -191,7 +179,9 @@ class Ledger:
         elif request.method == "initialize":
             self._initialize = request.params
             self.is_hub = greets_as_hub(result)
-        elif request.method in _OPENING and (reply := params_of(result)):
+        elif traits_of(request.method).stream in ("makes", "opens") and (
+            reply := params_of(result)
+        ):
             self._opened(request.params, reply)
 
     def _opened(self, params: Params, reply: Params) -> None:
@@ -245,7 +235,7 @@ class Ledger:
         return {
             request_id: request.method
             for request_id, request in self.requests.items()
-            if request.method not in _REPEATABLE and request.method not in _KEYS
+            if not traits_of(request.method).is_repeatable
         }
 
     def resends(self) -> list[bytes]:

@@ -18,6 +18,7 @@ from acphub.client.links.frames import EventFrames, Frame, message_frame
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import LineDecoder
 from acphub.protocol.jsonrpc import Code, Envelope, RequestId, RpcError
+from acphub.protocol.methods import traits_of
 
 #: A hub writes on each stream every 15 s. Pings test only the connection's own stream.
 HUB_SILENCE_SECONDS = 40.0
@@ -25,7 +26,6 @@ HUB_SILENCE_SECONDS = 40.0
 _REPLAY_PAUSE_SECONDS = 0.2
 _CONNECTION_ID = "Acp-Connection-Id"
 _SESSION_ID = "Acp-Session-Id"
-_ENDING = frozenset({"session/close", "session/delete"})
 
 
 class _Scope(msgspec.Struct, rename="camel", gc=False):
@@ -84,7 +84,7 @@ class HttpLink:
                     # A hub keeps a replay and its response in order by itself.
                     self._loads.add(route.id)
                     await self._listen(session_id)
-            if route.method in _ENDING:
+            if traits_of(route.method).stream == "ends":
                 self._ending.add(session_id)
             post = self._http.post(self._endpoint.url, data=BytesIO(line), headers=headers)
             async with post as response:

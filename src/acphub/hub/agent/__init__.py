@@ -1,0 +1,1 @@
+"""Agent processes: starting them, talking to them, and sorting what they write."""

@@ -1,0 +1,252 @@
+"""All the agent processes of a hub: starting them, and remembering what each said of itself."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
+
+import msgspec
+
+from acphub.agents.process import AgentProcess, keeper_ids, stop_unclaimed
+from acphub.agents.registry import AgentUnavailable, Launch
+from acphub.hub import errors
+from acphub.hub.agent.channel import Channel, Hung
+from acphub.hub.agent.sessionless import Sessionless
+from acphub.hub.agent.setups import Setups
+from acphub.hub.capabilities import greeting_for_agent
+from acphub.hub.clients.connection import Connection
+from acphub.hub.settings import Settings
+from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
+from acphub.store.pages import digest
+from acphub.store.store import Store
+from acphub.transport.tasks import Tasks
+
+logger = logging.getLogger(__name__)
+
+# How much longer a start may take if npx has to download the agent first.
+_DOWNLOAD_PATIENCE = 10
+_SPARE_SECONDS = 60
+
+
+class Spare(msgspec.Struct):
+    """A client's agent that has no session: it is for logging in, and for the first session."""
+
+    launch: Launch
+    cwd: str
+    starting: "asyncio.Task[Sessionless]"
+    #: It was called, so it may hold a login that only this process knows.
+    is_used: bool = False
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Pool:
+    """It knows each agent from its start to its exit, and owns those that have no session."""
+
+    def __init__(
+        self,
+        store: Store,
+        keepers: Path,
+        settings: Callable[[], Settings],
+        setups: Setups,
+        tasks: Tasks,
+    ) -> None:
+        self._store = store
+        self.keepers = keepers
+        self._settings = settings
+        self._setups = setups
+        self._tasks = tasks
+        #: Each gets the environment of an agent that is about to start.
+        self.before_launch: list[Callable[[Mapping[str, str]], object]] = []
+        self._spares: dict[Connection, Spare] = {}
+        self._channels: set[Channel] = set()
+        self._starting = 0
+        self._strays_gone = asyncio.Event()
+
+    @property
+    def running(self) -> list[Channel]:
+        self._channels = {channel for channel in self._channels if channel.exit is None}
+        return [*self._channels]
+
+    def launch(self, name: str | None, environment: Mapping[str, str]) -> Launch:
+        settings = self._settings()
+        if settings.mistake:
+            raise errors.failed(settings.mistake, "agent_unavailable")
+        try:
+            return settings.registry.launch(name, environment)
+        except AgentUnavailable as error:
+            raise errors.failed(str(error), "agent_unavailable") from None
+
+    async def greeting(self, client: Connection) -> Json:
+        """What the client's agent answers to `initialize`. Starts it only if that is not known."""
+        launch = self.launch(client.agent, await self._setups.environment_of(client))
+        if known := self._store.memo(_greeting_key(launch)):
+            return msgspec.json.decode(known, type=Json)
+        return (await asyncio.shield(self._spare(client, launch).starting)).channel.greeting
+
+    async def spare_channel(self, client: Connection) -> Channel:
+        """The agent that takes this client's requests outside a session."""
+        spare = self._spare(
+            client, self.launch(client.agent, await self._setups.environment_of(client))
+        )
+        spare.is_used = True
+        self._keep_spare(client, spare, self._settings().limits.idle_seconds)
+        return (await asyncio.shield(spare.starting)).channel
+
+    @contextlib.asynccontextmanager
+    async def started(
+        self, launch: Launch, cwd: str, client: Connection | None, capabilities: Json
+    ) -> AsyncIterator[Sessionless]:
+        """An initialized agent, which is stopped again if the block fails."""
+        spare = self._spares.get(client) if client else None
+        if client and spare and _serves(spare, launch, cwd):
+            del self._spares[client]
+            agent = await spare.starting
+        else:
+            if client and spare and not spare.is_used:
+                await self._drop_spare(client, spare)
+            agent = await self._start(launch, cwd, client, capabilities)
+        async with _stopped_on_failure(agent.channel):
+            yield agent
+
+    async def adopt(self, channel: Channel, keeper: str) -> bool:
+        process = await AgentProcess.adopt(self.keepers, keeper, channel.offset, channel)
+        if process:
+            channel.process = process
+            self._channels.add(channel)
+        return process is not None
+
+    def stop_strays(self) -> None:
+        """End the agents that an earlier hub left and no session has claimed."""
+        claimed = {channel.process.id for channel in self._channels}
+        strays = set(keeper_ids(self.keepers)) - claimed
+
+        async def stop() -> None:
+            try:
+                await asyncio.gather(*(stop_unclaimed(self.keepers, each) for each in strays))
+            finally:
+                self._strays_gone.set()
+
+        self._tasks.start(stop())
+
+    async def stop_sessionless(self) -> None:
+        """No later hub would adopt them."""
+        channels = [each for each in self.running if isinstance(each.receiver, Sessionless)]
+        await asyncio.gather(*(channel.process.stop() for channel in channels))
+
+    async def _start(
+        self, launch: Launch, cwd: str, client: Connection | None, capabilities: Json
+    ) -> Sessionless:
+        limits = self._settings().limits
+        # A stray may have the very session open that this agent is to restore.
+        await self._strays_gone.wait()
+        if len(self.running) + self._starting >= limits.max_agents:
+            raise errors.over_limit(
+                f"{limits.max_agents} agents are running, which is the limit. Close a session with "
+                "`acphub close`, or raise limits.max_agents in config.toml."
+            )
+        for hook in self.before_launch:
+            hook(launch.env)
+        agent = Sessionless(client)
+        channel = agent.channel = Channel(launch.name, agent)
+        channel.login_hint = launch.login_hint
+        self._starting += 1
+        try:
+            channel.process = await AgentProcess.start(self.keepers, launch, cwd, channel)
+        except AgentUnavailable as error:
+            raise errors.failed(str(error), "agent_unavailable") from None
+        finally:
+            self._starting -= 1
+        self._channels.add(channel)
+        async with _stopped_on_failure(channel):
+            params = greeting_for_agent(client.initialize_params if client else {}, capabilities)
+            patience = limits.start_seconds * (_DOWNLOAD_PATIENCE if launch.downloads else 1)
+            channel.greeting = await channel.request("initialize", params, patience, dict)
+            if (version := channel.greeting.get("protocolVersion")) != PROTOCOL_VERSION:
+                raise errors.failed(
+                    f"The agent {launch.name} speaks ACP version {version!r:.20}, and acphub "
+                    f"speaks {PROTOCOL_VERSION}. Use a version of the agent that does.",
+                    "agent_unavailable",
+                )
+        greeting = msgspec.json.encode(channel.greeting)
+        if greeting != self._store.memo(_greeting_key(launch)):
+            self._store.set_memo(_greeting_key(launch), greeting)
+        return agent
+
+    def _spare(self, client: Connection, launch: Launch) -> Spare:
+        earlier = self._spares.get(client)
+        if earlier and earlier.launch.name == launch.name and not _is_dead(earlier):
+            return earlier
+        folders = ((client.environment or {}).get("PWD", ""), os.path.expanduser("~"), "/")
+        cwd = next(folder for folder in folders if os.path.isabs(folder) and os.path.isdir(folder))
+        starting = asyncio.create_task(self._start(launch, cwd, client, client.capabilities))
+        if earlier:
+            self._drop_spare(client, earlier)
+        spare = self._spares[client] = Spare(launch, cwd, starting)
+        client.on_close.append(lambda: self._drop_spare(client, spare))
+
+        def started(_: object) -> None:
+            if not spare.is_used:
+                self._keep_spare(client, spare, _SPARE_SECONDS)
+
+        starting.add_done_callback(started)
+        return spare
+
+    def _keep_spare(self, client: Connection, spare: Spare, seconds: float) -> None:
+        if spare.expiry:
+            spare.expiry.cancel()
+        if self._spares.get(client) is spare:
+            loop = asyncio.get_running_loop()
+            spare.expiry = loop.call_later(seconds, self._drop_spare, client, spare)
+
+    def _drop_spare(self, client: Connection, spare: Spare) -> "asyncio.Future[None]":
+        is_kept = self._spares.get(client) is spare
+        if is_kept:
+            del self._spares[client]
+            self._keep_spare(client, spare, 0)
+
+        async def stop() -> None:
+            if not is_kept:
+                return
+            spare.starting.cancel()
+            await asyncio.wait([spare.starting])
+            if not _is_dead(spare):
+                await spare.starting.result().channel.process.stop()
+
+        return asyncio.shield(self._tasks.start(stop()))
+
+
+def _greeting_key(launch: Launch) -> str:
+    return "greeting:" + digest(launch.name, *launch.argv).hex()
+
+
+def _is_dead(spare: Spare) -> bool:
+    task = spare.starting
+    if not task.done():
+        return False
+    return task.cancelled() or bool(task.exception() or task.result().channel.exit)
+
+
+def _serves(spare: Spare, launch: Launch, cwd: str) -> bool:
+    if (spare.launch.name, spare.launch.env) != (launch.name, launch.env):
+        return False
+    if _is_dead(spare):
+        # An agent that just hung gives its error again, without a second wait.
+        error = None if spare.starting.cancelled() else spare.starting.exception()
+        return isinstance(error, Hung)
+    return spare.is_used or spare.cwd == cwd
+
+
+@contextlib.asynccontextmanager
+async def _stopped_on_failure(channel: Channel) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        await channel.process.stop()
+        if isinstance(error, RpcError) and error.code == Code.AUTH_REQUIRED:
+            raise channel.explained(error) from None
+        if isinstance(error, RpcError) and error.reason == "agent_exited":
+            advice = "Run its command by hand, or `acphub doctor`, to see what it needs."
+            raise errors.failed(f"{error.message}\n{advice}", error.reason) from None
+        raise

@@ -1,0 +1,25 @@
+"""All that the features above the hub may use of it."""
+
+from acphub.hub import errors
+from acphub.hub.agent.mcp_secrets import named_settings
+from acphub.hub.clients.connection import Connection
+from acphub.hub.hub import Hub
+from acphub.hub.methods.admin import OWNER
+from acphub.hub.methods.call import Call, Params, SessionParams
+from acphub.hub.methods.dispatch import call_inside
+from acphub.hub.session.session import Session
+from acphub.hub.table import Methods
+
+__all__ = [
+    "OWNER",
+    "Call",
+    "Connection",
+    "Hub",
+    "Methods",
+    "Params",
+    "Session",
+    "SessionParams",
+    "call_inside",
+    "errors",
+    "named_settings",
+]

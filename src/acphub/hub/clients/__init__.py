@@ -1,0 +1,1 @@
+"""Clients: their connections, their cursors into journals, and what each is sent."""

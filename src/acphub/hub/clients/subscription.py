@@ -1,0 +1,139 @@
+"""One client's cursor into one session's journal.
+
+Replay, live delivery and catching up are all this: read from a position. Messages that must not
+overtake updates, such as responses, wait at the position where they belong.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from acphub.hub.clients.rendering import View, render
+from acphub.protocol.prompts import prompt_prefix
+from acphub.store.journal import Journal
+from acphub.transport.outbox import Delivery, Outbox
+
+# As many as a client can have prompts open.
+_MAX_HIDDEN = 1024
+
+
+class _Held(msgspec.Struct):
+    position: int
+    line: bytes
+    #: Called when its turn comes. False drops the line.
+    on_turn: Callable[[], bool | None] | None
+    ends_load: bool
+
+
+class Subscription:
+    """It starts at the journal's end, and feeds `outbox` until `end`, which calls `on_end`."""
+
+    def __init__(
+        self, journal: Journal, outbox: Outbox, view: View, on_end: Callable[[], object]
+    ) -> None:
+        self.session_id = journal.record.id
+        #: The size of the messages that wait for their place.
+        self.held_bytes = 0
+        #: The folder that the client opened the session from, until it is told that it differs.
+        self.other_folder: str | None = None
+        #: The asks that this client has been sent, or is about to be.
+        self.offered: set[str] = set()
+        self._journal = journal
+        self._outbox = outbox
+        self._on_end = on_end
+        self._position = journal.end
+        self._view = view
+        self._held: deque[_Held] = deque()
+        self._loads = 0
+        #: How often the client has asked to follow.
+        self.claims = 0
+        self._is_over = False
+        journal.listeners.add(outbox.wake)
+        outbox.add(self)
+
+    @property
+    def loading(self) -> bool:
+        return self._loads > 0
+
+    @property
+    def ready(self) -> bool:
+        if self._held and self._held[0].position <= self._position:
+            return True
+        return self._position < self._journal.committed
+
+    def move_to(self, position: int) -> None:
+        self._position = position
+        self._view = msgspec.structs.replace(self._view, hidden=())
+
+    def hide_prompt(self, turn: str) -> None:
+        """The client wrote this turn's prompt, and shows it already."""
+        hidden = (*self._view.hidden[-_MAX_HIDDEN:], prompt_prefix(turn))
+        self._view = msgspec.structs.replace(self._view, hidden=hidden)
+
+    def send(
+        self,
+        line: bytes,
+        on_turn: Callable[[], bool | None] | None = None,
+        *,
+        ends_load: bool = False,
+        is_paused: bool = False,
+    ) -> None:
+        """Send `line` after all that the journal has so far or, if that `is_paused`, has stored."""
+        position = self._journal.committed if is_paused else self._journal.end
+        held = _Held(position, line, on_turn, ends_load)
+        self._loads += ends_load
+        self.held_bytes += len(line)
+
+        def committed() -> None:
+            self._held.append(held)
+            if self._is_over:
+                self._release_held()
+            self._outbox.wake()
+
+        if is_paused:
+            committed()
+        else:
+            self._journal.after_commit(committed)
+
+    async def take(self) -> Delivery | None:
+        limit = self._journal.committed
+        if self._held:
+            limit = self._held[0].position
+            if limit <= self._position:
+                return self._take_held()
+        batch = self._journal.read(self._position)
+        if batch is None:
+            self._position = limit
+            return None
+        batch = batch.between(self._position, limit)
+        self._position = batch.end
+        return render(self._journal, batch, self._view)
+
+    def ending(self) -> Callable[[], None]:
+        """A call that ends this later, unless the client asks to follow again before then."""
+        claims = self.claims
+        return lambda: self.end() if self.claims == claims else None
+
+    def end(self) -> None:
+        """Stop following. Responses that were waiting go out at once."""
+        if self._is_over:
+            return
+        self._is_over = True
+        self._on_end()
+        self._journal.listeners.discard(self._outbox.wake)
+        self._outbox.remove(self)
+        self._release_held()
+
+    def _take_held(self) -> Delivery | None:
+        held = self._held.popleft()
+        self._loads -= held.ends_load
+        self.held_bytes -= len(held.line)
+        if (held.on_turn and held.on_turn() is False) or not held.line:
+            return None
+        return Delivery(held.line, ends_load=held.ends_load)
+
+    def _release_held(self) -> None:
+        while self._held:
+            if delivery := self._take_held():
+                self._outbox.send(delivery.data)

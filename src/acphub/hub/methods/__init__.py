@@ -1,0 +1,1 @@
+"""The methods that clients call, and the way from a request to its answer."""

@@ -1,0 +1,296 @@
+"""ACP's methods, as the hub answers them. Those about prompts are in `turns`."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from acphub.hub import creation, errors
+from acphub.hub.capabilities import greeting_for_client
+from acphub.hub.clients.rendering import View
+from acphub.hub.creation import Made, Order
+from acphub.hub.methods import passthrough, peers
+from acphub.hub.methods.call import Call, ClientKey, Count, Extended, Params, SessionParams
+from acphub.hub.session import options
+from acphub.hub.session.session import Session
+from acphub.hub.session.tracking import TITLE_CHARACTERS
+from acphub.hub.table import Methods
+from acphub.protocol import jsonrpc
+from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.options import SET_MODE, SET_MODEL, SET_OPTION
+from acphub.protocol.rows import Policy, Status
+from acphub.protocol.shapes import member
+from acphub.protocol.text import one_line, printable
+from acphub.store import catalogue
+
+logger = logging.getLogger(__name__)
+
+methods = Methods()
+
+
+class _ClientOptions(Params):
+    agent: str | None = None
+    env: dict[str, str] | None = None
+    probe: bool = True
+    packets: bool = False
+    events: bool = False
+    asks: bool = True
+    label: str | None = None
+
+
+class _InitializeParams(Extended[_ClientOptions]):
+    protocol_version: int
+    client_capabilities: Json | None = None
+    client_info: Json | None = None
+
+
+@methods.add("initialize")
+async def initialize(call: Call, params: _InitializeParams) -> object:
+    client, ours = call.connection, params.ours or _ClientOptions()
+    peer = client.peer
+    client.initialize_params = call.for_agent()
+    client.agent = ours.agent or client.agent
+    client.view = View(ours.packets, ours.events)
+    client.answers_asks = ours.asks and not peer.grant.read_only
+    if peer.local and ours.env is not None:
+        client.environment = ours.env
+    if name := ours.label or member(params.client_info).get("name"):
+        label = printable(one_line(str(name), 60))
+        # A client names itself, so the token that let it in is part of what is journaled.
+        client.label = label if peer.local else f"{label} ({peer.grant.name})"
+    can_log_in = peer.local and member(client.capabilities, "auth").get("terminal") is True
+    greet = partial(greeting_for_client, read_only=peer.grant.read_only, terminal_login=can_log_in)
+    if not ours.probe or peer.grant.read_only:
+        return greet({})
+    try:
+        return greet(await call.hub.pool.greeting(client))
+    except RpcError as error:
+        # History can be read without the agent. A new session reports the fault.
+        if client.agent is None or client.agent in call.hub.settings().registry:
+            cause = error.message.partition("\n")[0]  # The rest may quote the agent.
+            logger.warning("Answered initialize without the agent's capabilities: %s", cause)
+        return greet({})
+
+
+class _NewOptions(Params):
+    agent: str | None = None
+    name: str | None = None
+    policy: Policy | None = None
+    key: ClientKey | None = None
+    peer: str | None = None
+    follow: bool = True
+
+
+class _NewParams(Extended[_NewOptions]):
+    cwd: str
+    mcp_servers: list[Json] | None = None
+    additional_directories: list[str] | None = None
+
+
+class _ForkParams(_NewParams, kw_only=True):
+    session_id: str
+
+
+@methods.add("session/new")
+async def new(call: Call, params: _NewParams) -> Json:
+    ours = params.ours or _NewOptions()
+    if ours.peer is None:
+        return _opened(call, ours, await creation.new_session(call.hub, _order(call, params)), 0)
+    request = jsonrpc.decode_params(call.raw, Json)
+    fleet, label = peers.fleet_of(call.hub), call.connection.label
+    result = await fleet.forward(ours.peer, None, call.method, request, label)
+    return _opened(call, ours, (call.hub.session(result["sessionId"]), result), 0)
+
+
+@methods.add("session/fork")
+async def fork(call: Call, params: _ForkParams) -> Json:
+    parent = call.hub.session(params.session_id)
+    made = await creation.fork_session(call.hub, parent, _order(call, params))
+    return _opened(call, params.ours or _NewOptions(), made, made[0].journal.committed)
+
+
+def _order(call: Call, params: _NewParams) -> Order:
+    ours = params.ours or _NewOptions()
+    request = call.for_agent()
+    return Order(call.connection, params.cwd, request, ours.agent, ours.name, ours.policy, ours.key)
+
+
+def _opened(call: Call, ours: _NewOptions, made: Made, position: int) -> Json:
+    session, result = made
+
+    def follow() -> None:
+        session.follow(call.connection, position)
+        session.offer_asks(call.connection)
+
+    call.after_answer = follow if ours.follow else None
+    return _with_position(result | {"sessionId": session.id}, position)
+
+
+def _with_position(result: Json, position: int) -> Json:
+    return result | {"_meta": member(result, "_meta") | {"acphub": {"position": position}}}
+
+
+class _LoadOptions(Params):
+    position: Count | None = None
+    last_bytes: Count | None = None
+    follow: bool = True
+    own_turns: list[ClientKey] = msgspec.field(default_factory=list)
+
+
+class _LoadParams(Extended[_LoadOptions]):
+    session_id: str
+    cwd: str | None = None
+    mcp_servers: list[Json] | None = None
+    additional_directories: list[str] | None = None
+
+
+@methods.add("session/load")
+@methods.add("session/resume")
+async def load(call: Call, params: _LoadParams) -> Json:
+    client, ours, problem = call.connection, params.ours or _LoadOptions(), call.hub.store.problem
+    session = call.hub.session(params.session_id)
+    position = _start_of_replay(call, session, ours)
+    if not (client.peer.grant.read_only or session.record.peer):
+        session.setup.remember(call.for_agent())
+    goes_on = ours.follow or session.id in client.subscriptions
+    if subscription := session.follow(client, position):
+        call.stream = session
+        if problem:
+            client.report_problem(problem)
+        for turn in ours.own_turns:
+            subscription.hide_prompt(turn)
+        if client.is_stock and ours.position is None:
+            subscription.other_folder = params.cwd
+        end_there = partial(subscription.send, b"", subscription.ending(), is_paused=bool(problem))
+        call.after_answer = partial(session.offer_asks, client) if goes_on else end_there
+    end = session.journal.committed if problem else session.journal.end
+    return _with_position(options.state_of(session.record.run), end)
+
+
+def _start_of_replay(call: Call, session: Session, ours: _LoadOptions) -> int | None:
+    if ours.position is not None:
+        if ours.position > session.journal.end:
+            raise errors.invalid(
+                f"Position {ours.position} is past the session's end, {session.journal.end}. "
+                "Load it from the start."
+            )
+        return ours.position
+    if ours.last_bytes is not None:
+        return session.journal.position_of_last(ours.last_bytes)
+    return 0 if call.method == "session/load" else None
+
+
+class _ModeParams(SessionParams):
+    mode_id: str
+
+
+class _ModelParams(SessionParams):
+    model_id: str
+
+
+class _OptionParams(SessionParams):
+    config_id: str
+    value: str | bool
+
+
+@methods.add(SET_MODE)
+async def set_mode(call: Call, params: _ModeParams) -> object:
+    return await _change_setting(call, params)
+
+
+@methods.add(SET_MODEL)
+async def set_model(call: Call, params: _ModelParams) -> object:
+    return await _change_setting(call, params)
+
+
+@methods.add(SET_OPTION)
+async def set_config_option(call: Call, params: _OptionParams) -> object:
+    return await _change_setting(call, params)
+
+
+async def _change_setting(call: Call, params: SessionParams) -> object:
+    session = call.hub.session(params.session_id)
+
+    def accepted(raw: Raw) -> None:
+        change, result = msgspec.to_builtins(params), member(msgspec.json.decode(raw))
+        if update := options.take_change(session.record.run, call.method, change, result):
+            session.announce(update)
+        session.journal.save()
+
+    return await passthrough.forward(call, accepted)
+
+
+class _TitleParams(SessionParams):
+    title: str
+
+
+@methods.add("session/set_title")
+async def set_title(call: Call, params: _TitleParams) -> Json:
+    session = call.stream = call.hub.session(params.session_id)
+    title = one_line(params.title, TITLE_CHARACTERS)
+    session.record.title, session.record.run.title_is_chosen = title or None, bool(title)
+    session.announce({"sessionUpdate": "session_info_update", "title": title or None})
+    session.journal.save()
+    return {"title": title}
+
+
+class _CloseOptions(Params):
+    all: bool = False
+
+
+class _CloseParams(Extended[_CloseOptions]):
+    session_id: str
+
+
+@methods.add("session/close")
+async def close(call: Call, params: _CloseParams) -> Json:
+    session, client = call.hub.session(params.session_id), call.connection
+    call.stream = session
+    # A prompt right behind the close reopens the session, and its client goes on following.
+    if subscription := client.subscriptions.get(session.id):
+        call.after_answer = partial(subscription.send, b"", subscription.ending())
+    if params.ours and params.ours.all:
+        await session.close(client.label)
+    else:
+        await session.leave(client)
+    return {}
+
+
+@methods.add("session/delete")
+async def delete(call: Call, params: SessionParams) -> Json:
+    hub = call.hub
+
+    async def delete_all() -> None:
+        # ACP asks that deleting a session that does not exist should succeed.
+        for each in (*catalogue.subagents(hub.store.db, params.session_id), params.session_id):
+            if hub.store.open(each):
+                await hub.delete(hub.session(each), call.connection.label)
+
+    await hub.finish(delete_all())
+    return {}
+
+
+class _ListOptions(Params):
+    limit: Count | None = None
+    agent: str | None = None
+    status: Status | None = None
+    parent: str | None = None
+    peer: str | None = None
+
+
+class _ListParams(Extended[_ListOptions]):
+    cwd: str | None = None
+    cursor: str | None = None
+
+
+@methods.add("session/list")
+async def list_sessions(call: Call, params: _ListParams) -> dict[str, Any]:
+    ours, db = params.ours or _ListOptions(), call.hub.store.db
+    only = catalogue.Filter(params.cwd, ours.agent, ours.status, ours.parent, ours.peer)
+    if ours.limit is None:
+        page, cursor = catalogue.list_page(db, only, params.cursor)
+    else:
+        page, cursor = catalogue.latest(db, only, params.cursor, ours.limit)
+    return {"sessions": page.array()} | ({"nextCursor": cursor} if cursor else {})

@@ -1,0 +1,205 @@
+"""From a client's messages to their handlers, and from the handlers' results to answers."""
+
+import asyncio
+import logging
+from functools import partial
+
+from msgspec import UNSET
+
+from acphub.hub import errors
+from acphub.hub.clients.connection import Connection
+from acphub.hub.hub import Hub
+from acphub.hub.methods import acp, admin, passthrough, peers, sessions, turns
+from acphub.hub.methods.call import Call
+from acphub.protocol import jsonrpc
+from acphub.protocol.addressing import session_of
+from acphub.protocol.framer import Malformed, Oversized, as_utf8
+from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
+from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.methods import Traits, traits_of
+from acphub.protocol.standin import bounded
+from acphub.transport.outbox import Outbox
+from acphub.transport.peer import Grant, Peer, Refused
+
+logger = logging.getLogger(__name__)
+
+#: The methods of every hub. Features add their own.
+CORE_METHODS = acp.methods | turns.methods | sessions.methods | admin.methods
+
+MAX_CONNECTIONS = 1024
+MAX_OPEN_REQUESTS = 1024
+#: Responses that wait for their place in a session's stream.
+MAX_HELD_BYTES = 32 * MIB
+_SMALL_REPLY_BYTES = 16 * KIB
+
+
+def accept(hub: Hub, peer: Peer, outbox: Outbox) -> "Dispatcher":
+    if len(hub.connections) >= MAX_CONNECTIONS:
+        raise Refused(f"the hub has {MAX_CONNECTIONS} connections, which is its limit")
+    connection = Connection(peer, outbox)
+    hub.connections.add(connection)
+    return Dispatcher(hub, connection)
+
+
+async def call_inside(hub: Hub, method: str, params: Json, label: str) -> Json:
+    """Call a method as a network client would that follows and answers nothing.
+
+    Cancelling this cancels the request.
+    """
+    client = Connection(Peer(Grant(label), address=label), Outbox())
+    client.follows = client.answers_asks = False
+    dispatcher = Dispatcher(hub, client)
+    try:
+        dispatcher.receive(jsonrpc.request(0, method, params))
+        while True:
+            reply = jsonrpc.decode_envelope((await client.outbox.take()).data)
+            if isinstance(reply, Envelope) and reply.is_response:
+                break
+    except asyncio.CancelledError:
+        if not hub.is_stopping:
+            dispatcher.receive(jsonrpc.notification(jsonrpc.CANCEL_REQUEST, {"requestId": 0}))
+        raise
+    finally:
+        dispatcher.closed()
+    if reply.error:
+        raise RpcError.of(reply.error)
+    result: Json = jsonrpc.decode_params(reply.result, Json)
+    return result
+
+
+class Dispatcher:
+    """One connection's messages. Each begins in a task of its own, in the order of arrival.
+
+    Every request gets one answer, unless the connection or the hub ends first.
+    """
+
+    def __init__(self, hub: Hub, connection: Connection) -> None:
+        self._hub = hub
+        self._connection = connection
+        #: The calls whose handlers have begun.
+        self._open: dict[asyncio.Task[object], Call] = {}
+        self._overflow_bytes = 0
+
+    def knows(self, session_id: str) -> bool:
+        return self._hub.store.open(session_id) is not None
+
+    def receive(self, message: bytes | Oversized) -> None:
+        envelope = jsonrpc.decode_envelope(as_utf8(message) if type(message) is bytes else message)
+        if isinstance(envelope, Malformed):
+            logger.warning("Refused a message from %s: %s", self._connection.label, envelope.reason)
+            self._connection.outbox.send(jsonrpc.refusal(envelope))
+        elif envelope is not None:
+            self._hub.tasks.start(self._take(envelope))
+
+    def closed(self) -> None:
+        self._hub.connections.discard(self._connection)
+        # Behind the messages that came before the end.
+        asyncio.get_running_loop().call_soon(self._close)
+
+    def _close(self) -> None:
+        self._connection.close()
+        for task in self._open:
+            task.cancel()
+
+    async def _take(self, message: Envelope) -> None:
+        call = Call(self._hub, self._connection, message)
+        if message.method == jsonrpc.CANCEL_REQUEST:
+            self._cancel(jsonrpc.cancelled_id(message))
+            return
+        if message.method is None:
+            call.id = UNSET
+        task = asyncio.current_task()
+        assert task
+        self._open[task] = call
+        try:
+            result = await (self._serve(call) if message.method else self._take_response(message))
+            if call.id is not UNSET:
+                self._answer(call, jsonrpc.response(call.id, result), is_result=True)
+            if call.after_answer:
+                call.after_answer()
+        except asyncio.CancelledError:
+            # At shutdown the request is left unanswered, for the client to send again.
+            if call.is_request and not self._hub.is_stopping:
+                self._fail(call, errors.cancelled())
+            raise
+        except RpcError as error:
+            self._fail(call, error)
+        except Exception as error:
+            logger.exception("%s failed", call.method[:80] or "A response")
+            self._fail(call, errors.unexpected(error))
+        finally:
+            del self._open[task]
+
+    async def _serve(self, call: Call) -> object:
+        hub, traits = self._hub, traits_of(call.method)
+        self._admit(call, traits)
+        if (method := hub.methods.get(call.method)) is None:
+            return await passthrough.forward(call)
+        params = jsonrpc.decode_params(call.raw, method.params)
+        journal = hub.store.open(params.session_id) if traits.on_owner else None
+        if journal and journal.record.peer:
+            earlier = [*self._open.values()]
+            return await peers.forward(call, hub.session_of(journal), earlier)
+        return await method.handler(call, params)
+
+    async def _take_response(self, response: Envelope) -> None:
+        client, ask_id = self._connection, response.id
+        if client.take_response(response) or client.peer.grant.read_only or response.error:
+            return
+        if isinstance(ask_id, str) and (session := self._hub.session_asking(ask_id)):
+            result = jsonrpc.decode_params(response.result, Json)
+            await peers.answer_anywhere(self._hub, session, ask_id, result, client.label)
+
+    def _cancel(self, request_id: RequestId) -> None:
+        for task, call in reversed(self._open.items()):
+            if call.id == request_id:
+                (call.on_cancel or task.cancel)()
+                return
+
+    def _admit(self, call: Call, traits: Traits) -> None:
+        peer = self._connection.peer
+        if peer.grant.read_only and not traits.reads:
+            message = f"This token is read-only, and cannot call {errors.quoted(call.method)}."
+            raise RpcError(Code.INVALID_REQUEST, message, reason="read_only")
+        if traits.local and not peer.local:
+            message = (
+                f"{call.method} works only on the hub's own machine. Run it there, or over ssh."
+            )
+            raise RpcError(Code.INVALID_REQUEST, message)
+        # A cancel must get through, however many requests are open.
+        if len(self._open) > MAX_OPEN_REQUESTS * (1 if call.is_request else 2):
+            raise errors.over_limit(
+                f"A connection may have {MAX_OPEN_REQUESTS} open requests. Wait for some to end."
+            )
+        is_behind = call.is_request and self._connection.held_bytes > MAX_HELD_BYTES
+        if is_behind and session_of(call.raw):
+            raise _too_much_unread()
+
+    def _fail(self, call: Call, error: RpcError) -> None:
+        if call.id is UNSET:
+            # The first line only: the rest may quote an agent.
+            cause, label = error.message.partition("\n")[0], self._connection.label
+            logger.warning("%s from %s failed: %s", call.method[:80] or "An answer", label, cause)
+        else:
+            self._answer(call, jsonrpc.error_response(call.id, error), is_result=False)
+
+    def _answer(self, call: Call, line: bytes, *, is_result: bool) -> None:
+        assert call.id is not UNSET
+        line, outbox = bounded(line), self._connection.outbox
+        if call.stream is None:
+            # Requests admitted together can fill the outbox many times over, so this has a bound.
+            self._overflow_bytes = self._overflow_bytes + len(line) if outbox.full else 0
+            if self._overflow_bytes > MAX_HELD_BYTES and len(line) > _SMALL_REPLY_BYTES:
+                line = jsonrpc.error_response(call.id, _too_much_unread())
+            outbox.send(line)
+        elif subscription := self._connection.subscriptions.get(call.stream.id):
+            ends_load = is_result and traits_of(call.method).stream == "opens"
+            # History can be loaded while the disk is full, as far as it is stored.
+            is_paused = ends_load and self._hub.store.problem is not None
+            subscription.send(line, ends_load=ends_load, is_paused=is_paused)
+        else:
+            call.stream.journal.after_commit(partial(outbox.send, line))
+
+
+def _too_much_unread() -> RpcError:
+    return errors.over_limit("Too many responses wait for this client. Read them first.")

@@ -1,0 +1,1 @@
+"""One session. `state` decides, `driver` acts, and `session` is what everything else uses."""

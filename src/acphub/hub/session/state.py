@@ -1,0 +1,495 @@
+"""Every state of a session, its agent and its turns, and every transition. No I/O.
+
+    session   creating ─> open <─> closed          any ─> deleted
+
+    agent     Absent ─> Starting ─> Ready ─> Stopping ─> Absent
+              Adopting ───────────────┘      any ─> Absent, when its process ends
+
+    turn      held <─> queued ─> preparing ─> prepared ─> running ─> finishing ─> ended
+                                                             └> cancelling ┘
+              until it runs, a prompt can be withdrawn; one that cannot start fails as `finishing`
+
+`handle` first applies one input, then starts whatever has become possible (`_advance`), then works
+out the status. The states of the session and its turns are in the `Record`, so they commit together
+with what the commands journal. `check` has the invariants.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias, assert_never
+
+import msgspec
+
+from acphub.hub import errors
+from acphub.hub.session import commands as do
+from acphub.hub.session import inputs as on
+from acphub.hub.session import options
+from acphub.hub.session.outcomes import CANCELLED, outcome_of, result_of, stop_reason_of
+from acphub.hub.session.usage import tokens_used
+from acphub.protocol import events, jsonrpc, permissions
+from acphub.protocol.jsonrpc import Code, ErrorObject, Json, RpcError
+from acphub.protocol.prompts import is_command
+from acphub.protocol.rows import Status, Tokens
+from acphub.protocol.text import one_line
+from acphub.store.records import Outgoing, Record, Response, Turn
+
+_TITLE_CHARACTERS = 80
+_HUB_STOPPED = "the hub was stopped"
+_NOT_BEGUN = ("queued", "preparing", "prepared")
+_WITH_AGENT = ("running", "cancelling")
+
+
+class Absent(msgspec.Struct, frozen=True):
+    pass
+
+
+class Adopting(msgspec.Struct, frozen=True):
+    pass
+
+
+class Starting(msgspec.Struct, frozen=True):
+    pass
+
+
+class Ready(msgspec.Struct, frozen=True):
+    pass
+
+
+class Stopping(msgspec.Struct, frozen=True):
+    reason: str
+
+
+Agent: TypeAlias = Absent | Adopting | Starting | Ready | Stopping
+
+
+class _Errand(msgspec.Struct, frozen=True):
+    is_setting: bool
+    #: The prompt that came before it and was about to begin.
+    after: str | None
+
+
+def held_error(reason: str = "it follows a turn that did not succeed") -> RpcError:
+    message = (
+        f"The prompt was not run, and is held because {reason}. `acphub queue SESSION --resume` "
+        "runs it, and `--clear` withdraws it. A new prompt runs at once."
+    )
+    return RpcError(Code.INTERNAL_ERROR, message, reason="held")
+
+
+class Machine:
+    """One session's state. Only its driver calls `handle`, and carries out all that it returns."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._run = record.run
+        self.agent: Agent = Absent()
+        if record.run.process:
+            self.agent = Adopting()
+        elif record.run.life == "creating":
+            self.agent = Starting()
+        self._hub: Literal["running", "restarting", "stopped"] = "running"
+        #: Errands that the agent has not been sent, in order of arrival.
+        self._errands: dict[int, _Errand] = {}
+        #: Reservations and unanswered settings. No turn prepares or begins while there is one.
+        self._blockers: set[int] = set()
+        self._commands: list[do.Command] = []
+
+    @property
+    def turn(self) -> Turn | None:
+        """The one that has left the queue."""
+        return self._run.turn
+
+    @property
+    def unended(self) -> list[Turn]:
+        return [*filter(None, [self._run.turn]), *self._run.queue]
+
+    @property
+    def next_to_begin(self) -> Turn | None:
+        """The prompt whose agent is being got ready, if no turn runs."""
+        turn = self._run.turn or next(self._queued(), None)
+        return turn if turn and turn.phase in _NOT_BEGUN else None
+
+    @property
+    def is_idle(self) -> bool:
+        """The agent is ready, and as far as the hub knows has nothing to do."""
+        has_work = self._record.is_busy or self._errands or self._blockers
+        return isinstance(self.agent, Ready) and not (has_work or self.has_open_work)
+
+    @property
+    def has_open_work(self) -> bool:
+        process = self._run.process
+        return bool(process and (process.asks or process.open_calls or process.relayed))
+
+    def find(self, turn_id: str) -> Turn | None:
+        return next((turn for turn in self.unended if turn.id == turn_id), None)
+
+    def handle(self, happened: on.Input) -> list[do.Command]:
+        """Raises `RpcError` for a request that is refused, and then nothing has changed."""
+        self._commands = []
+        self._apply(happened)
+        self._advance()
+        if (status := self._status()) != self._record.status:
+            self._record.status, self._record.updated_at = status, events.now()
+        return self._commands
+
+    def check(self) -> None:
+        """Assert what holds after every input."""
+        run, agent, turn = self._run, self.agent, self._run.turn
+        assert len({each.id for each in self.unended}) == len(self.unended)
+        assert all(each.phase in ("queued", "held") for each in run.queue)
+        assert turn is None or turn.phase not in ("queued", "held")
+        assert turn is None or (turn.response is not None) == (turn.phase == "finishing")
+        if turn and turn.phase in _WITH_AGENT:
+            assert run.process and run.process.ready and not isinstance(agent, Absent | Starting)
+        if turn and turn.phase == "cancelling":
+            assert not self._record.asks
+        if isinstance(agent, Absent):
+            assert run.process is None
+        if isinstance(agent, Ready):
+            assert run.process and run.process.ready
+        if run.life in ("closed", "deleted"):
+            assert isinstance(agent, Absent | Stopping) and not (run.queue or self._errands)
+        if self._hub == "stopped":
+            assert isinstance(agent, Absent | Stopping) and self.next_to_begin is None
+        assert self._record.status == self._status()
+
+    def _apply(self, happened: on.Input) -> None:
+        match happened:
+            case on.Submit(turn, limit):
+                self._submit(turn, limit)
+            case on.Cancel(turns, by):
+                self._cancel([turn for turn in self.unended if turn.id in turns], by)
+            case on.Resume(by):
+                self._resume(by)
+            case on.Close(by):
+                self._close("closed", by)
+            case on.Delete(by):
+                self._close("deleted", by)
+            case on.Answer(ask, result, by):
+                self._settle(ask, result, by)
+            case on.Forward(ticket, is_setting):
+                self._reopen()
+                earlier = self.next_to_begin
+                self._errands[ticket] = _Errand(is_setting, earlier.id if earlier else None)
+            case on.Reserve(ticket):
+                if self._record.is_busy:
+                    raise errors.in_a_turn()
+                self._blockers.add(ticket)
+            case on.Release(ticket):
+                self._errands.pop(ticket, None)
+                self._blockers.discard(ticket)
+            case on.Created():
+                if self._run.life == "creating":
+                    self._run.life = "open"
+            case on.TakeUp():
+                self._take_up()
+            case on.HubStopping(keeps_agents):
+                self._hub_stopping(keeps_agents)
+            case on.Prepared(turn_id, error):
+                self._prepared(turn_id, error)
+            case on.Finished():
+                self._end()
+            case on.Stop(reason):
+                self._stop(reason)
+            case on.Attached(process):
+                self._run.process = process
+            case on.Started():
+                self._started()
+            case on.NotStarted(error):
+                self._not_started(error)
+            case on.Exited(description):
+                self._exited(description)
+            case on.Responded(request_id, response):
+                self._responded(request_id, response)
+            case on.Signalled(failure):
+                if turn_ := self._turn_in("running"):
+                    turn_.failure = failure
+            case on.Asking():
+                self._ask(happened)
+            case on.Refuse(line):
+                self._deliver(line)
+            case _:
+                assert_never(happened)
+
+    def _advance(self) -> None:
+        """Requests take effect in the order in which they came."""
+        if self._hub != "running" or self._run.life != "open":
+            return
+        self._send_errands()
+        first = next(self._queued(), None)
+        is_settled = isinstance(self.agent, Absent | Ready) and not self._blockers
+        if first and is_settled and not (self._run.turn or self._due_errands()):
+            self._run.queue.remove(first)
+            self._run.turn, first.phase = first, "preparing"
+            self._do(do.Prepare(first))
+        prepared = self._turn_in("prepared")
+        if isinstance(self.agent, Absent) and prepared:
+            self._start(prepared)
+        elif isinstance(self.agent, Absent) and (due := self._due_errands()):
+            self._start(due[0])
+        elif prepared and isinstance(self.agent, Ready) and not self._blockers:
+            self._begin(prepared)
+            self._send_prompt(prepared)
+            self._send_errands()
+
+    def _status(self) -> Status:
+        if self._record.asks:
+            return "waiting"
+        if self._record.is_busy:
+            return "running"
+        if self._run.queue:
+            return "waiting"
+        if self._run.life in ("closed", "deleted"):
+            return "closed"
+        return "failed" if self._record.outcome == "failed" else "idle"
+
+    # The session
+
+    def _reopen(self) -> None:
+        if self._run.life == "deleted":
+            raise errors.no_session(self._record.id)
+        if self._run.life == "closed":
+            self._run.life = "open"
+
+    def _close(self, life: Literal["closed", "deleted"], by: str) -> None:
+        if self._run.life != "deleted":
+            self._run.life = life
+        self._cancel(self.unended, by)
+        self._cancel_asks(by)
+        self._fail_errands([*self._errands], errors.cancelled().object)
+        self._stop(f"the session was {life}", is_gentle=True)
+
+    def _take_up(self) -> None:
+        if turn := self._turn_in("preparing", "prepared"):
+            self._requeue(turn)
+        if turn := self._turn_in("finishing"):
+            self._do(do.Finish(turn))
+        if self._run.process:
+            self._do(do.Adopt())
+        else:
+            self.agent = Absent()
+        if self._run.life in ("closed", "deleted"):
+            self._stop(f"the session was {self._run.life}")
+
+    def _hub_stopping(self, keeps_agents: bool) -> None:
+        if self._hub != "running":
+            return
+        self._hub = "restarting" if keeps_agents else "stopped"
+        if not keeps_agents:
+            if turn := self._turn_in("preparing", "prepared"):
+                self._requeue(turn)
+            self._hold(_HUB_STOPPED)
+            self._stop(_HUB_STOPPED)
+
+    # The agent
+
+    def _start(self, cause: Turn | int) -> None:
+        self.agent = Starting()
+        self._do(do.StartAgent(cause))
+
+    def _started(self) -> None:
+        assert self._run.process
+        self._run.process.ready = True
+        if isinstance(self.agent, Stopping):
+            self._do(do.StopAgent())
+        else:
+            self.agent = Ready()
+
+    def _not_started(self, error: ErrorObject) -> None:
+        was_wanted = isinstance(self.agent, Starting)
+        self._lose_agent()
+        if was_wanted:
+            self._fail_errands(self._due_errands(), error)
+            if turn := self._turn_in("prepared"):
+                self._fail_unsent(turn, error)
+
+    def _stop(self, reason: str, *, is_gentle: bool = False) -> None:
+        if isinstance(self.agent, Starting | Ready):
+            self._do(do.StopAgent(is_gentle))
+        if not isinstance(self.agent, Absent | Stopping):
+            self.agent = Stopping(reason)
+
+    def _exited(self, description: str) -> None:
+        turn = self._turn_in(*_WITH_AGENT)
+        # A turn that fails says it in its error.
+        if (turn and turn.phase == "cancelling") or not (turn or isinstance(self.agent, Stopping)):
+            self._write(events.Noted(description, "warning"))
+        self._lose_agent()
+        if turn:
+            advice = "The session's history is kept, and the next prompt starts the agent again."
+            error = errors.failed(f"{description}\n{advice}", "agent_exited")
+            self._finish(turn, Response(error=error.object))
+
+    def _lose_agent(self) -> None:
+        asks, self._run.process, self.agent = self._record.asks, None, Absent()
+        for ask_id, ask in asks.items():
+            self._write(events.Answered(ask_id, "hub", permissions.cancelled(ask.method)))
+
+    def _deliver(self, line: bytes | None) -> int:
+        """The agent gets it exactly once, even if the hub dies. Returns its mark."""
+        process = self._run.process
+        assert process
+        process.marks += 1
+        process.outgoing.append(Outgoing(process.marks, line.decode() if line else None))
+        self._do(do.Deliver(process.outgoing[-1]))
+        return process.marks
+
+    # Errands
+
+    def _due_errands(self) -> list[int]:
+        turn = self.next_to_begin
+        return [t for t, errand in self._errands.items() if not (turn and errand.after == turn.id)]
+
+    def _send_errands(self) -> None:
+        if isinstance(self.agent, Ready):
+            for ticket in self._due_errands():
+                if self._errands.pop(ticket).is_setting:
+                    self._blockers.add(ticket)
+                self._do(do.SendErrand(ticket))
+
+    def _fail_errands(self, tickets: list[int], error: ErrorObject) -> None:
+        for ticket in tickets:
+            del self._errands[ticket]
+            self._do(do.FailErrand(ticket, error))
+
+    # Prompts that wait
+
+    def _submit(self, turn: Turn, limit: int) -> None:
+        if len(self._run.queue) >= limit:
+            raise errors.over_limit(
+                f"{limit} prompts are queued in this session, which is the limit. Wait, withdraw "
+                "some, or raise limits.max_queued_prompts in config.toml."
+            )
+        self._reopen()
+        if self._record.is_busy:
+            self._write(events.TurnQueued(turn.id, turn.by, turn.preview))
+        self._run.queue.append(turn)
+        if self._hub == "stopped":
+            self._hold(_HUB_STOPPED)
+
+    def _hold(self, reason: str) -> None:
+        for turn in (held := [*self._queued()]):
+            turn.phase = "held"
+            self._write(events.TurnHeld(turn.id, reason, turn.preview))
+            self._do(do.Dismiss(turn.id, held_error(reason).object))
+        if held:
+            self._do(do.Notify("needs_person", {"held": [t.id for t in held], "reason": reason}))
+
+    def _resume(self, by: str) -> None:
+        for turn in self._run.queue:
+            if turn.phase == "held" and self._hub != "stopped":
+                turn.phase = "queued"
+                self._write(events.TurnResumed(turn.id, by))
+
+    def _requeue(self, turn: Turn) -> None:
+        self._run.turn, turn.phase = None, "queued"
+        self._run.queue.insert(0, turn)
+
+    def _cancel(self, turns: list[Turn], by: str) -> None:
+        about_to_begin = self.next_to_begin
+        for turn in turns:
+            if turn.phase == "running":
+                turn.phase = "cancelling"
+                self._write(events.CancelRequested(turn.id, by))
+                params = {"sessionId": self._record.agent_id}
+                self._deliver(jsonrpc.notification("session/cancel", params))
+                self._cancel_asks(by)
+            elif turn.phase in (*_NOT_BEGUN, "held"):
+                if turn is self._run.turn:
+                    self._run.turn = None
+                else:
+                    self._run.queue.remove(turn)
+                if turn is about_to_begin:
+                    self._record.outcome = "cancelled"
+                self._do(do.WriteWithdrawal(turn.id, by), do.Respond(turn.id, CANCELLED))
+
+    # The turn
+
+    def _prepared(self, turn_id: str, error: ErrorObject | None) -> None:
+        turn = self._turn_in("preparing")
+        if turn and turn.id == turn_id:
+            if error:
+                self._fail_unsent(turn, error)
+            else:
+                turn.phase = "prepared"
+
+    def _begin(self, turn: Turn) -> None:
+        # A question that the last turn left open would make this one wait for a person too.
+        self._cancel_asks("hub")
+        record = self._record
+        record.title = record.title or one_line(turn.preview, _TITLE_CHARACTERS) or None
+        self._write(events.TurnStarted(turn.id, turn.by))
+        self._do(do.WritePrompt(turn.id))
+
+    def _send_prompt(self, turn: Turn) -> None:
+        turn.phase, self._run.prompted = "running", True
+        turn.prefaces = 0 if is_command(turn.preview) else len(self._run.prefaces)
+        turn.request_id = self._deliver(None)
+
+    def _fail_unsent(self, turn: Turn, error: ErrorObject) -> None:
+        self._begin(turn)
+        self._finish(turn, Response(error=error))
+
+    def _responded(self, request_id: object, response: Response) -> None:
+        turn = self._turn_in(*_WITH_AGENT)
+        if turn is None or turn.request_id != request_id:
+            return
+        if used := tokens_used(result_of(response), options.model_of(self._run)):
+            self._write(used)
+            self._record.tokens = (self._record.tokens or Tokens()) + used.tokens
+        if turn.failure and outcome_of(response) == "done":
+            response = Response(error=errors.failed(turn.failure, "turn_failed").object)
+        self._finish(turn, response)
+
+    def _finish(self, turn: Turn, response: Response) -> None:
+        if response.error and turn.phase == "cancelling":
+            response = CANCELLED
+        turn.phase, turn.response = "finishing", response
+        if not response.error:
+            del self._run.prefaces[: turn.prefaces]
+        # After an ordinary end, a question or a tool call may be work that goes on by itself.
+        if outcome_of(response) != "done" and self._run.process:
+            self._cancel_asks("hub")
+            self._run.process.open_calls.clear()
+        self._do(do.Finish(turn))
+
+    def _end(self) -> None:
+        turn, self._run.turn = self._run.turn, None
+        assert turn and turn.response
+        error, stop_reason = turn.response.error, stop_reason_of(turn.response)
+        outcome = self._record.outcome = outcome_of(turn.response)
+        self._write(events.TurnEnded(turn.id, stop_reason, error))
+        details = {"turn": turn.id, "outcome": outcome, "stopReason": stop_reason, "error": error}
+        self._do(do.Respond(turn.id, turn.response), do.Notify("turn_ended", details))
+        if outcome == "failed":
+            self._hold("the turn before it failed")
+
+    # Questions
+
+    def _ask(self, asking: on.Asking) -> None:
+        assert self._run.process
+        self._write(events.Asked(asking.id, asking.ask.method, asking.params))
+        self._run.process.asks[asking.id] = asking.ask
+        if self._turn_in("cancelling") or isinstance(self.agent, Stopping):
+            self._cancel_asks("hub")
+
+    def _settle(self, ask_id: str, result: Json, by: str) -> None:
+        if ask := self._record.asks.pop(ask_id, None):
+            self._write(events.Answered(ask_id, by, result))
+            self._deliver(jsonrpc.response(ask.request_id, result))
+
+    def _cancel_asks(self, by: str) -> None:
+        for ask_id, ask in [*self._record.asks.items()]:
+            self._settle(ask_id, permissions.cancelled(ask.method), by)
+
+    def _queued(self) -> Iterator[Turn]:
+        return (turn for turn in self._run.queue if turn.phase == "queued")
+
+    def _turn_in(self, *phases: str) -> Turn | None:
+        turn = self._run.turn
+        return turn if turn and turn.phase in phases else None
+
+    def _write(self, event: events.Event) -> None:
+        self._commands.append(do.Write(event))
+
+    def _do(self, *commands: do.Command) -> None:
+        self._commands += commands

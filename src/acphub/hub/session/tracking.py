@@ -1,0 +1,106 @@
+"""Keeping a session's record in step with its updates."""
+
+import msgspec
+
+from acphub.hub.agent.output import Outline, Updates
+from acphub.hub.session import options
+from acphub.protocol.jsonrpc import Json
+from acphub.protocol.messages import decode_entries
+from acphub.protocol.permissions import tool_call_of
+from acphub.protocol.rows import RecentToolCall
+from acphub.protocol.text import one_line
+from acphub.protocol.updates import AvailableCommandsUpdate, ConfigOptionUpdate, CurrentModeUpdate
+from acphub.store.records import OpenCall, Record
+
+RECENT_TOOL_CALLS = 5
+TITLE_CHARACTERS = 200
+_MAX_OPEN_CALLS = 256
+
+_TOOL_KINDS = frozenset({"tool_call", "tool_call_update"})
+_SETTING_KINDS = frozenset(
+    {"current_mode_update", "config_option_update", "available_commands_update"}
+)
+_TRACKED_KINDS = _TOOL_KINDS | _SETTING_KINDS | {"session_info_update"}
+
+
+def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
+    """Apply what `updates` say about the session. Returns whether the record changed."""
+    if _TRACKED_KINDS.isdisjoint(kinds):
+        return False
+    changed = False
+    for route, line in zip(updates.routes, updates.lines, strict=True):
+        outline = route.params.update
+        kind = outline.session_update
+        if kind in _TOOL_KINDS:
+            changed |= _track_open_call(record, outline) | _track_tool(record, outline)
+        elif kind in _SETTING_KINDS:
+            _track_setting(record, line)
+            changed = True
+        elif kind == "session_info_update" and outline.title and not record.run.title_is_chosen:
+            record.title = one_line(outline.title, TITLE_CHARACTERS)
+            changed = True
+    return changed
+
+
+def _track_open_call(record: Record, outline: Outline) -> bool:
+    if record.run.process is None or outline.tool_call_id is None:
+        return False
+    calls, call_id = record.run.process.open_calls, outline.tool_call_id
+    known = calls.get(call_id)
+    if outline.status in ("completed", "failed"):
+        return calls.pop(call_id, None) is not None
+    title = outline.title and one_line(outline.title, TITLE_CHARACTERS)
+    # Some agents use an id again, so a call that begins takes nothing from an earlier one.
+    if outline.session_update == "tool_call":
+        calls[call_id] = OpenCall(outline.kind, title)
+        if len(calls) > _MAX_OPEN_CALLS:
+            del calls[next(iter(calls))]
+    elif known and (outline.kind or title):
+        calls[call_id] = OpenCall(outline.kind or known.kind, title or known.title)
+    return calls.get(call_id) != known
+
+
+def kind_asked_about(record: Record, params: Json) -> str | None:
+    """The kind of the open call that a permission request is about, unless it tells of another."""
+    asked = tool_call_of(params)
+    calls = record.run.process.open_calls if record.run.process else {}
+    call, title = calls.get(str(asked.get("toolCallId"))), asked.get("title")
+    if call is None or (title and one_line(str(title), TITLE_CHARACTERS) != call.title):
+        return None
+    return call.kind
+
+
+def _track_tool(record: Record, outline: Outline) -> bool:
+    recent = record.recent_tool_calls
+    if outline.title is outline.kind is outline.status is None or outline.tool_call_id is None:
+        return False
+    title = outline.title and one_line(outline.title, TITLE_CHARACTERS)
+    for index, call in enumerate(recent):
+        is_reuse = outline.session_update == "tool_call" and call.status in ("completed", "failed")
+        if call.tool_call_id == outline.tool_call_id and is_reuse:
+            del recent[index]
+            break
+        if call.tool_call_id == outline.tool_call_id:
+            recent[index] = msgspec.structs.replace(
+                call,
+                title=title or call.title,
+                kind=outline.kind or call.kind,
+                status=outline.status or call.status,
+            )
+            return recent[index] != call
+    if outline.session_update != "tool_call":
+        return False
+    record.tool_calls += 1
+    recent.append(RecentToolCall(outline.tool_call_id, title, outline.kind, outline.status))
+    del recent[:-RECENT_TOOL_CALLS]
+    return True
+
+
+def _track_setting(record: Record, line: bytes) -> None:
+    match decode_entries([line]):
+        case [CurrentModeUpdate(current_mode_id=mode)]:
+            options.take_mode(record.run, mode)
+        case [ConfigOptionUpdate(config_options=found)]:
+            options.take_options(record.run, found)
+        case [AvailableCommandsUpdate(available_commands=commands)]:
+            record.run.available_commands = commands

@@ -39,7 +39,7 @@ class TestHub(ScratchHub):
         """An initialized `RawClient`. `ours` is its `_meta.acphub`."""
         client = await RawClient.connect(self.home.socket)
         self.clients.append(client)
-        client.greeting = await client.call("initialize", ours, protocolVersion=1, **params)
+        client.greeting = await client.call("initialize", ours, **{"protocolVersion": 1} | params)
         return client
 
     def acphub(self, *arguments, **options):

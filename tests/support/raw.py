@@ -25,6 +25,7 @@ class RawClient:
         self.reader, self.writer = reader, writer
         self.seen = []
         self.validates = True
+        self.version = 1
         self._ids = itertools.count()
         self._methods = {}
         self._unclaimed = []
@@ -47,6 +48,8 @@ class RawClient:
         """Send a request, with `ours` as `_meta.acphub`. Returns its id."""
         request_id = next(self._ids)
         self._methods[request_id] = method
+        if method == "initialize":
+            self.version = 2 if params.get("protocolVersion") in range(2, 2**16) else 1
         if ours:
             params["_meta"] = params.get("_meta", {}) | {"acphub": ours}
         self.write({"id": request_id, "method": method, "params": params})
@@ -58,7 +61,7 @@ class RawClient:
             raise ConnectionError("the hub closed the connection")
         message = json.loads(line.decode())
         if self.validates:
-            schema.check(message, self._methods.get(message.get("id")))
+            schema.check(message, self._methods.get(message.get("id")), self.version)
         self.seen.append(message)
         return message
 

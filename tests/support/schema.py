@@ -8,15 +8,15 @@ from jsonschema.exceptions import best_match
 
 from tests.support.kit import KIT
 
-SCHEMA = KIT / "sdk/node_modules/@agentclientprotocol/sdk/schema/v1/schema.unstable.json"
+SCHEMA = KIT / "sdk/node_modules/@agentclientprotocol/sdk/schema"
 
 
 @cache
-def _validators():
+def _validators(version):
     """By (method, is_response)."""
-    if not SCHEMA.exists():
+    if not (path := SCHEMA / f"v{version}/schema.unstable.json").exists():
         return {}
-    definitions = json.loads(SCHEMA.read_text())["$defs"]
+    definitions = json.loads(path.read_text())["$defs"]
     names = {
         (body["x-method"], name.endswith("Response")): name
         for name, body in definitions.items()
@@ -28,7 +28,7 @@ def _validators():
     }
 
 
-def check(message, answers=None):
+def check(message, answers=None, version=1):
     """Assert that a message is valid. `answers` is the method that a response belongs to."""
     assert message["jsonrpc"] == "2.0"
     if "method" in message:
@@ -37,7 +37,7 @@ def check(message, answers=None):
         key, body = ("error", True), message["error"]
     else:
         key, body = (answers, True), message["result"]
-    if validator := _validators().get(key):
+    if validator := _validators(version).get(key):
         fault = best_match(validator.iter_errors(body))
         assert fault is None, (
             f"{key[0]} breaks the schema at {fault.json_path}: {fault.message[:300]}"

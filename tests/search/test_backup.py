@@ -1,5 +1,8 @@
 import json
+import shutil
 import stat
+from contextlib import closing
+from pathlib import Path
 
 import apsw
 
@@ -7,7 +10,9 @@ from acphub.store import backup
 from acphub.store.batches import read_batches
 from acphub.store.database import open_reader
 from acphub.stress.scratch import ScratchHub
-from tests.search.library import answer, fill, lines_of
+from tests.search.library import answer, fill, json_lines, lines_of
+from tests.support.hub import TestHub
+from tests.support.processes import until
 from tests.support.scripted_agent import steps
 
 
@@ -69,3 +74,49 @@ async def test_nothing_is_replaced_and_a_damaged_store_is_not_copied(hub, tmp_pa
     done = hub.acphub("backup", "copy")
     assert done.returncode == 1 and "damaged" in done.stderr
     assert [*(tmp_path / "copy").iterdir()] == []
+
+
+def transcript_line(number, text):
+    message = {"role": "user", "content": text}
+    line = {"type": "user", "uuid": str(number), "sessionId": text, "cwd": "/p", "message": message}
+    return json.dumps(line | {"timestamp": "2026-10-01T12:00:00Z"}) + "\n"
+
+
+def sessions_of(hub):
+    return {row["sessionId"] for row in json_lines(hub.acphub("ls", "--json"))}
+
+
+async def test_a_backup_follows_no_transcript_until_it_is_put_back(hub, tmp_path):
+    folder = Path(hub.environment["HOME"], ".claude/projects/-p")
+    folder.mkdir(parents=True)
+    (folder / "early.jsonl").write_text(transcript_line(1, "early"))
+    hub.acphub("import", check=True)
+    hub.acphub("usage", check=True)
+    copy = TestHub(tmp_path / "copy")
+    shutil.rmtree(copy.home.root)
+    hub.acphub("backup", str(copy.home.root), check=True)
+    (folder / "late.jsonl").write_text(transcript_line(2, "late"))
+
+    before = dump(copy.home.database)
+    copy.start()
+    try:
+        # Once the hub has seen this change, a hub on the copy has had its chance too.
+        (folder / "later.jsonl").write_text(transcript_line(3, "later"))
+        await until(lambda: "later" in sessions_of(hub))
+        assert "early" in copy.acphub("search", "--wait", "early").stdout
+        assert sessions_of(copy) == {"early"}
+    finally:
+        copy.stop()
+    assert dump(copy.home.database) == before
+
+    hub.stop()
+    for file in hub.home.root.glob("acphub.db*"):
+        file.unlink()
+    shutil.copy(copy.home.database, hub.home.database)
+    hub.start()
+    await until(lambda: sessions_of(hub) == {"early", "late", "later"})
+
+
+def dump(database):
+    with closing(apsw.Connection(str(database))) as db:
+        return [db.execute(f"SELECT * FROM {it}").fetchall() for it in ("records", "originals")]

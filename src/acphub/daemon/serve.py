@@ -19,6 +19,7 @@ from acphub.hub.methods.dispatch import CORE_METHODS, accept
 from acphub.store.store import open_store
 from acphub.transport.outbox import CloseCode
 from acphub.transport.server import serve_network
+from acphub.transport.settings import NetworkSettings
 from acphub.transport.unix import serve_unix
 
 logger = logging.getLogger(__name__)
@@ -36,9 +37,10 @@ async def serve(
     `is_deliberate` says that the user started it, and so means its environment for agents.
     """
     config = LiveConfig(home.config)
-    network = config.config.network
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(home.database))
+        # The address in a backup's config.toml is that of the hub that it was taken from.
+        network = NetworkSettings(port=0) if store.is_backup else config.config.network
         hub = await stack.enter_async_context(open_hub(store, home.keepers, config.settings))
         for number, keep_agents in _KEEPS_AGENTS.items():
             stop = partial(hub.request_stop, keep_agents=keep_agents)

@@ -58,7 +58,7 @@ class _Imports:
             named=params.paths is not None,
             on_progress=tell if params.progress else None,
         )
-        if params.paths is None and params.watch:
+        if params.paths is None and params.watch and not call.hub.store.is_backup:
             self.watcher.watch(paths)
             self.watcher.busy |= run.busy
             run.report.watching = [shown(path) for path in paths if os.path.exists(path)]
@@ -82,8 +82,10 @@ async def open_imports(hub: Hub) -> AsyncIterator[None]:
     imports = _Imports(hub)
     hub.methods.add(IMPORT)(imports.import_)
     hub.hooks.before_agent.append(Resumer(hub, imports.importer).prepare)
-    async with (
-        hub.services.running("import workers", imports.importer.workers.run),
-        hub.services.running("watching transcripts", imports.watcher.run),
-    ):
+    async with contextlib.AsyncExitStack() as stack:
+        services = {"import workers": imports.importer.workers.run}
+        if not hub.store.is_backup:
+            services["watching transcripts"] = imports.watcher.run
+        for name, run in services.items():
+            await stack.enter_async_context(hub.services.running(name, run))
         yield

@@ -1,6 +1,7 @@
 """Random inputs against a session's machine, with a driver that answers in any order."""
 
 import itertools
+import os
 
 import msgspec
 from hypothesis import Phase, settings
@@ -21,6 +22,10 @@ RESPONSES = [Response(error=ERROR)] + [
     Response(Raw(b'{"stopReason":%s}' % reason))
     for reason in (b'"end_turn"', b'"end_turn"', b'"cancelled"', b'"refusal"', b"null")
 ]
+STEERS = {"_meta": {"steering": {"supported": True}}}
+STEERED = [Response(error=ERROR)] + [
+    Response(Raw(b'{"outcome":"%s"}' % each)) for each in (b"injected", b"promptRequired")
+]
 PICK = st.integers(0, 7)
 RARELY = st.sampled_from([False, False, False, True])
 
@@ -29,11 +34,12 @@ class Driven(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.record = Record(id="s", cwd="/")
+        self.record.run.program = "codex-acp"
         self.machine = Machine(self.record)
         self.numbers = itertools.count()
         self.journal, self.accepted, self.responses = [], [], {}
         #: The commands that are still to be answered, and what the agent has yet to answer.
-        self.pending, self.with_agent = [], []
+        self.pending, self.with_agent, self.offered = [], [], []
         #: Tickets, each with the prompts that came after it.
         self.settings, self.reservations, self.errands = {}, [], set()
         self.is_stopping = False
@@ -58,6 +64,8 @@ class Driven(RuleBasedStateMachine):
             case do.Respond(turn, response):
                 assert turn not in self.responses, "a prompt got two responses"
                 self.responses[turn] = response
+            case do.Deliver(message) if message.line is None and self.record.run.steers:
+                self.offered.append(message.mark)
             case do.Deliver(message) if message.line is None:
                 turn = self.machine.turn.id
                 assert not (self.is_stopping or self.reservations or self.with_agent)
@@ -80,13 +88,14 @@ class Driven(RuleBasedStateMachine):
 
     def lose_process(self):
         self.with_agent.clear()
+        self.offered.clear()
         self.pending = [each for each in self.pending if not isinstance(each, do.StopAgent)]
 
     # Clients
 
-    @rule()
-    def submit(self):
-        turn = Turn(f"t{next(self.numbers)}", "client", "text")
+    @rule(now=RARELY)
+    def submit(self, now):
+        turn = Turn(f"{'now' if now else 't'}{next(self.numbers)}", "client", "text", now=now)
         for later in self.settings.values():
             later.append(turn.id)
         if self.give(on.Submit(turn, 4)):
@@ -144,7 +153,7 @@ class Driven(RuleBasedStateMachine):
             case do.Finish():
                 self.give(on.Finished())
             case do.StartAgent():
-                self.give(on.Attached(Process("keeper", {})))
+                self.give(on.Attached(Process("keeper", STEERS if pick % 4 else {})))
                 if fails:
                     self.lose_process()
                 self.give(on.NotStarted(ERROR) if fails else on.Started())
@@ -199,6 +208,13 @@ class Driven(RuleBasedStateMachine):
         if signals and was_running and response is RESPONSES[1]:
             assert self.machine.turn.response.error
 
+    @precondition(lambda self: self.is_heard() and self.offered)
+    @rule(response=st.sampled_from(STEERED), progresses=st.booleans())
+    def take_steer(self, response, progresses):
+        self.give(on.Responded(self.offered.pop(0), response))
+        if progresses:
+            self.give(on.Progressed())
+
     @precondition(is_heard)
     @rule()
     def ask(self):
@@ -221,6 +237,8 @@ class Driven(RuleBasedStateMachine):
     @invariant()
     def no_prompt_is_lost(self):
         ended = [event.turn for event in self.events(events.TurnEnded, events.TurnWithdrawn)]
+        steered = {event.turn for event in self.events(events.TurnSteered)}
+        ended += steered.intersection(self.responses).difference(ended)
         assert sorted(ended) == sorted(self.responses)
         assert sorted(ended + [turn.id for turn in self.machine.unended]) == sorted(self.accepted)
 
@@ -235,7 +253,7 @@ class Driven(RuleBasedStateMachine):
     def turns_run_in_order_unless_held(self):
         held = {event.turn for event in self.events(events.TurnHeld)}
         started = [event.turn for event in self.events(events.TurnStarted)]
-        plain = [turn for turn in started if turn not in held]
+        plain = [turn for turn in started if turn not in held and not turn.startswith("now")]
         assert plain == [turn for turn in self.accepted if turn in plain]
 
     @invariant()
@@ -261,15 +279,15 @@ class Driven(RuleBasedStateMachine):
     @invariant()
     def nothing_stalls(self):
         """With no answer outstanding, all that could run has."""
-        outstanding = self.pending or self.with_agent or self.settings or self.reservations
-        if not (outstanding or self.is_stopping):
+        outstanding = self.pending or self.with_agent or self.offered
+        if not (outstanding or self.settings or self.reservations or self.is_stopping):
             assert not (self.record.is_busy or self.errands)
             assert isinstance(self.machine.agent, Absent | Ready)
 
 
 TestMachine = Driven.TestCase
 TestMachine.settings = settings(
-    max_examples=150,
+    max_examples=int(os.environ.get("ACPHUB_MACHINE_EXAMPLES", 300)),
     stateful_step_count=80,
     derandomize=True,
     deadline=None,

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import queue
+import subprocess
 import sys
 import threading
 import time
@@ -25,6 +26,7 @@ class Turn:
     def __init__(self, agent, session):
         self.agent, self.session = agent, session
         self.cancelled = threading.Event()
+        self.steers = []
         self.reply = {"result": {"stopReason": "end_turn"}}
 
     def say(self, text):
@@ -67,6 +69,17 @@ class Turn:
         """Waits until the test creates this file in the state folder, or for a cancel."""
         while not (self.agent.state / name).exists() and not self.cancelled.wait(0.005):
             pass
+
+    def steered(self):
+        """Says the prompts that this turn was given while it ran."""
+        self.say(json.dumps(self.steers))
+
+    def spawn(self, *command):
+        """Leaves a program running, and says its pid."""
+        self.say(str(subprocess.Popen(command, stdin=subprocess.DEVNULL).pid))
+
+    def cwd(self):
+        self.say(os.getcwd())
 
     def hang(self):
         time.sleep(3600)
@@ -169,12 +182,21 @@ class Agent:
                 )
                 return {"result": {"sessionId": session, "_meta": {"made": 1}} | self.settings()}
             case "session/load" | "session/resume":
+                if "slow-resume" in self.quirks:
+                    Turn(self, None).gate("resume")
                 if not (history := self.history(params["sessionId"])):
                     return {"error": {"code": -32002, "message": "No such session"}}
+                if "late-replay" in self.quirks:
+                    self.send({"id": message["id"], "result": self.settings()})
+                    replay = Turn(self, params["sessionId"])
+                    threading.Timer(0.1, replay.say, [f"replayed {history}"]).start()
+                    return None
                 for prompt in history if message["method"] == "session/load" else []:
                     Turn(self, params["sessionId"]).say(f"replayed {prompt}")
                 return {"result": self.settings()}
             case "session/fork":
+                if "slow-fork" in self.quirks:
+                    Turn(self, None).gate("fork")
                 session = str(uuid.uuid4())
                 history = self.history(params["sessionId"])
                 (self.state / f"{session}.json").write_text(json.dumps(history))
@@ -189,6 +211,8 @@ class Agent:
                 self.turn = Turn(self, params["sessionId"])
                 arguments = (self.turn, message["id"], params["prompt"])
                 threading.Thread(target=self.play, args=arguments, daemon=True).start()
+            case "_session/steering" if "steer" in self.quirks:
+                return self.steer(params)
             case "session/cancel":
                 self.turn.cancelled.set()
             case "_test/echo":
@@ -201,11 +225,22 @@ class Agent:
                 return {"error": {"code": -32601, "message": "Method not found"}}
         return None
 
+    def steer(self, params):
+        text = params["prompt"][0]["text"]
+        if text == "unanswered":
+            return None
+        if text == "refused":
+            return {"error": {"code": -32600, "message": "Cannot steer this turn"}}
+        if text == "too late":
+            return {"result": {"outcome": "promptRequired"}}
+        self.turn.steers.append(text)
+        return {"result": {"outcome": "injected"}}
+
     def greeting(self):
         sessions = {name: {} for name in ("resume", "fork") if f"no-{name}" not in self.quirks}
         return {
             "protocolVersion": 2 if "v2" in self.quirks else 1,
-            "agentInfo": {"name": "scripted", "version": "1"},
+            "agentInfo": {"name": os.environ.get("AGENT_NAME", "scripted"), "version": "1"},
             "agentCapabilities": {
                 "loadSession": "no-load" not in self.quirks,
                 "promptCapabilities": {"image": True},
@@ -215,13 +250,14 @@ class Agent:
                 {"id": "key", "name": "Key"},
                 {"id": "tty", "name": "Terminal", "type": "terminal", "args": ["login"]},
             ],
-            "_meta": {"vendor": True},
+            "_meta": {"vendor": True, "steering": {"supported": "steer" in self.quirks}},
         }
 
     def play(self, turn, request_id, blocks):
         texts = [block["text"] for block in blocks if block["type"] == "text"]
         history = self.history(turn.session) + texts
-        (self.state / f"{turn.session}.json").write_text(json.dumps(history))
+        if texts != ["/status"]:
+            (self.state / f"{turn.session}.json").write_text(json.dumps(history))
         script = texts[-1] if texts else ""
         for name, *arguments in json.loads(script) if script[:2] == "[[" else [["say", script]]:
             if not turn.cancelled.is_set():

@@ -116,6 +116,8 @@ class Session(_Wrapper[session.Session]):
     prompt = _wrapping(_on_loop(session.Session.prompt), Turn)
     updates = _wrapping(_on_loop(session.Session.updates), Stream[streams.Stream])
     submit = _blocking(session.Session.submit)
+    resume = _blocking(session.Session.resume)
+    move = _blocking(session.Session.move)
     cancel = _blocking(session.Session.cancel)
     set_mode = _blocking(session.Session.set_mode)
     set_option = _blocking(session.Session.set_option)

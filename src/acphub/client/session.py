@@ -1,5 +1,6 @@
 """One session, as the Python client holds it."""
 
+import os
 from typing import Any
 
 import msgspec
@@ -46,17 +47,19 @@ class Session:
     def prompt(
         self,
         *content: Content,
+        now: bool = False,
         from_summary: bool = False,
         events: bool = False,
         untyped: bool = False,
     ) -> Turn:
         """Send a prompt now, and return its turn to iterate over.
 
-        On a hub it waits in the queue while another turn runs. `from_summary` lets an agent that
+        On a hub it waits in the queue while another turn runs. With `now` it joins that turn where
+        the agent can, and otherwise cancels it and goes first. `from_summary` lets an agent that
         has lost its context go on from a summary.
         """
         turn = Turn(self._sorter, Detail(events, untyped), unique_id())
-        params = self._prompt_params(content, turn.id, from_summary)
+        params = self._prompt_params(content, turn.id, now, from_summary)
         request_id = self._channel.start("session/prompt", params, self._sorter.finisher(turn.id))
         self._sorter.streams[turn.id] = turn
         if self._channel.is_hub:
@@ -66,11 +69,22 @@ class Session:
             self._sorter.backlog.mark(Began(turn.id))
         return turn
 
-    async def submit(self, *content: Content, from_summary: bool = False) -> str:
+    async def submit(self, *content: Content, now: bool = False, from_summary: bool = False) -> str:
         """Put a prompt in a hub's queue, and return the turn's id without waiting for it."""
         turn_id = unique_id()
-        await self._request("_acphub/submit", **self._prompt_params(content, turn_id, from_summary))
+        params = self._prompt_params(content, turn_id, now, from_summary)
+        await self._request("_acphub/submit", **params)
         return turn_id
+
+    async def resume(self) -> list[str]:
+        """Let the prompts run that were held after a failure or a stop. Returns their ids."""
+        turns: list[str] = (await self._request("_acphub/resume"))["turns"]
+        return turns
+
+    async def move(self, cwd: str | os.PathLike[str]) -> None:
+        """Have a hub's session work in another folder, an absolute path on the hub's machine."""
+        await self._request("_acphub/configure", cwd=os.fspath(cwd))
+        self.cwd = os.fspath(cwd)
 
     def updates(self, *, events: bool = False, untyped: bool = False) -> Stream:
         """All that happens in the session, whoever prompts it, apart from turns that you hold."""
@@ -126,14 +140,16 @@ class Session:
     async def _request(self, method: str, /, **params: object) -> Json:
         return await self._channel.request(method, {"sessionId": self.id, **params}, dict[str, Any])
 
-    def _prompt_params(self, content: tuple[Content, ...], turn: str, from_summary: bool) -> Json:
+    def _prompt_params(
+        self, content: tuple[Content, ...], turn: str, now: bool, from_summary: bool
+    ) -> Json:
         params = {
             "sessionId": self.id,
             "prompt": [block for part in content for block in to_blocks(part)],
         }
         if not self._channel.is_hub:
             return params
-        return params | meta(turn=turn, fromSummary=from_summary or None)
+        return params | meta(turn=turn, now=now or None, fromSummary=from_summary or None)
 
     def _cancel(self) -> None:
         self._channel.notify("session/cancel", {"sessionId": self.id})

@@ -220,7 +220,9 @@ class Sorter:
                 continue
             self._hand(entries[start:index], reader)
             start = index + 1
-            if isinstance(entry, events.TurnStarted) and entry.turn in self.streams:
+            if (isinstance(entry, events.TurnStarted) and entry.turn in self.streams) or (
+                isinstance(entry, events.TurnSteered) and (self._current or "") not in self.streams
+            ):
                 self._current = entry.turn
             named = self.streams.get(getattr(entry, "turn", ""))
             stream = named or self.streams.get(self._current or "")

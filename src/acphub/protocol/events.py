@@ -56,6 +56,14 @@ class TurnStarted(_Event, tag="turn_started"):
     by: str
 
 
+class TurnSteered(_Event, tag="turn_steered"):
+    """The prompt `turn` joined the running turn `into`. Its text follows as after `TurnStarted`."""
+
+    turn: str
+    into: str
+    by: str
+
+
 class CancelRequested(_Event, tag="cancel_requested"):
     turn: str
     by: str
@@ -123,6 +131,7 @@ Event: TypeAlias = (
     | TurnResumed
     | TurnWithdrawn
     | TurnStarted
+    | TurnSteered
     | CancelRequested
     | TurnEnded
     | TokensUsed

@@ -40,6 +40,7 @@ TRAITS: dict[str, Traits] = {
     "session/load": Traits(reads=True, stream="opens"),
     "session/resume": Traits(reads=True, stream="opens"),
     "session/prompt": _CONTROLS._replace(key="turn"),
+    "_session/steering": _CONTROLS._replace(key="turn"),
     "session/cancel": _CONTROLS,
     "session/set_mode": _SETS,
     "session/set_model": _SETS,

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Raw, field
 
-from acphub.protocol.events import now
+from acphub.protocol import events
 from acphub.protocol.jsonrpc import ErrorObject, Json, RequestId
 from acphub.protocol.rows import (
     Details,
@@ -21,7 +21,16 @@ from acphub.protocol.rows import (
 #: `hub/session/state.py` explains these states, and alone changes them.
 Life: TypeAlias = Literal["creating", "open", "closed", "deleted"]
 Phase: TypeAlias = Literal[
-    "queued", "held", "preparing", "prepared", "running", "cancelling", "finishing"
+    "queued",
+    "held",
+    "preparing",
+    "prepared",
+    "running",
+    "cancelling",
+    "finishing",
+    "offered",
+    "accepted",
+    "joined",
 ]
 
 
@@ -43,11 +52,11 @@ class Turn(_Stored):
     by: str
     preview: str
     from_summary: bool = False
-    #: The journal's length when it was queued, which rises along the queue.
-    position: int = 0
-    at: int = field(default_factory=now)
+    #: It is for the turn that runs, and does not wait for that to end.
+    now: bool = False
+    at: int = field(default_factory=events.now)
     phase: Phase = "queued"
-    #: From `running` on: the JSON-RPC id of its prompt, and how many prefaces went with it.
+    #: Once it is sent: the JSON-RPC id of its request, and how many prefaces went with it.
     request_id: int = 0
     prefaces: int = 0
     #: The agent's sign of a failure that its response will not show.
@@ -69,7 +78,7 @@ class Ask(_Stored):
     request_id: RequestId
     method: str
     params: Json
-    at: int = field(default_factory=now)
+    at: int = field(default_factory=events.now)
 
 
 class Outgoing(_Stored):
@@ -127,6 +136,8 @@ class RunState(_Stored):
     #: Prompts that are queued or held, and the one turn that has left the queue.
     queue: list[Turn] = []
     turn: Turn | None = None
+    #: The prompts that were given to that turn while it ran.
+    steers: list[Turn] = []
     process: Process | None = None
 
 
@@ -144,8 +155,8 @@ class Record(_Stored, kw_only=True):
     outcome: Outcome | None = None
     offline: bool = False
     share: str | None = None
-    created_at: int = field(default_factory=now)
-    updated_at: int = field(default_factory=now)
+    created_at: int = field(default_factory=events.now)
+    updated_at: int = field(default_factory=events.now)
     tool_calls: int = 0
     recent_tool_calls: list[RecentToolCall] = []
     tokens: Tokens | None = None

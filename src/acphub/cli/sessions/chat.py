@@ -30,12 +30,15 @@ from acphub.protocol.text import one_line
 
 _OWN_COMMANDS = {
     "/help": "List the keys and commands",
+    "/now": "Give the rest of the line to the running turn",
+    "/release": "Let held prompts run",
     "/file": "Attach a file or an image to the next prompt",
     "/set": "Show or change settings: /set mode=plan",
     "/detach": "Leave; the turn goes on",
 }
 _KEYS = {
     "Enter": "Send; during a turn the prompt waits in the queue",
+    "Ctrl-S": "Send now, into the running turn",
     "Alt-Enter": "Start a new line",
     "Ctrl-C": "Clear the line, or cancel the turn",
     "Ctrl-D": "Leave; the turn goes on",
@@ -111,7 +114,7 @@ class _Chat:
         match item:
             case events.TurnQueued():
                 self._queued.add(item.turn)
-            case events.TurnWithdrawn():
+            case events.TurnWithdrawn() | events.TurnSteered():
                 self._queued.discard(item.turn)
             case events.TurnStarted():
                 self._queued.discard(item.turn)
@@ -136,7 +139,9 @@ class _Chat:
             self._queued and f"{len(self._queued)} queued",
             self._attachments and "files attached",
             self._context,
-            "Ctrl-C cancels, Ctrl-D detaches" if self._is_running else "Ctrl-D detaches, /help",
+            "Ctrl-S steers, Ctrl-C cancels, Ctrl-D detaches"
+            if self._is_running
+            else "Ctrl-D detaches, /help",
         ]
         self._screen.set_status(" · ".join(str(fact) for fact in facts if fact))
 
@@ -172,10 +177,14 @@ class _Chat:
             await settings.apply(self._client, self._session, {**changes})
             current = await settings.settings_of(self._client, self._session)
             self._say("\n".join(f"{it.id}={it.value}  ({', '.join(it.choices)})" for it in current))
+        elif text == "/release":
+            if not await self._session.resume():
+                self._say("No prompt is held.")
         else:
+            text = rest if (now := word == "/now" and bool(rest)) else text
             links = self._screen.mentions.links(text) if self._screen.mentions else []
             self.was_prompted = True
-            await self._session.submit(text, *links, *self._attachments)
+            await self._session.submit(text, *links, *self._attachments, now=now)
             self._attachments.clear()
 
     def _say(self, text: str) -> None:

@@ -55,6 +55,7 @@ class _Options:
     as_json: bool
     hub: str | None
     from_summary: bool = False
+    now: bool = False
 
     def __post_init__(self) -> None:
         if self.detach and self.detail == "answer":
@@ -150,8 +151,14 @@ async def run(
 @command(
     'acphub send fix-login "Now add a test"',
     'acphub send fix-login --detach "Then update the docs"',
+    'acphub send fix-login --now "Stop, the bug is in auth.py"',
 )
 @session_argument
+@click.option(
+    "--now",
+    is_flag=True,
+    help="Give it to the running turn. If the agent cannot take it, that turn is cancelled.",
+)
 @click.option(
     "--from-summary",
     is_flag=True,
@@ -222,7 +229,9 @@ class _Conversation:
     async def say(self, content: list[Content]) -> None:
         options = self._options
         if options.detach:
-            turn_id = await self._session.submit(*content, from_summary=options.from_summary)
+            turn_id = await self._session.submit(
+                *content, now=options.now, from_summary=options.from_summary
+            )
             if options.as_json:
                 print_json({"sessionId": self._session.id, "turn": turn_id})
             else:
@@ -241,7 +250,11 @@ class _Conversation:
     async def _follow(self, content: list[Content], from_summary: bool) -> None:
         options = self._options
         turn = self._session.prompt(
-            *content, from_summary=from_summary, events=True, untyped=options.as_json
+            *content,
+            now=options.now,
+            from_summary=from_summary,
+            events=True,
+            untyped=options.as_json,
         )
         printer = printer_for(self._session.id, options.detail, options.as_json)
         if isinstance(printer, Renderer):
@@ -267,7 +280,7 @@ class _Conversation:
             print_answer(turn.answer)
         if interrupted.is_set():
             raise click.exceptions.Exit(Exit.FAILED)
-        if turn.stop_reason != "end_turn":
+        if turn.stop_reason not in ("end_turn", None):
             advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
             raise Failure(f"The turn ended early: {turn.stop_reason}.{advice}")
 

@@ -1,5 +1,6 @@
 """`acphub set`: a session's mode, model, options and permission policy."""
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast, get_args
 
@@ -12,6 +13,7 @@ from acphub.cli.common import (
     connect,
     hub_option,
     json_option,
+    note,
     print_json,
     session_argument,
 )
@@ -59,15 +61,24 @@ set_option = click.option(
 @mode_option
 @model_option
 @policy_option
+@click.option("--cwd", metavar="FOLDER", help="Move the session, as after its folder was renamed.")
 @hub_option
 @json_option
 async def set_(
-    session: str, assignments: tuple[str, ...], hub: str | None, as_json: bool, **named: str | None
+    session: str,
+    assignments: tuple[str, ...],
+    cwd: str | None,
+    hub: str | None,
+    as_json: bool,
+    **named: str | None,
 ) -> None:
     """Change SESSION's settings, then list them all with their choices."""
     changes = named | parse_assignments(assignments)
     async with connect(hub) as client:
         found = await client.load_session(session)
+        if cwd is not None:
+            await found.move(cwd if hub else os.path.abspath(os.path.expanduser(cwd)))
+            note(f"The session now works in {found.cwd}.")
         await apply(client, found, changes)
         settings = await settings_of(client, found)
     if as_json:

@@ -37,7 +37,8 @@ async def wait(
 ) -> None:
     """Wait until each SESSION has run all its prompts or needs a person. Default: the busy ones.
 
-    Exits with 4 if one waits for a permission, 1 if a last turn failed, and 3 on a time-out.
+    Exits with 4 if one waits for an answer, 1 if a last turn failed or was cancelled or prompts are
+    held, and 3 on a time-out.
     """
     async with connect(hub) as client:
         try:
@@ -46,18 +47,26 @@ async def wait(
         except TimeoutError:
             message = f"Still running after {timeout:g} s. Wait again, or use `acphub cancel`."
             raise Failure(message, Exit.TIMED_OUT) from None
+        waiting = [row for row in rows if row.status == "waiting"]
+        asking = {ask.session_id for ask in await client.pending()} if waiting else set()
     if as_json:
         print_json(*rows)
     elif rows:
         print_rows(rows)
     else:
         note("No session is busy.")
-    named = {row.status: row.name or row.session_id for row in rows}
-    if "waiting" in named:
-        message = f"{named['waiting']} waits for an answer. See `acphub pending`."
-        raise Failure(message, Exit.WAITING)
-    if "failed" in named:
-        raise Failure(f"A turn failed. See `acphub show {named['failed']} --tail 20`.")
+    for row in waiting:
+        if row.session_id in asking:
+            message = f"{row.name or row.session_id} waits for an answer. See `acphub pending`."
+            raise Failure(message, Exit.WAITING)
+    for row in rows:
+        name = row.name or row.session_id
+        held = f" Prompts are held: see `acphub queue {name}`." * (row in waiting)
+        if row.outcome == "failed" or row.status == "failed":
+            raise Failure(f"A turn failed. See `acphub show {name} --tail 20`.{held}")
+        if row.outcome == "cancelled" or held:
+            cancelled = f" The last turn of {name} was cancelled." * (row.outcome == "cancelled")
+            raise Failure(f"{cancelled}{held}".strip())
 
 
 @command("acphub cancel fix-login", "acphub cancel fix-login --all")
@@ -76,33 +85,58 @@ def cancel(session: str, everything: bool, hub: str | None) -> None:
         note("No turn is running.")
 
 
-@command("acphub queue fix-login", "acphub queue fix-login --withdraw 81c4")
+@command(
+    "acphub queue fix-login",
+    "acphub queue fix-login --withdraw 81c4",
+    "acphub queue fix-login --resume",
+)
 @session_argument
 @click.option("--withdraw", metavar="TURN", multiple=True, help="Take this prompt out, by prefix.")
 @click.option("--clear", is_flag=True, help="Take all out.")
+@click.option("--resume", is_flag=True, help="Let the held prompts run.")
 @hub_option
 @json_option
 def queue(
-    session: str, withdraw: tuple[str, ...], clear: bool, hub: str | None, as_json: bool
+    session: str,
+    withdraw: tuple[str, ...],
+    clear: bool,
+    resume: bool,
+    hub: str | None,
+    as_json: bool,
 ) -> None:
-    """List the prompts that wait for SESSION's running turn to end, or withdraw them."""
+    """List the prompts that wait in SESSION, or withdraw them.
+
+    After a turn that failed, or `acphub stop`, they are held until you resume or clear them.
+    """
+    if clear and resume:
+        raise click.UsageError("Give --resume or --clear, not both.")
     session_id = session_info(hub, session).row.session_id
     if clear:
         _withdraw_all(hub, session_id)
         return
     turns = _queued(hub, session_id)
-    if withdraw:
-        for turn in [_pick(turns, it) for it in withdraw]:
-            _withdraw(hub, session_id, turn)
+    for turn in [_pick(turns, it) for it in withdraw]:
+        _withdraw(hub, session_id, turn)
+    if resume:
+        resumed = call(hub, "_acphub/resume", {"sessionId": session_id})["turns"]
+        note(f"Resumed {wording.counted(len(resumed), 'prompt')}." if resumed else "None is held.")
+    elif withdraw:
+        return
     elif as_json:
         print_json(*turns)
     elif turns:
         ids = wording.short_ids([turn["turn"] for turn in turns])
         rows = [
-            [short, turn["by"], wording.ago(turn["at"]), turn["preview"]]
+            [
+                short,
+                "held" if turn.get("held") else "queued",
+                turn["by"],
+                wording.ago(turn["at"]),
+                turn["preview"],
+            ]
             for short, turn in zip(ids, turns, strict=True)
         ]
-        print_table(["TURN", "BY", "SENT", "PROMPT"], rows)
+        print_table(["TURN", "STATE", "BY", "SENT", "PROMPT"], rows)
     else:
         note("No prompt is waiting.")
 

@@ -146,6 +146,8 @@ class Screen(Completer):
         keys.add("enter")(lambda event: self._enter(event.current_buffer))
         keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
 
+        keys.add("c-s")(lambda event: self._enter(event.current_buffer, "/now "))
+
         @keys.add("c-c")
         def interrupt(event: KeyPressEvent) -> None:
             if event.current_buffer.text:
@@ -155,12 +157,12 @@ class Screen(Completer):
 
         return keys
 
-    def _enter(self, buffer: Buffer) -> None:
+    def _enter(self, buffer: Buffer, command: str = "") -> None:
         text = buffer.text.strip()
         buffer.reset(append_to_history=self._question is None)
         if self._question is None:
             if text:
-                self._messages.put_nowait(text)
+                self._messages.put_nowait(command + text)
         elif not self._question[1].done():
             self._question[1].set_result(text)
 

@@ -11,20 +11,23 @@ from acphub.hub.methods.call import Call, ClientKey, Extended, Params, SessionPa
 from acphub.hub.session.prompts import new_turn_id
 from acphub.hub.session.restore import FROM_SUMMARY
 from acphub.hub.session.session import Session
+from acphub.hub.session.steering import STEER
 from acphub.hub.table import Methods
 from acphub.protocol.jsonrpc import Code, Json, RpcError
+from acphub.protocol.shapes import member
 from acphub.protocol.updates import ContentBlock
 from acphub.store import pages
 from acphub.store.pages import LAST_RANK, Key, digest
 
 methods = Methods()
 
-_BEGUN = ("running", "cancelling", "finishing")
+_BEGUN = ("running", "cancelling", "finishing", "offered", "accepted", "joined")
 
 
 class _PromptOptions(Params):
     turn: ClientKey | None = None
     from_summary: bool = False
+    now: bool = False
 
 
 class _PromptParams(Extended[_PromptOptions]):
@@ -58,6 +61,22 @@ async def submit(call: Call, params: _PromptParams) -> Json:
     return {"turn": turn}
 
 
+@methods.add(STEER)
+async def steer(call: Call, params: _PromptParams) -> Json:
+    """As Claude and Codex answer it, but the prompt is journaled, and its turn is the hub's."""
+    session, client = call.hub.session(params.session_id), call.connection
+    if_idle = member(call.for_agent(), "_meta", "steering").get("idleBehavior")
+    is_resent = params.ours and params.ours.turn and session.has_ended(params.ours.turn)
+    if if_idle == "promptRequired" and not (session.is_busy or is_resent):
+        return {"outcome": "promptRequired", "reason": "noRunningTurn"}
+    subscription = session.follow(client)
+    turn = _submit(call, session, params)
+    if subscription:
+        subscription.hide_prompt(turn)
+    call.stream = session
+    return {"outcome": "injected" if await session.has_joined(turn) else "startedNewTurn"}
+
+
 def _submit(call: Call, session: Session, params: _PromptParams) -> str:
     ours, request = params.ours or _PromptOptions(), call.for_agent()
     for block in params.prompt:
@@ -70,7 +89,13 @@ def _submit(call: Call, session: Session, params: _PromptParams) -> str:
         )
     turn = ours.turn or new_turn_id()
     from_summary = ours.from_summary or asks_for_summary
-    session.submit(turn, request, call.connection, from_summary=from_summary)
+    session.submit(
+        turn,
+        request,
+        call.connection,
+        from_summary=from_summary,
+        now=ours.now or call.method == STEER,
+    )
     return turn
 
 
@@ -113,13 +138,13 @@ async def queue(call: Call, params: _QueueParams) -> Json:
     turns = call.hub.session(params.session_id).turns
     rows = (
         (
-            Key(LAST_RANK - turn.position, digest(turn.id)),
+            Key(LAST_RANK - index, digest(turn.id)),
             msgspec.json.encode(
                 {"turn": turn.id, "by": turn.by, "at": turn.at, "preview": turn.preview}
                 | {"held": turn.phase == "held"}
             ),
         )
-        for turn in turns
+        for index, turn in enumerate(turns)
         if turn.phase not in _BEGUN
     )
     running = next((turn.id for turn in turns if turn.phase in _BEGUN), None)

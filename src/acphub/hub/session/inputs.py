@@ -118,6 +118,10 @@ class Responded(msgspec.Struct):
     response: Response
 
 
+class Progressed(msgspec.Struct):
+    """The agent's model has said or done something."""
+
+
 class Signalled(msgspec.Struct):
     """The agent's sign that its turn has failed, or None if it works again."""
 
@@ -159,6 +163,7 @@ Input: TypeAlias = (
     | NotStarted
     | Exited
     | Responded
+    | Progressed
     | Signalled
     | Asking
     | Refuse

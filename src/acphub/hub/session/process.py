@@ -18,6 +18,7 @@ from acphub.hub.session.host import Host
 from acphub.hub.session.prompts import Prompts
 from acphub.hub.session.restore import Restoring
 from acphub.hub.session.setup import SessionSetup
+from acphub.hub.session.steering import steering_request
 from acphub.protocol import jsonrpc
 from acphub.protocol.shapes import member
 from acphub.store.journal import Journal
@@ -135,6 +136,10 @@ class SessionProcess:
     def _line(self, message: Outgoing) -> bytes | None:
         if message.line is not None:
             return message.line.encode()
+        for steer in self._run.steers:
+            if steer.request_id == message.mark:
+                params = self._prompts.read(steer.id)
+                return steering_request(message.mark, self._record.agent_id, params)
         turn = self._run.turn
         if turn is None or turn.request_id != message.mark:
             return None

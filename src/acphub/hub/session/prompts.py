@@ -1,14 +1,16 @@
 """The content of a session's prompts and their responses, and the clients that wait for them."""
 
 import asyncio
+import contextlib
 import secrets
+from collections.abc import Iterator
 from functools import partial
 
 import apsw
 import msgspec
 
 from acphub.hub.clients.connection import Connection
-from acphub.protocol.jsonrpc import Json
+from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.store import turns as stored
 from acphub.store.journal import Journal
 from acphub.store.records import Response
@@ -19,7 +21,7 @@ def new_turn_id() -> str:
 
 
 class Prompts:
-    """A prompt can be read from `keep` to `respond`, and its response ever after."""
+    """A prompt can be read from `keeping` to `respond`, and its response ever after."""
 
     def __init__(self, journal: Journal, db: apsw.Connection) -> None:
         self._journal = journal
@@ -31,9 +33,16 @@ class Prompts:
         self._prompts: dict[str, Json] = {}
         self._responses: dict[str, Response] = {}
 
-    def keep(self, turn_id: str, params: Json) -> None:
+    @contextlib.contextmanager
+    def keeping(self, turn_id: str, params: Json, sender: Connection) -> Iterator[None]:
+        """The prompt can be read inside the block, and is stored unless that refuses it."""
+        self._prompts[turn_id], self.senders[turn_id] = params, sender
+        try:
+            yield
+        except RpcError:
+            del self._prompts[turn_id], self.senders[turn_id]
+            raise
         stored.keep_prompt(self._journal, turn_id, msgspec.json.encode(params))
-        self._prompts[turn_id] = params
         self._journal.after_commit(partial(self._prompts.pop, turn_id))
 
     def read(self, turn_id: str) -> Json:

@@ -125,20 +125,34 @@ class Session:
     # Prompts
 
     def submit(
-        self, turn_id: str, params: Json, client: Connection, *, from_summary: bool = False
+        self,
+        turn_id: str,
+        params: Json,
+        client: Connection,
+        *,
+        from_summary: bool = False,
+        now: bool = False,
     ) -> None:
-        """Queue a prompt, unless this turn is known. It is safe once the journal is flushed."""
+        """Queue a prompt, unless this turn is known. It is safe once the journal is flushed.
+
+        With `now` it joins the running turn where the agent can, and otherwise cancels it.
+        """
         if self._machine.find(turn_id):
             self._prompts.senders[turn_id] = client
         elif self._prompts.response(turn_id) is None:
             self._host.check_writable()
             texts = (b["text"] for b in params["prompt"] if isinstance(b.get("text"), str))
             preview = one_line(next(texts, ""), _PREVIEW_CHARACTERS)
-            turn = Turn(turn_id, client.label, preview, from_summary, self.journal.end)
             self.setup.offer_environment(client)
-            self.driver.handle(on.Submit(turn, self._host.settings().limits.max_queued_prompts))
-            self._prompts.keep(turn_id, params)
-            self._prompts.senders[turn_id] = client
+            with self._prompts.keeping(turn_id, params, client):
+                turn = Turn(turn_id, client.label, preview, from_summary, now)
+                self.driver.handle(on.Submit(turn, self._host.settings().limits.max_queued_prompts))
+
+    async def has_joined(self, turn_id: str) -> bool:
+        """Wait to learn whether a prompt submitted with `now` goes into the running turn."""
+        turn = self._machine.find(turn_id)
+        await self.driver.until(lambda: not (turn and self._machine.is_undecided(turn)))
+        return turn is None or turn.phase in ("accepted", "joined")
 
     async def response(self, turn_id: str, client: Connection) -> Response:
         """Wait for a submitted prompt's turn to end. For one that is held, this is an error."""

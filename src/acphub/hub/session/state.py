@@ -9,11 +9,15 @@
                                                              └> cancelling ┘
               until it runs, a prompt can be withdrawn; one that cannot start fails as `finishing`
 
+    steering  queued ─> offered ─> accepted ─> joined ─> ended, with the turn that it joined
+              it goes back to the front of the queue if the agent does not take it, or drops it
+
 `handle` first applies one input, then starts whatever has become possible (`_advance`), then works
 out the status. The states of the session and its turns are in the `Record`, so they commit together
 with what the commands journal. `check` has the invariants.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Literal, TypeAlias, assert_never
 
@@ -24,6 +28,7 @@ from acphub.hub.session import commands as do
 from acphub.hub.session import inputs as on
 from acphub.hub.session import options
 from acphub.hub.session.outcomes import CANCELLED, outcome_of, result_of, stop_reason_of
+from acphub.hub.session.steering import can_steer, may_drop_steers
 from acphub.hub.session.usage import tokens_used
 from acphub.protocol import events, jsonrpc, permissions
 from acphub.protocol.jsonrpc import Code, ErrorObject, Json, RpcError
@@ -34,8 +39,10 @@ from acphub.store.records import Outgoing, Record, Response, Turn
 
 _TITLE_CHARACTERS = 80
 _HUB_STOPPED = "the hub was stopped"
+_DROPPED = "The turn ended before the agent took up the last prompt, which runs next."
 _NOT_BEGUN = ("queued", "preparing", "prepared")
 _WITH_AGENT = ("running", "cancelling")
+_STEERING = ("offered", "accepted", "joined")
 
 
 class Absent(msgspec.Struct, frozen=True):
@@ -100,7 +107,7 @@ class Machine:
 
     @property
     def unended(self) -> list[Turn]:
-        return [*filter(None, [self._run.turn]), *self._run.queue]
+        return [*filter(None, [self._run.turn]), *self._run.steers, *self._run.queue]
 
     @property
     def next_to_begin(self) -> Turn | None:
@@ -119,6 +126,11 @@ class Machine:
         process = self._run.process
         return bool(process and (process.asks or process.open_calls or process.relayed))
 
+    def is_undecided(self, prompt: Turn) -> bool:
+        """It may yet join the turn that is under way."""
+        is_waiting = prompt.phase == "offered" or (prompt.now and prompt.phase == "queued")
+        return is_waiting and self._run.turn is not None and self.find(prompt.id) is prompt
+
     def find(self, turn_id: str) -> Turn | None:
         return next((turn for turn in self.unended if turn.id == turn_id), None)
 
@@ -136,7 +148,8 @@ class Machine:
         run, agent, turn = self._run, self.agent, self._run.turn
         assert len({each.id for each in self.unended}) == len(self.unended)
         assert all(each.phase in ("queued", "held") for each in run.queue)
-        assert turn is None or turn.phase not in ("queued", "held")
+        assert all(turn and each.phase in _STEERING for each in run.steers)
+        assert turn is None or turn.phase not in ("queued", "held", *_STEERING)
         assert turn is None or (turn.response is not None) == (turn.phase == "finishing")
         if turn and turn.phase in _WITH_AGENT:
             assert run.process and run.process.ready and not isinstance(agent, Absent | Starting)
@@ -200,6 +213,9 @@ class Machine:
                 self._exited(description)
             case on.Responded(request_id, response):
                 self._responded(request_id, response)
+            case on.Progressed():
+                for steer in self._steers_in("accepted"):
+                    steer.phase = "joined"
             case on.Signalled(failure):
                 if turn_ := self._turn_in("running"):
                     turn_.failure = failure
@@ -230,6 +246,8 @@ class Machine:
             self._begin(prepared)
             self._send_prompt(prepared)
             self._send_errands()
+        if isinstance(self.agent, Ready) and not self._blockers:
+            self._steer()
 
     def _status(self) -> Status:
         if self._record.asks:
@@ -261,8 +279,7 @@ class Machine:
     def _take_up(self) -> None:
         if turn := self._turn_in("preparing", "prepared"):
             self._requeue(turn)
-        if turn := self._turn_in("finishing"):
-            self._do(do.Finish(turn))
+        self._finish_if_answered()
         if self._run.process:
             self._do(do.Adopt())
         else:
@@ -314,6 +331,9 @@ class Machine:
         if (turn and turn.phase == "cancelling") or not (turn or isinstance(self.agent, Stopping)):
             self._write(events.Noted(description, "warning"))
         self._lose_agent()
+        for steer in reversed(self._steers_in("offered")):
+            self._take_back(steer)
+            self._finish_if_answered()
         if turn:
             advice = "The session's history is kept, and the next prompt starts the agent again."
             error = errors.failed(f"{description}\n{advice}", "agent_exited")
@@ -360,15 +380,16 @@ class Machine:
                 "some, or raise limits.max_queued_prompts in config.toml."
             )
         self._reopen()
-        if self._record.is_busy:
+        if self._record.is_busy and not turn.now:
             self._write(events.TurnQueued(turn.id, turn.by, turn.preview))
-        self._run.queue.append(turn)
+        ahead = itertools.takewhile(lambda each: each.now or not turn.now, self._run.queue)
+        self._run.queue.insert(len([*ahead]), turn)
         if self._hub == "stopped":
             self._hold(_HUB_STOPPED)
 
     def _hold(self, reason: str) -> None:
         for turn in (held := [*self._queued()]):
-            turn.phase = "held"
+            turn.phase, turn.now = "held", False
             self._write(events.TurnHeld(turn.id, reason, turn.preview))
             self._do(do.Dismiss(turn.id, held_error(reason).object))
         if held:
@@ -388,11 +409,9 @@ class Machine:
         about_to_begin = self.next_to_begin
         for turn in turns:
             if turn.phase == "running":
-                turn.phase = "cancelling"
-                self._write(events.CancelRequested(turn.id, by))
-                params = {"sessionId": self._record.agent_id}
-                self._deliver(jsonrpc.notification("session/cancel", params))
-                self._cancel_asks(by)
+                self._cancel_running(by)
+            elif turn.phase in _STEERING:
+                self._cancel_steer(turn, by)
             elif turn.phase in (*_NOT_BEGUN, "held"):
                 if turn is self._run.turn:
                     self._run.turn = None
@@ -403,6 +422,14 @@ class Machine:
                 self._do(do.WriteWithdrawal(turn.id, by), do.Respond(turn.id, CANCELLED))
 
     # The turn
+
+    def _cancel_running(self, by: str) -> None:
+        if turn := self._turn_in("running"):
+            turn.phase = "cancelling"
+            self._write(events.CancelRequested(turn.id, by))
+            params = {"sessionId": self._record.agent_id}
+            self._deliver(jsonrpc.notification("session/cancel", params))
+            self._cancel_asks(by)
 
     def _prepared(self, turn_id: str, error: ErrorObject | None) -> None:
         turn = self._turn_in("preparing")
@@ -431,6 +458,9 @@ class Machine:
 
     def _responded(self, request_id: object, response: Response) -> None:
         turn = self._turn_in(*_WITH_AGENT)
+        for steer in self._steers_in("offered"):
+            if steer.request_id == request_id:
+                self._steer_answered(steer, response)
         if turn is None or turn.request_id != request_id:
             return
         if used := tokens_used(result_of(response), options.model_of(self._run)):
@@ -450,18 +480,73 @@ class Machine:
         if outcome_of(response) != "done" and self._run.process:
             self._cancel_asks("hub")
             self._run.process.open_calls.clear()
-        self._do(do.Finish(turn))
+        self._finish_if_answered()
+
+    def _finish_if_answered(self) -> None:
+        if (turn := self._turn_in("finishing")) and not self._steers_in("offered"):
+            self._do(do.Finish(turn))
 
     def _end(self) -> None:
         turn, self._run.turn = self._run.turn, None
         assert turn and turn.response
         error, stop_reason = turn.response.error, stop_reason_of(turn.response)
         outcome = self._record.outcome = outcome_of(turn.response)
+        for steer in reversed(self._steers_in("accepted") if outcome == "done" else []):
+            self._write(events.Noted(_DROPPED, "info"))
+            self._take_back(steer)
         self._write(events.TurnEnded(turn.id, stop_reason, error))
+        while self._run.steers:
+            self._do(do.Respond(self._run.steers.pop(0).id, turn.response))
         details = {"turn": turn.id, "outcome": outcome, "stopReason": stop_reason, "error": error}
         self._do(do.Respond(turn.id, turn.response), do.Notify("turn_ended", details))
         if outcome == "failed":
             self._hold("the turn before it failed")
+
+    # Steering
+
+    def _steer(self) -> None:
+        turn, process = self._turn_in(*_WITH_AGENT), self._run.process
+        if not (turn and process):
+            return
+        for prompt in [each for each in self._queued() if each.now]:
+            prompt.now = False
+            if turn.phase == "running" and can_steer(process.capabilities, prompt.preview):
+                self._run.queue.remove(prompt)
+                self._run.steers.append(prompt)
+                prompt.phase, prompt.request_id = "offered", self._deliver(None)
+            else:
+                self._cancel_running(prompt.by)
+
+    def _steer_answered(self, steer: Turn, response: Response) -> None:
+        turn = self._run.turn
+        assert turn
+        if result_of(response).get("outcome") in ("injected", "startedNewTurn"):
+            steer.phase = "accepted" if may_drop_steers(self._run.program) else "joined"
+            self._write(events.TurnSteered(steer.id, turn.id, steer.by))
+            self._do(do.WritePrompt(steer.id))
+        else:
+            self._take_back(steer)
+            if response.error:
+                self._cancel_running(steer.by)
+        self._finish_if_answered()
+
+    def _cancel_steer(self, steer: Turn, by: str) -> None:
+        """What the agent may have cannot be taken from it, so its turn is cancelled."""
+        self._cancel_running(by)
+        if steer.phase == "offered":
+            self._run.steers.remove(steer)
+            self._do(do.WriteWithdrawal(steer.id, by), do.Respond(steer.id, CANCELLED))
+            self._finish_if_answered()
+        else:
+            steer.phase = "joined"
+
+    def _take_back(self, steer: Turn) -> None:
+        self._run.steers.remove(steer)
+        steer.phase = "queued"
+        self._run.queue.insert(0, steer)
+
+    def _steers_in(self, phase: str) -> list[Turn]:
+        return [steer for steer in self._run.steers if steer.phase == phase]
 
     # Questions
 

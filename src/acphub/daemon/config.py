@@ -31,6 +31,7 @@ class ConfigError(Exception):
 class _File(Struct, forbid_unknown_fields=True):
     default_agent: str | None = None
     notify: Annotated[list[str], Meta(min_length=1)] | None = None
+    push_services: list[Annotated[str, Meta(pattern=r"^https?://[\w.-]+(:\d{1,5})?/?$")]] = []
     agents: dict[str, Any] = {}
     limits: Limits = field(default_factory=Limits)
     network: NetworkSettings = field(default_factory=NetworkSettings)
@@ -56,7 +57,7 @@ def read_config(path: Path) -> Config:
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise ConfigError(f"{path}: {cause}.") from None
-    return Config(Settings(registry, file.limits, file.notify), file.network)
+    return Config(Settings(registry, file.limits, file.notify, file.push_services), file.network)
 
 
 def _text_of(path: Path) -> str:

@@ -26,5 +26,7 @@ class Settings(Struct, frozen=True):
     registry: Registry
     limits: Limits = field(default_factory=Limits)
     notify: list[str] | None = None
+    #: Origins that Web Push messages may go to, beside the browsers' own services.
+    push_services: list[str] = []
     #: The file now has this mistake. Running sessions keep the last good settings; no agent starts.
     mistake: str | None = None

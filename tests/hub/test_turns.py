@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from acphub.hub.session.usage import tokens_used
+from acphub.hub.session.usage import disjoint
 from acphub.protocol.rows import Tokens
 from tests.support.processes import alive, until
 from tests.support.raw import Failed
@@ -134,4 +134,4 @@ async def test_the_notify_command_hears_of_questions_and_ends(hub):
 )
 def test_token_counts_come_out_disjoint(total, expected):
     usage = {"inputTokens": 100, "cachedReadTokens": 40, "outputTokens": 20, "thoughtTokens": 5}
-    assert tokens_used({"usage": usage | {"totalTokens": total}}, None).tokens == expected
+    assert disjoint(usage | {"totalTokens": total}) == expected

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.lane, pytest.mark.parametrize("agent", NAMES)]
 # The model reports 120 and 30 for each of the turn's four requests.
 WORK_TOKENS = {
     "codex": (480, 120),
-    "claude": (480, 120),
+    "claude": (600, 150),  # With one more request, for a title.
     "gemini": (480, 120),
     "opencode": (120, 30),  # It reports only a turn's last request.
     "pi": None,  # It reports nothing.

@@ -92,6 +92,8 @@ class TokensUsed(_Event, tag="tokens_used"):
     service: str | None = None
     #: The agent's own figure for this usage, in US dollars.
     cost: float | None = None
+    #: How many events just before this one `cost` also pays for: a turn's other models.
+    covers: int = 0
 
 
 class Asked(_Event, tag="asked"):

@@ -69,11 +69,13 @@ TRAITS: dict[str, Traits] = {
     "_acphub/login_command": _LOCAL,
     "_acphub/tokens/create": Traits(),
     "_acphub/tokens/list": Traits(idempotent=True),
+    "_acphub/tokens/resume": Traits(idempotent=True),
     "_acphub/tokens/revoke": Traits(),
     # History
     "_acphub/import": Traits(idempotent=True),
     "_acphub/search": _READS,
     "_acphub/usage": _READS,
+    "_acphub/erase": Traits(idempotent=True),
     "_acphub/export": _READS,
     # The fleet
     "_acphub/fleet/join": _LOCAL,

@@ -108,6 +108,23 @@ class Process(_Stored):
     relayed: list[RequestId] = []
 
 
+class Meter(_Stored):
+    """What the agent has said of its usage, to tell a turn's own from a running total."""
+
+    #: The latest counts, and the keeper of the process that gave them.
+    last: Tokens | None = None
+    keeper: str | None = None
+    #: How often they have risen as totals would, and how much was left out on that reading.
+    rises: int = 0
+    held_back: Tokens | None = None
+    is_by_turn: bool = False
+    #: The agent's own total in US dollars, and as it was at the last turn's end.
+    cost_reported: float | None = None
+    cost_counted: float = 0
+    #: The session's tokens at that time.
+    tokens_seen: Tokens | None = None
+
+
 class RunState(_Stored):
     """What runs in a session, and how. No environment or MCP setting is ever kept here."""
 
@@ -133,6 +150,7 @@ class RunState(_Stored):
     mcp_server_names: list[str] = []
     #: Which of `systemPrompt` and `_meta` the session was made with.
     setup_keys: list[str] = []
+    meter: Meter = field(default_factory=Meter)
     #: Prompts that are queued or held, and the one turn that has left the queue.
     queue: list[Turn] = []
     turn: Turn | None = None
@@ -160,6 +178,9 @@ class Record(_Stored, kw_only=True):
     tool_calls: int = 0
     recent_tool_calls: list[RecentToolCall] = []
     tokens: Tokens | None = None
+    #: Set by the index, a moment after `tokens`.
+    cost: float | None = None
+    unpriced: int = 0
     #: The `key` of the `session/new` that made it.
     request_key: str | None = None
     run: RunState = field(default_factory=RunState, name="hosting")

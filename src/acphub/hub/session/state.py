@@ -29,11 +29,11 @@ from acphub.hub.session import inputs as on
 from acphub.hub.session import options
 from acphub.hub.session.outcomes import CANCELLED, outcome_of, result_of, stop_reason_of
 from acphub.hub.session.steering import can_steer, may_drop_steers
-from acphub.hub.session.usage import tokens_used
+from acphub.hub.session.usage import meter_turn
 from acphub.protocol import events, jsonrpc, permissions
 from acphub.protocol.jsonrpc import Code, ErrorObject, Json, RpcError
 from acphub.protocol.prompts import is_command
-from acphub.protocol.rows import Status, Tokens
+from acphub.protocol.rows import Status
 from acphub.protocol.text import one_line
 from acphub.store.records import Outgoing, Record, Response, Turn
 
@@ -463,9 +463,8 @@ class Machine:
                 self._steer_answered(steer, response)
         if turn is None or turn.request_id != request_id:
             return
-        if used := tokens_used(result_of(response), options.model_of(self._run)):
+        for used in meter_turn(self._record, result_of(response), options.model_of(self._run)):
             self._write(used)
-            self._record.tokens = (self._record.tokens or Tokens()) + used.tokens
         if turn.failure and outcome_of(response) == "done":
             response = Response(error=errors.failed(turn.failure, "turn_failed").object)
         self._finish(turn, response)

@@ -49,7 +49,9 @@ class PriceBook:
             # A sum's price is a floor: it hides long contexts and hour-long cache writes.
             # And agents say 0 for a model that they do not know.
             if used.cost and (cost is None or (used.context is None and not is_chosen)):
-                cost = max(cost or 0.0, used.cost)
+                start = max(len(costs) - max(used.covers, 0), 0)
+                costs[start:] = covered = [each or 0.0 for each in costs[start:]]
+                cost = max(cost or 0.0, used.cost - sum(covered))
             costs.append(cost)
         return costs
 

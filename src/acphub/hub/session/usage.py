@@ -126,7 +126,7 @@ def _growth(meter: Meter, tokens: Tokens, record: Record) -> Tokens:
 
     If they stop before that is certain, they were each turn's own, and what was held back is added.
     """
-    keeper = record.run.process and record.run.process.keeper
+    keeper = record.run.process.keeper if record.run.process else None
     last, is_same_process = meter.last, meter.keeper == keeper
     meter.last, meter.keeper = tokens, keeper
     if last is None or meter.is_by_turn:

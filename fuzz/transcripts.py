@@ -14,7 +14,8 @@ from acphub.protocol.messages import decode_entries
 from acphub.transcripts.documents import Document, Records, Unfinished, Unrecognised, recognise
 from acphub.transcripts.jsonl import collect_text, read_lines
 from acphub.transcripts.matching import saved_state
-from acphub.transcripts.recorder import Recorder, Story
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Story
 from acphub.transcripts.sources import File
 
 _ID = "019e0000-0000-7000-8000-000000000001"

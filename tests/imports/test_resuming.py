@@ -105,9 +105,9 @@ async def test_a_rewrite_keeps_the_hubs_own_turns(hub, history, transcript):
 @pytest.mark.parametrize("removed", [False, True])
 async def test_a_hosted_session_is_archived_and_not_repeated(hub, history, tmp_path, removed):
     session = await (await hub.connect()).new()
-    await prompt(hub, "prompt 1", session)
+    began = await prompt(hub, "prompt 1", session)
     path = w.write(tmp_path / "t/a.jsonl", [])
-    add_turn(path, 1, now() + 5000, session)
+    add_turn(path, 1, began, session)
     if removed:
         history.remove(session)
     assert history.take(path.parent)["sessions"] == 0

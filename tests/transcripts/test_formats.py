@@ -11,7 +11,8 @@ from acphub.protocol.rows import Tokens
 from acphub.store.imports import Transcript
 from acphub.transcripts.formats import FORMATS
 from acphub.transcripts.matching import restored_state, saved_state
-from acphub.transcripts.recorder import Recorder, Story
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Story
 from tests.support import schema
 from tests.transcripts import writing as w
 
@@ -28,6 +29,7 @@ class Converted:
         )
         format, claimed = self.format(), set()
         out = Recorder("s", Story(), lambda key: not (key in claimed or claimed.add(key)), 1)
+        format.begin(self.identity)
         for record in records:
             out.guarded(format.read, record, out, path)
             if resuming:
@@ -124,10 +126,11 @@ def test_codex_patches_images_and_plans():
     found = convert([w.codex_header(), *(w.codex("response_item", **item) for item in items)])
     assert found.of("user_message_chunk")[1]["content"]["data"] == w.PNG
     assert found.of("tool_call")[0]["content"] == [
-        {"type": "diff", "path": "/project/new.py", "newText": "x\n"},
+        {"type": "diff", "path": "/project/new.py", "newText": "x\n", "_meta": {"kind": "add"}},
         {"type": "diff", "path": "/abs/old.py", "oldText": "keep\na\n", "newText": "keep\nb\n"},
     ]
-    [result] = found.of("tool_call_update")
+    result, unanswered = found.of("tool_call_update")
+    assert unanswered["_meta"] == {"acphub": {"interrupted": True}}
     assert (result["rawOutput"], result.get("content")) == ("Success", None)
     assert found.of("plan")[0]["entries"][0]["status"] == "in_progress"
 
@@ -221,6 +224,7 @@ def claude_records():
         {"type": "attachment", "attachment": queued},
         w.claude("user", "a subagent's task", isSidechain=True),
         w.claude_reply("side", {"type": "text", "text": "aside"}, isSidechain=True),
+        {"type": "system", "subtype": "turn_duration"},
         {"type": "brand-new"},
     ]
 
@@ -231,7 +235,7 @@ def test_claude_code():
     assert found.said[5:] == [">image", ">and this", "~aside"]
     assert found.output.tokens == Tokens(3, 6, 9, 40)
     assert found.of("tool_call")[0]["content"][0]["newText"] == "y"
-    assert found.endings == ["end_turn", "end_turn", "cancelled"]
+    assert found.endings == ["end_turn", "end_turn", "cancelled", "end_turn"]
     assert (found.story.title, found.unknown) == ("Mine", {"brand-new": 1})
 
 

@@ -311,6 +311,8 @@ def _tool_values(update: updates.ToolFields) -> Json:
     match update.meta:
         case {"acphub": {"subagent": str(session_id)}}:
             values["subagent"] = session_id
+        case {"acphub": {"interrupted": True}}:
+            values["status"] = "interrupted"
     return values
 
 

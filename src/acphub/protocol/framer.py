@@ -20,6 +20,7 @@ _HEAD_BYTES = 200
 _ESCAPE = re.compile(
     rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
+_STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 
 #: All that msgspec raises for a line that it cannot decode.
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -122,6 +123,13 @@ def repair(line: bytes) -> bytes:
     JavaScript agents write both when they cut a string in the middle of a character.
     """
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], as_utf8(line))
+
+
+def without_non_numbers(line: bytes) -> bytes:
+    """Python's `json` writes NaN and Infinity, which JavaScript writes as null."""
+    if b"NaN" not in line and b"Infinity" not in line:
+        return line
+    return _STRING_OR_NON_NUMBER.sub(lambda found: b"null" if found[1] else found[0], line)
 
 
 def as_utf8(line: bytes) -> bytes:

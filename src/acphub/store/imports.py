@@ -7,6 +7,9 @@ import msgspec
 
 from acphub.store.database import value_of
 
+#: Rises with each release whose readers make something else of a transcript, or know more formats.
+READERS = 1
+
 
 class Transcript(msgspec.Struct, array_like=True):
     """A row of `transcripts`. `session` is 0 until the session exists."""
@@ -17,6 +20,8 @@ class Transcript(msgspec.Struct, array_like=True):
     version: int = 0
     position: int = 0
     state: bytes = b""
+    readers: int = READERS
+    abandoned_at: int = 0
 
 
 class Seen(NamedTuple):
@@ -36,8 +41,9 @@ def version(db: apsw.Connection, transcript_id: str) -> int:
 
 def write(db: apsw.Connection, saved: Transcript, requests: list[int]) -> None:
     db.execute(
-        "INSERT INTO transcripts VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id)"
-        " DO UPDATE SET (format, version, position, state) = (?3, ?4, ?5, ?6)",
+        "INSERT INTO transcripts VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)"
+        " DO UPDATE SET (format, version, position, state, readers, abandoned_at)"
+        " = (?3, ?4, ?5, ?6, ?7, ?8)",
         msgspec.structs.astuple(saved),
     )
     db.executemany(

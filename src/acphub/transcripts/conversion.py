@@ -6,13 +6,16 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from acphub.protocol.limits import MIB
+from acphub.protocol.updates import ContentBlock
 from acphub.store.archive import MAX_CHUNK_BYTES, Chunk
 from acphub.store.batches import Packed, batches_of
 from acphub.transcripts.documents import Document, Recognised, Records, pieces
+from acphub.transcripts.formats.look_alikes import agent_by_place
 from acphub.transcripts.jsonl import MAX_LINE_BYTES
 from acphub.transcripts.matching import Plan, saved_state
 from acphub.transcripts.messages import Step, Summary
-from acphub.transcripts.recorder import Naming, Recorder, digest
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Naming, digest
 
 # Compressing is most of an import. The default takes 70% longer, to save 9% of the bytes.
 _ZSTD_LEVEL = 1
@@ -49,6 +52,7 @@ class Conversion:
         found: Recognised,
         plan: Plan,
         is_uncounted: Callable[[int], bool],
+        recall: Callable[[str], list[ContentBlock]] | None = None,
     ) -> None:
         self._document = document
         self._path = document.path
@@ -57,7 +61,8 @@ class Conversion:
         self._is_uncounted = is_uncounted
         self._requests: list[int] = []
         self._out = Recorder(plan.session_id, plan.story, self._claim, document.file.modified)
-        self.unknown_kinds = self._out.unknown_kinds
+        self._out.recall = recall or self._out.recall
+        self.unknown_kinds, self.left_out = self._out.unknown_kinds, self._out.left_out
         self.lines = self.malformed = self.unfinished = 0
         #: Whether anything reached the journal.
         self.has_written = False
@@ -68,6 +73,9 @@ class Conversion:
         records = Records(is_one_value=is_one_value, at_start=not original.converted)
         original.size = original.converted
         held: list[bytes] = []
+        story, format = self._plan.story, self._plan.format
+        story.agent = story.agent or agent_by_place(format.name, self._path)
+        format.begin(self._found.identity)
         with self._document.open() as file:
             _skip(file, original.converted)
             for piece in pieces(file):
@@ -87,11 +95,16 @@ class Conversion:
                 original.converted = original.size
             else:
                 self.unfinished = 1
-            self._out.guarded(lambda _: self._plan.format.pause(self._out, self._path), None)
-            self._out.pause()
+            self._out.guarded(lambda _: format.pause(self._out, self._path), None)
+            self._out.pause(final=final)
             # An agent that starts and gets no prompt leaves a file that is no session.
             if self._plan.transcript.version or self._plan.position or self._out.output.lines:
                 yield self._step(held)
+
+    def settled(self) -> Unpacked:
+        """A step that reads nothing, and ends the turn that the transcript left unfinished."""
+        self._out.pause(final=True)
+        return self._step([])
 
     def _read(self, records: Iterable[tuple[bytes, Any]]) -> None:
         out, read, path = self._out, self._plan.format.read, self._path
@@ -120,6 +133,7 @@ class Conversion:
             cwd=story.cwd,
             title=story.title,
             title_is_chosen=story.naming > Naming.PROMPT,
+            earlier_title=plan.title,
             created_at=story.created_at or modified,
             updated_at=story.updated_at or story.created_at or modified,
             tokens=output.tokens,
@@ -133,10 +147,11 @@ class Conversion:
             version=plan.transcript.version + 1,
             position=plan.position,
             state=saved_state(story, plan.format),
+            abandoned_at=self._out.abandoned_at(),
         )
         original = msgspec.structs.replace(plan.original)
         step = Step(plan.transcript, position, plan.replaces, summary, original, self._requests)
-        self._requests, plan.replaces = [], 0
+        self._requests, plan.replaces, plan.title = [], 0, story.title
         self.has_written |= bool(output.lines)
         return Unpacked(step, output.lines, original.size - sum(map(len, held)), held)
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from acphub.protocol.framer import Framer, LineDecoder, Malformed, Oversized
+from acphub.protocol.framer import Framer, LineDecoder, Malformed, Oversized, without_non_numbers
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
 from acphub.store.archive import MAX_CHUNK_BYTES
@@ -24,6 +24,8 @@ _PIECE_BYTES = 256 * KIB
 # Claude Code may begin a file with hundreds of bookkeeping lines.
 _RECORDS_TO_RECOGNISE = 2000
 _MAX_ID_LENGTH = 200
+# A `.json` file without a list under one of these is taken for settings or a cache.
+_CONVERSATION_KEYS = ("messages", "history", "requests", "turns", "events", "conversation")
 
 _decoder = LineDecoder[Any]()
 
@@ -48,6 +50,10 @@ class Recognised(NamedTuple):
 
 class Unrecognised(Exception):
     """There is no conversation in a known format."""
+
+
+class UnknownFormat(Unrecognised):
+    """It has records, and they are no known agent's."""
 
 
 class Unfinished(Unrecognised):
@@ -78,6 +84,8 @@ class Records:
         for line, value in zip(lines, _decoder.decode_all(lines), strict=True):
             if value is None and is_blank(line):
                 continue
+            if type(value) is Malformed and type(line) is bytes:
+                value = _decoder.decode(without_non_numbers(line))
             # OpenCode's server returns a session as one list.
             is_list = type(value) is list and value and type(value[0]) is dict
             for record in value if is_list else (value,):
@@ -97,15 +105,16 @@ def recognise(document: Document) -> Recognised:
     """Raises `Unrecognised`, or `OSError` for a file that cannot be read as JSON."""
     with document.open() as file:
         first, is_one_value = _first_line(file)
-        path, fault, has_json = document.path, None, False
+        path, fault, has_json, is_foreign = document.path, None, False, False
         for record in islice(_leading(first, file, is_one_value), _RECORDS_TO_RECOGNISE):
             if isinstance(record, Malformed):
                 fault = fault or record
                 continue
             has_json = True
-            for format in FORMATS.values() if isinstance(record, dict) else ():
-                if identity := format.identify(record, path):
-                    return Recognised(format, _checked(identity), is_one_value)
+            if isinstance(record, dict):
+                if found := _identified(record, path):
+                    return Recognised(*found, is_one_value)
+                is_foreign = is_foreign or _is_foreign(record, path)
     if not has_json and b"}\r{" in first:
         raise OSError("its lines end in a bare CR; convert it with `tr '\\r' '\\n'`")
     if first.startswith(b"{") and fault and not first.endswith(b"\n") and len(first) < _PIECE_BYTES:
@@ -114,7 +123,12 @@ def recognise(document: Document) -> Recognised:
     is_other = path.suffix == ".json" and not path.name.startswith("ses")
     if fault and not has_json and (document.file.is_named or not is_other):
         raise OSError(f"it is not JSON or JSONL ({fault.reason})")
-    raise Unrecognised
+    raise UnknownFormat if is_foreign else Unrecognised
+
+
+def is_one_value(document: Document) -> bool:
+    with document.open() as file:
+        return _first_line(file)[1]
 
 
 def records_of(document: Document) -> Iterator[Json]:
@@ -141,6 +155,19 @@ def _leading(line: bytes, file: BinaryIO, is_one_value: bool) -> Iterator[Any]:
         yield from (record for _, record in records.feed(line))
         line = file.read(_PIECE_BYTES) if is_one_value else file.readline(_PIECE_BYTES)
     yield from (record for _, record in records.finish())
+
+
+def _identified(record: Json, path: Path) -> tuple[type[Format], Identity] | None:
+    for format in FORMATS.values():
+        if identity := format.identify(record, path):
+            return format, _checked(identity)
+    return None
+
+
+def _is_foreign(record: Json, path: Path) -> bool:
+    if ".json" in path.suffixes:
+        return any(isinstance(record.get(name), list) for name in _CONVERSATION_KEYS)
+    return not any(format.is_bookkeeping(record, path) for format in FORMATS.values())
 
 
 def _checked(identity: Identity) -> Identity:

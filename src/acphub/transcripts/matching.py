@@ -1,7 +1,6 @@
 """What a document is to the store: new, grown, moved, rewritten, or a copy of what it has."""
 
 import os
-from collections.abc import Iterator
 from copy import copy
 from types import GenericAlias
 from typing import Any, BinaryIO, Literal
@@ -9,22 +8,21 @@ from typing import Any, BinaryIO, Literal
 import apsw
 import msgspec
 
-from acphub.protocol import events, updates
-from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import MIB
-from acphub.protocol.messages import decode_entries
 from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.archive import Original
-from acphub.store.batches import stored_data, stored_end
+from acphub.store.batches import stored_end
 from acphub.store.database import value_of
-from acphub.store.imports import Transcript
+from acphub.store.imports import READERS, Transcript
 from acphub.store.records import Record
+from acphub.transcripts import hosted
 from acphub.transcripts.documents import Document, Recognised, records_of
 from acphub.transcripts.formats import FORMATS
 from acphub.transcripts.formats.base import Format, Origin
 from acphub.transcripts.messages import Outcome
-from acphub.transcripts.recorder import KnownTurn, Recorder, Story, digest
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Story
 
 # A longer file that has grown in place is compared with the archive only at its two ends.
 _COMPARED_WHOLE = MIB
@@ -42,6 +40,14 @@ class Plan(msgspec.Struct):
     parent: str | None = None
     position: int = 0
     replaces: int = 0
+    #: The title that the transcript has given the session's row.
+    title: str | None = None
+
+    def go_on_after_known(self, format: Format) -> None:
+        """Read another version of the file from its start, and take only its later turns."""
+        story, self.format = self.story, format
+        story.known_until, story.known_count = story.at, story.prompts
+        story.prompts, story.muted = 0, True
 
 
 class Left(Exception):
@@ -60,6 +66,16 @@ def restored_state(transcript: Transcript) -> tuple[Story, Format]:
     kind: Any = GenericAlias(tuple, (Story, FORMATS[transcript.format]))
     state: tuple[Story, Format] = msgspec.msgpack.decode(transcript.state, type=kind)
     return state
+
+
+def resumed_state(db: apsw.Connection, transcript: Transcript) -> tuple[Story, Format]:
+    """The saved state, and in it the turns that the hub has made since."""
+    story, format = restored_state(transcript)
+    # An earlier release kept the hub's turns in another form.
+    start = transcript.position if transcript.readers == READERS or not story.is_shared else 0
+    if hosted.take_in(story, hosted.turn_lines(db, transcript.session, start)):
+        story.is_shared, story.in_turn, story.may_end, story.open_calls = True, False, False, {}
+    return story, format
 
 
 class Matcher:
@@ -107,22 +123,19 @@ class Matcher:
         )
         if known is None:
             return self._beside_journal(plan, key, record)
-        story, format = restored_state(known)
-        if hosted := list(_turns(db, key, known.position)):
-            story.known_turns += [KnownTurn(turn.start, turn.end) for turn in hosted]
-            story.is_shared, story.in_turn, story.may_end = True, False, False
+        story, format = resumed_state(db, known)
         fresh.replaces = 0 if story.is_shared or self._while_busy else key
         if type(format) is not found.format:
             return self._other_format(plan, fresh, known, record)
-        plan.transcript, plan.story, plan.format = known, story, format
+        plan.transcript, plan.story, plan.format, plan.title = known, story, format, story.title
         return self._same_format(document, plan, fresh, record)
 
     def _beside_journal(self, plan: Plan, key: int, record: Record) -> Plan:
         """The hub has the session from elsewhere. Archive the file, and add only other turns."""
         if plan.format.origin is not Origin.TRANSCRIPT:
             raise Left("duplicate")
-        turns = [KnownTurn(0, record.created_at), *_turns(self._db, key, 0)]
-        plan.story = Story(known_turns=turns, muted=True, is_shared=True)
+        plan.story = Story(known_until=record.created_at, muted=True, is_shared=True)
+        hosted.take_in(plan.story, hosted.turn_lines(self._db, key, 0))
         plan.transcript.session = key
         return plan
 
@@ -186,8 +199,12 @@ def _rewritten(document: Document, last: Original, plan: Plan, fresh: Plan) -> P
         plan.original.number = last.number
         return plan
     theirs, _ = _survey(document, fresh)
+    if is_here and not ours.at and theirs.title != ours.title:
+        # No times tell how the two relate, and they do not even begin alike.
+        ours.known_count = ours.prompts = 0
+        return plan
     has_start = theirs.created_at <= ours.created_at
-    is_whole = has_start and theirs.at >= ours.at
+    is_whole = has_start and (theirs.at >= ours.at if ours.at else theirs.turns >= ours.turns)
     has_more = (theirs.at, theirs.turns) > (ours.at, ours.turns)
     if is_here:
         is_wanted = is_whole or has_more
@@ -208,8 +225,7 @@ def _rewritten(document: Document, last: Original, plan: Plan, fresh: Plan) -> P
         raise Left("duplicate")
     # The journal has more than this file can give back, so it stays, and gets only later turns.
     if theirs.created_at <= ours.at:
-        ours.known_turns.append(KnownTurn(0, ours.at))
-        ours.muted, plan.format = True, fresh.format
+        plan.go_on_after_known(fresh.format)
     return plan
 
 
@@ -222,23 +238,3 @@ def _survey(document: Document, fresh: Plan) -> tuple[Story, Tokens | None]:
         out.output.lines.clear()
     out.guarded(lambda _: format.pause(out, path), None)
     return out.story, out.output.tokens
-
-
-def _turns(db: apsw.Connection, key: int, position: int) -> Iterator[KnownTurn]:
-    """The turns that begin in a journal from `position` on."""
-    rows: list[Any] = db.execute(
-        "SELECT id, position, packed FROM batches"
-        " WHERE session = ? AND position + count > ? AND NOT plain ORDER BY position",
-        (key, position),
-    ).fetchall()
-    turn = None
-    for row_id, start, packed in rows:
-        lines = split_lines(stored_data(db, row_id, packed))[max(position - start, 0) :]
-        wanted = [x for x in lines if x.startswith(events.EVENT_PREFIX) or b'"user_mes' in x]
-        for entry in decode_entries(wanted):
-            if isinstance(entry, events.TurnStarted):
-                yield (turn := KnownTurn(entry.at, entry.at))
-            elif turn and isinstance(entry, events.TurnEnded):
-                turn.end = entry.at
-            elif turn and turn.prompt is None and isinstance(entry, updates.UserMessageChunk):
-                turn.prompt = digest(entry.content.text or "")

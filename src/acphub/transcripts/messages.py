@@ -14,7 +14,7 @@ from acphub.transcripts.sources import File
 LENGTH = struct.Struct(">I")
 
 Outcome: TypeAlias = Literal[
-    "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "failed"
+    "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "unknown", "failed"
 ]
 
 
@@ -26,6 +26,9 @@ class Job(msgspec.Struct):
     final: bool = False
     #: Read only this transcript, whose session waits for it before its next turn.
     only: str | None = None
+    #: In place of files: transcripts to read anew from the archive, or whose last turn to end.
+    reread: list[str] = []
+    settle: list[str] = []
 
 
 class Summary(msgspec.Struct, array_like=True):
@@ -38,6 +41,8 @@ class Summary(msgspec.Struct, array_like=True):
     cwd: str
     title: str | None
     title_is_chosen: bool
+    #: The title that the transcript had given before. The row's follows, if it is still that.
+    earlier_title: str | None
     created_at: int
     updated_at: int
     tokens: Tokens | None
@@ -71,10 +76,22 @@ class Done(msgspec.Struct, array_like=True, tag=True):
     malformed: int = 0
     unfinished: int = 0
     unknown_kinds: dict[str, int] = {}
+    left_out: dict[str, int] = {}
+    #: What the file lacks, though the rest was imported.
+    shortfall: str | None = None
+
+
+class Reread(msgspec.Struct, array_like=True, tag=True):
+    """The end of a rereading's steps, which hold while the session and transcript are as here."""
+
+    transcript: str
+    session: int
+    version: int
+    end: int
 
 
 class FileDone(msgspec.Struct, array_like=True, tag=True):
-    """The end of the job's next file. `seen` is for a database that was read to its end."""
+    """The end of the job's next file or transcript. `seen` is for a database read to its end."""
 
     seen: Seen | None = None
 
@@ -83,7 +100,7 @@ class Barrier(msgspec.Struct, array_like=True, tag=True):
     """The worker waits for a byte, which says that all it has sent is committed."""
 
 
-Message: TypeAlias = Step | Done | FileDone | Barrier
+Message: TypeAlias = Step | Done | Reread | FileDone | Barrier
 
 
 def framed(message: Job | Message) -> tuple[bytes, bytes]:

@@ -17,7 +17,7 @@ import msgspec
 from acphub.protocol.events import now
 from acphub.protocol.framer import LineDecoder
 from acphub.protocol.jsonrpc import Json
-from acphub.transcripts.documents import Document, Unrecognised
+from acphub.transcripts.documents import Document, UnknownFormat, Unrecognised
 from acphub.transcripts.formats.base import beside
 from acphub.transcripts.opening import as_file
 from acphub.transcripts.sources import File
@@ -58,7 +58,8 @@ def database_documents(file: File, only: str | None = None) -> Iterator[Document
     with closing(open_database(Path(os.fsdecode(file.path)))) as db:
         tables = _tables(db)
         if not ({"session", "message", "part"} <= tables or "session_v2" in tables):
-            raise Unrecognised
+            talks = any("message" in name or "conversation" in name for name in tables)
+            raise UnknownFormat if talks else Unrecognised
         for row, is_v2 in list(_sessions(db, tables, only)):
             # A migration leaves the older generation behind, and the newer may be empty.
             is_v2 = is_v2 and ("message" not in tables or _changes(db, "session_message", row)[0])

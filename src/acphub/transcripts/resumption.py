@@ -21,7 +21,7 @@ from acphub.transcripts.formats.base import Environment, Identity, Origin
 from acphub.transcripts.formats.opencode import OpenCode
 from acphub.transcripts.matching import restored_state
 from acphub.transcripts.opening import as_file
-from acphub.transcripts.recorder import Story
+from acphub.transcripts.recording.story import Story
 from acphub.transcripts.sources import look_at
 
 # A writer that opens the file only to append shows by what it leaves there.
@@ -38,7 +38,8 @@ class Resumption:
         self._store, self._id, self._environment = store, transcript_id, environment
         self._load()
         self._identity = Identity(transcript_id, self._parent)
-        is_resumable = self._format.origin is Origin.TRANSCRIPT
+        # A look-alike's files do not belong in the folders of the agent that it looks like.
+        is_resumable = self._format.origin is Origin.TRANSCRIPT and not self.story.agent
         self._copies = self._find_copies() if is_resumable else []
         self.is_missing = is_resumable and not self._copies
         imported = [each.path for each in self._originals if os.path.isfile(each.path)]

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from acphub.store.imports import READERS
+
 _SUFFIXES = tuple(
     os.fsencode(kind + packing)
     for kind in (".jsonl", ".ndjson", ".json", ".db")
@@ -35,6 +37,11 @@ def look_at(path: bytes, *, is_named: bool = False) -> File:
     if path.endswith(b".db") and os.path.exists(path + b"-wal"):
         version += " " + look_at(path + b"-wal").version
     return File(path, status.st_size, status.st_mtime_ns // 1_000_000, version, is_named)
+
+
+def unread(file: File, *, is_unknown: bool) -> str:
+    """The version of a file that gave no session, such that later readers look at it again."""
+    return f"{file.version} {'unknown' if is_unknown else 'empty'} {READERS}"
 
 
 def may_be_transcript(path: bytes) -> bool:

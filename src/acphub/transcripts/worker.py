@@ -19,11 +19,18 @@ from acphub.store.database import open_reader
 from acphub.store.imports import Seen
 from acphub.transcripts import opencode_store
 from acphub.transcripts.conversion import Conversion, Unpacked
-from acphub.transcripts.documents import Document, Unfinished, Unrecognised, recognise
+from acphub.transcripts.documents import (
+    Document,
+    Unfinished,
+    UnknownFormat,
+    Unrecognised,
+    recognise,
+)
 from acphub.transcripts.matching import Left, Matcher
 from acphub.transcripts.messages import LENGTH, Barrier, Done, FileDone, Job, Message, Step, framed
 from acphub.transcripts.opening import open_bytes
-from acphub.transcripts.sources import File, cause_of
+from acphub.transcripts.rereading import Rereading, settling
+from acphub.transcripts.sources import File, cause_of, unread
 
 # Compression takes twice as long as the rest, and needs no GIL.
 _PACKERS = 2
@@ -92,13 +99,30 @@ class _Run:
                 seen = self._read_file(file)
             except Unfinished:
                 self._link.send(Done("skipped", Seen(file.path, "", None), unfinished=1))
-            except Unrecognised:
-                self._link.send(_unrecognised(file))
+            except Unrecognised as error:
+                self._link.send(_unrecognised(file, is_unknown=isinstance(error, UnknownFormat)))
             except BrokenPipeError:
                 raise
             except Exception as error:
                 self._link.send(_failed(file, error))
             self._link.send(FileDone(seen))
+        for name in (*self._job.reread, *self._job.settle):
+            try:
+                if name in self._job.settle:
+                    self._link.send(settling(self._db, name))
+                else:
+                    self._reread(name)
+            except BrokenPipeError:
+                raise
+            except Exception as error:
+                self._link.send(_failed(File(name.encode(), 0, 0, ""), error))
+            self._link.send(FileDone())
+
+    def _reread(self, name: str) -> None:
+        rereading = Rereading(self._db, name, self._is_uncounted)
+        for step in rereading.steps():
+            self._link.send(step)
+        self._link.send(rereading.basis)
 
     def _read_file(self, file: File) -> Seen | None:
         with open(file.path, "rb", buffering=0) as raw:
@@ -144,14 +168,17 @@ class _Run:
             if len(self._requests) > _MAX_UNCOMMITTED_REQUESTS:
                 self._catch_up()
                 self._transcripts.add(name)
+        shortfall = plan.format.shortfall()
         return Done(
             "imported" if conversion.has_written else "unchanged" if plan.position else "skipped",
-            seen,
+            seen._replace(version="") if shortfall else seen,
             plan.session_id,
             conversion.lines,
             conversion.malformed,
             conversion.unfinished,
             dict(conversion.unknown_kinds),
+            dict(conversion.left_out),
+            shortfall,
         )
 
     def _is_uncounted(self, replaced: int, request: int) -> bool:
@@ -168,10 +195,13 @@ class _Run:
         self._requests.clear()
 
 
-def _unrecognised(file: File) -> Done:
+def _unrecognised(file: File, *, is_unknown: bool) -> Done:
+    if file.is_named and is_unknown:
+        return _failed(file, OSError("it is not in a format that acphub knows"))
     if file.is_named and file.size:
         return _failed(file, OSError("it holds no conversation in a format that acphub knows"))
-    return Done("skipped", Seen(file.path, file.version, None))
+    seen = Seen(file.path, unread(file, is_unknown=is_unknown), None)
+    return Done("unknown" if is_unknown else "skipped", seen)
 
 
 def _failed(file: File, error: Exception) -> Done:

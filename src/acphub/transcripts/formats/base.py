@@ -11,11 +11,14 @@ import msgspec
 
 from acphub.protocol.jsonrpc import Json
 from acphub.transcripts.jsonl import stream
-from acphub.transcripts.recorder import Recorder, Story
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Story, digest
 
 Environment: TypeAlias = Mapping[str, str]
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+_REMEMBERED = 4000
 
 
 class Origin(Enum):
@@ -39,6 +42,7 @@ class Format(msgspec.Struct, omit_defaults=True):
     """Reads the records of one transcript. Its fields are the state that a later import needs.
 
     A record of an unexpected shape may raise any error that indexing it does; it is counted.
+    Raise `READERS` with any change to what a format records, and give a changed field a new name.
     """
 
     name: ClassVar[str]
@@ -52,11 +56,23 @@ class Format(msgspec.Struct, omit_defaults=True):
         """The session, if this record shows that the file is in this format."""
         raise NotImplementedError
 
+    @classmethod
+    def is_bookkeeping(cls, record: Json, path: Path) -> bool:
+        """Whether the agent writes such records to files that have no conversation."""
+        return False
+
+    def begin(self, identity: Identity) -> None:
+        """Called before the first record that each import reads."""
+
     def read(self, record: Json, out: Recorder, path: Path) -> None:
         raise NotImplementedError
 
     def pause(self, out: Recorder, path: Path) -> None:
         """The file has no more for now."""
+
+    def shortfall(self) -> str | None:
+        """What is missing from a file that says how much it holds."""
+        return None
 
     @classmethod
     def folders(cls, environment: Environment) -> list[Path]:
@@ -84,6 +100,18 @@ def home(environment: Environment, variable: str, *default: str) -> Path:
     if given := environment.get(variable):
         return Path(given)
     return Path(environment.get("HOME") or os.path.expanduser("~"), *default)
+
+
+def remember(latest: dict[int, None], line_id: str) -> bool:
+    """Whether `line_id` is new among the latest."""
+    key = digest(line_id)
+    if key in latest:
+        return False
+    latest[key] = None
+    if len(latest) > _REMEMBERED:
+        for old in list(latest)[: _REMEMBERED // 4]:
+            del latest[old]
+    return True
 
 
 def beside(path: Path) -> Json:

@@ -10,40 +10,33 @@ from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.updates import ContentBlock
-from acphub.transcripts.content import blocks, embedded_json, enclosing_tag, result_blocks, string
+from acphub.transcripts.formats import codex_messages
 from acphub.transcripts.formats.base import UUID, Environment, Format, Identity, home, listed
+from acphub.transcripts.formats.codex_calls import Calls
 from acphub.transcripts.formats.codex_forks import (
     FOLDERS,
     began_before_fork,
     codex_home,
+    is_parents,
     rollouts,
-    running_total,
-    was_counted,
 )
-from acphub.transcripts.recorder import Counts, Naming, Recorder, Story, count, counts
+from acphub.transcripts.formats.codex_usage import Meter, running_total
+from acphub.transcripts.recording.content import blocks, string
+from acphub.transcripts.recording.counts import count
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Naming, Story, milliseconds
 
 _ID_IN_NAME = re.compile(rf"rollout-.*?({UUID})")
-_CWD = re.compile(r"<cwd>(.*?)</cwd>|Current working directory: (.*)")
-_FAILURE = re.compile(r"^(?:(?:Process exited with code|Exit code:) -?[1-9]|Script failed)", re.M)
-_INJECTED_TAG = re.compile(r"skill|.+[_-].+")
-_INSTRUCTIONS = (
-    *("# AGENTS.md instructions", "<image", "</image>", "<permissions instructions>"),
-    "Warning: apply_patch was requested via ",
-    "Warning: The maximum number of unified exec processes",
-    "Warning: Your account was flagged",
-)
-_USAGE = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
-_SILENT_RECORDS = {"world_state", "ghost_snapshot", "compaction", "compaction_summary"}
+_SERVICES = ("fast", "priority", "flex", "batch")
+_LEFT_OUT = {
+    *("world_state", "ghost_snapshot", "compaction", "compaction_summary"),
+    "inter_agent_communication_metadata",
+}
 # Events that only repeat what the model's view holds, or that are about settings.
 _SILENT_EVENT = re.compile(
     r".*_(?:begin|end|delta|applied|updated|changed|request)|item_started|context_compacted"
     r"|(?:entered|exited)_review_mode|view_image_tool_call|agent_reasoning_\w+|undo_\w+"
 )
-
-
-def openai_counts(usage: Json) -> Counts:
-    total, read, written, output = counts(usage, _USAGE)
-    return total - read - written, read, written, output
 
 
 class Codex(Format):
@@ -53,16 +46,15 @@ class Codex(Format):
     thread: str = ""
     #: The thread whose history is being replayed, until this one's first own turn.
     replaying: str | None = None
+    #: The file says that it copies that history. A subagent may do so without a word.
+    is_fork: bool = False
     in_parent_turn: bool = False
     first_own_ordinal: int = 0
     #: Messages come twice, as items and as events, in either order. For each role: by how many
     #: the items are ahead of the events. Whichever view is ahead gets recorded.
     leads: dict[str, int] = field(default_factory=dict)
-    #: The running total as last seen, and the request that it added.
-    total: str = ""
-    last_counted: Counts | None = None
-    has_usage_records: bool = False
-    searches: int = 0
+    meter: Meter = field(default_factory=Meter)
+    calls: Calls = field(default_factory=Calls)
 
     @classmethod
     def identify(cls, record: Json, path: Path) -> Identity | None:
@@ -79,27 +71,40 @@ class Codex(Format):
                 return Identity(named[1]) if named else None
         return None
 
+    @classmethod
+    def is_bookkeeping(cls, record: Json, path: Path) -> bool:
+        return path.name in ("history.jsonl", "session_index.jsonl")
+
     def read(self, record: Json, out: Recorder, path: Path) -> None:
         kind, payload = record.get("type"), record.get("payload", record)
         if kind == "session_meta" or (kind is None and "instructions" in record):
             self._header(payload, out)
-        elif (self.replaying or self.first_own_ordinal) and self._is_inherited(record, path):
+        elif (self.replaying or self.first_own_ordinal) and self._is_inherited(
+            record, path, out.story.created_at
+        ):
+            out.time(record.get("timestamp"))
+            out.leave_out("a parent's history")
             if payload.get("info"):
-                self.total = running_total(payload["info"])
+                self.meter.inherit(payload["info"])
         else:
             out.time(record.get("timestamp"))
             if kind == "event_msg":
                 self._event(payload, out)
+            elif kind == "response_item":
+                self._item(payload, out)
             elif kind == "turn_context":
-                out.model(payload.get("model"))
-                out.folder(payload.get("cwd"))
+                _settings(payload, out)
             elif kind == "token_usage_record":
-                self._usage_record(payload, out)
+                self.meter.record(payload, out)
             elif kind == "compacted":
                 out.compacted()
-            elif kind == "response_item" or (payload is record and kind):
+            elif kind == "inter_agent_communication":
+                codex_messages.from_agent(payload, out)
+            elif payload is record and kind:
                 self._item(payload, out)
-            elif kind not in _SILENT_RECORDS and "record_type" not in record:
+            elif kind in _LEFT_OUT:
+                out.leave_out(kind)
+            elif "record_type" not in record:
                 out.unknown(kind)
 
     def pause(self, out: Recorder, path: Path) -> None:
@@ -110,30 +115,40 @@ class Codex(Format):
     def _header(self, header: Json, out: Recorder) -> None:
         if self.thread:
             if header["id"] == self.thread and header.get("history_base"):
+                self.meter.awaits_request = True
                 out.rewound()
+            self.is_fork |= header["id"] == self.replaying
             return
         self.thread = string(header["id"])
         out.time(header.get("timestamp"))
         out.folder(header.get("cwd"))
+        out.model(None, header.get("model_provider"))
+        out.title(_subagent_name(header), Naming.STAND_IN)
         self.first_own_ordinal = count(header.get("subagent_history_start_ordinal"))
-        if parent := header.get("forked_from_id"):
-            out.note(f"Forked from {parent}, which holds the earlier history.")
+        if forked_from := header.get("forked_from_id"):
+            out.note(f"Forked from {forked_from}, which holds the earlier history.")
+        if parent := forked_from or _parent(header):
+            self.is_fork = bool(forked_from)
+            self.meter.awaits_request = True
             if not self.first_own_ordinal and not header.get("history_base"):
                 self.replaying = str(parent)
 
-    def _is_inherited(self, record: Json, path: Path) -> bool:
+    def _is_inherited(self, record: Json, path: Path, created_at: int) -> bool:
         if self.first_own_ordinal:
             return bool(record.get("ordinal", self.first_own_ordinal) < self.first_own_ordinal)
-        payload = record.get("payload", record)
-        turn = payload.get("turn_id")
+        payload, parent = record.get("payload", record), str(self.replaying)
+        turn, age = payload.get("turn_id"), milliseconds(record.get("timestamp")) - created_at
         if isinstance(turn, str):
-            parent = str(self.replaying)
-            self.in_parent_turn = began_before_fork(turn, self.thread, parent, path)
+            is_older = began_before_fork(turn, self.thread)
+            if is_older is None and self.is_fork:
+                is_older = is_parents(turn, parent, path, age)
+            if is_older is not None:
+                self.in_parent_turn = is_older
             if not self.in_parent_turn:
                 self.replaying = None
-        elif not self.in_parent_turn and payload.get("info"):
+        elif self.is_fork and not self.in_parent_turn and payload.get("info"):
             # Before turns had ids, only the counters show what was copied.
-            return was_counted(payload["info"], str(self.replaying), path)
+            return is_parents(running_total(payload["info"]), parent, path, age)
         return self.in_parent_turn
 
     def _is_ahead(self, role: str, step: int) -> bool:
@@ -150,6 +165,7 @@ class Codex(Format):
             out.prompt(content)
 
     def _answer(self, content: Any, step: int, out: Recorder) -> None:
+        self.meter.awaits_request = False
         out.answer([block for block in blocks(content) if self._is_ahead("assistant", step)])
 
     def _thought(self, content: Any, step: int, out: Recorder) -> None:
@@ -160,64 +176,59 @@ class Codex(Format):
     def _item(self, item: Json, out: Recorder) -> None:
         kind = item["type"]
         match kind:
-            case "function_call":
-                out.tool_call(item["call_id"], item["name"], embedded_json(item.get("arguments")))
-            case "function_call_output" | "custom_tool_call_output" | "local_shell_call_output":
-                _result(item, out)
             case "reasoning":
                 self._thought(item.get("summary") or item.get("content"), 1, out)
             case "message" if item["role"] == "assistant":
-                self._answer(item["content"], 1, out)
-                if not out.story.model:
-                    out.may_end()
+                if not codex_messages.relayed(item, out):
+                    self._answer(item["content"], 1, out)
+                    if not out.story.model:
+                        out.may_end()
             case "message" if item["role"] == "user":
-                self._prompt(_typed(blocks(item["content"]), out), 1, out)
-            case "custom_tool_call":
-                out.tool_call(item["call_id"], item["name"], item.get("input"))
-            case "local_shell_call":
-                out.tool_call(item.get("call_id") or item["id"], "local_shell", item.get("action"))
-            case "tool_search_call":
-                out.tool_call(item["call_id"], "tool_search", item.get("arguments"))
-            case "tool_search_output":
-                out.tool_result(item["call_id"], [])
-            case "web_search_call":
-                self.searches += 1
-                out.tool_call(f"web_search_{self.searches}", "web_search", item.get("action"))
-                out.tool_result(f"web_search_{self.searches}", [])
+                self._prompt(codex_messages.typed(blocks(item["content"]), out), 1, out)
+            case "message":
+                out.leave_out(f"{item['role']} message")
+            case "agent_message":
+                codex_messages.from_agent(item, out)
             case "image_generation_call":
                 out.answer(blocks({"data": item.get("result"), "mimeType": "image/png"}))
-            case _ if kind != "message" and kind not in _SILENT_RECORDS:
-                out.unknown(kind)
+            case _ if kind in _LEFT_OUT:
+                out.leave_out(kind)
+            case _:
+                self.meter.awaits_request = False
+                self.calls.item(item, out)
 
     def _event(self, event: Json, out: Recorder) -> None:
         kind = event["type"]
         match kind:
             case "token_count":
-                info = event.get("info")
-                if info and (total := running_total(info)) != self.total:
-                    self.total = total
-                    if not self.has_usage_records:
-                        self.last_counted = openai_counts(info["last_token_usage"])
-                        out.usage(self.last_counted)
+                if info := event.get("info"):
+                    self.meter.count(info, out)
             case "agent_message":
                 self._answer(event["message"], -1, out)
             case "agent_reasoning":
                 self._thought(event["text"], -1, out)
             case "user_message":
                 images = [{"url": url} for url in event.get("images") or ()]
-                self._prompt(blocks([event["message"], *images]), -1, out)
+                self._prompt(codex_messages.request(blocks([event["message"], *images])), -1, out)
             case "item_completed":
                 match event["item"]:
                     case {"type": "UserMessage", "content": content}:
-                        self._prompt(blocks(content), -1, out)
+                        self._prompt(codex_messages.request(blocks(content)), -1, out)
                     case {"type": "AgentMessage", "content": content}:
                         self._answer(content, -1, out)
                     case {"type": "Reasoning", "summary_text": content}:
                         self._thought(content, -1, out)
+                    case item:
+                        self.calls.outcome(item["type"], item.get("id"), item, out)
+            case "exec_command_end" | "patch_apply_end" | "collab_agent_spawn_end":
+                self.calls.outcome(kind, event.get("call_id"), event, out)
+            case "sub_agent_activity":
+                self.calls.outcome(kind, event.get("event_id"), event, out)
+            case "thread_settings_applied":
+                _settings(event["thread_settings"], out)
             case "task_started" | "turn_started":
                 self.leads.clear()
-                # A later turn may come from a release that writes no such records.
-                self.has_usage_records, self.last_counted = False, None
+                self.meter.begin_turn()
             case "task_complete" | "turn_complete":
                 out.end_turn(error=(event.get("error") or {}).get("message"))
             case "turn_aborted":
@@ -230,12 +241,6 @@ class Codex(Format):
                 out.title(event.get("thread_name"), Naming.USER)
             case _ if not _SILENT_EVENT.fullmatch(kind):
                 out.unknown(f"event_msg {kind}")
-
-    def _usage_record(self, record: Json, out: Recorder) -> None:
-        usage, response = openai_counts(record["usage"]), record.get("response_id")
-        if (response is None or out.claim(f"codex {response}")) and usage != self.last_counted:
-            out.usage(usage, record.get("model"))
-        self.has_usage_records, self.last_counted = True, None
 
     @classmethod
     def folders(cls, environment: Environment) -> list[Path]:
@@ -261,34 +266,17 @@ def _parent(header: Json) -> str | None:
     return None
 
 
-def _typed(content: list[ContentBlock], out: Recorder) -> list[ContentBlock]:
-    """The blocks of a user item that a person sent.
-
-    A typed prompt that looks injected is not lost, because it has an event too.
-    """
-    typed = []
-    for block in content:
-        text = block.text or ""
-        if not _INJECTED_TAG.fullmatch(enclosing_tag(block)) and not text.startswith(_INSTRUCTIONS):
-            typed.append(block)
-        elif text.startswith("<environment_context>") and (cwd := _CWD.search(text)):
-            out.folder(cwd[1] or cwd[2])
-    return typed
+def _subagent_name(header: Json) -> object:
+    match header:
+        case {"source": {"subagent": {"thread_spawn": dict(spawn)}}}:
+            header = spawn | header
+    task = str(header.get("agent_path") or "").rpartition("/")[2]
+    return task or header.get("agent_nickname")
 
 
-def _result(item: Json, out: Recorder) -> None:
-    output = item.get("output")
-    if isinstance(output, str) and output.startswith('{"output":'):
-        output = embedded_json(output)
-    failed: object
-    match output:
-        case {"output": str(text), "metadata": {"exit_code": failed}}:
-            content = blocks(text)
-        case {"content": str(text), "success": success}:
-            content, failed = blocks(text), success is False
-        case _:
-            content = result_blocks(output)
-            # The status is in a short header, before the command's own output.
-            header = (content[0].text or "")[:400].partition("Output:")[0] if content else ""
-            failed = _FAILURE.search(header)
-    out.tool_result(item["call_id"], content, failed=failed)
+def _settings(settings: Json, out: Recorder) -> None:
+    out.model(settings.get("model"), settings.get("model_provider_id"))
+    out.folder(settings.get("cwd"))
+    if "service_tier" in settings:
+        tier = settings["service_tier"]
+        out.story.service = tier if tier in _SERVICES else None

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from msgspec import field
-
 from acphub.protocol.jsonrpc import Json
-from acphub.transcripts.content import blocks
 from acphub.transcripts.formats.base import Format, Identity, Origin
-from acphub.transcripts.formats.codex import openai_counts
-from acphub.transcripts.recorder import NOTHING, Counts, Naming, Recorder, growth
+from acphub.transcripts.formats.codex_usage import openai_counts
+from acphub.transcripts.recording.content import blocks
+from acphub.transcripts.recording.counts import NOTHING, Counts, growth
+from acphub.transcripts.recording.recorder import Recorder
 
 _CALLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
 _NOT_INPUT = ("id", "type", "status", "aggregated_output", "exit_code", "result", "error")
@@ -22,7 +21,6 @@ class CodexExec(Format):
     thread: str = ""
     #: Item ids start again with each run.
     runs: int = 0
-    open_calls: set[str] = field(default_factory=set)
     total: Counts = NOTHING
 
     @classmethod
@@ -45,7 +43,7 @@ class CodexExec(Format):
                 # The count runs on over a resumed thread, so a lower one is a fresh start.
                 total = openai_counts(record.get("usage") or {})
                 before = self.total if sum(total) >= sum(self.total) else NOTHING
-                out.usage(growth(total, before))
+                out.usage(growth(total, before), request=None)
                 self.total = total
                 out.end_turn()
             case "turn.failed":
@@ -65,8 +63,6 @@ class CodexExec(Format):
             return
         elif kind == "agent_message":
             out.answer(blocks(item["text"]))
-            if not out.story.naming:
-                out.title(item["text"], Naming.PROMPT)
         elif kind == "reasoning":
             out.thought(item["text"])
         elif kind == "error":
@@ -76,18 +72,19 @@ class CodexExec(Format):
 
     def _call(self, item: Json, completed: bool, out: Recorder) -> None:
         call_id = item["id"] if self.runs <= 1 else f"{item['id']}.{self.runs}"
-        if call_id not in self.open_calls:
+        if call_id not in out.story.open_calls:
             given = {name: value for name, value in item.items() if name not in _NOT_INPUT}
             if changes := item.get("changes"):
                 given["path"] = changes[0]["path"]
             out.tool_call(call_id, item.get("tool") or item["type"], given)
-            self.open_calls.add(call_id)
         if completed:
-            self.open_calls.remove(call_id)
             output = (
                 item.get("aggregated_output")
                 or (item.get("result") or {}).get("content")
                 or (item.get("error") or {}).get("message")
             )
             failed = item.get("status") in ("failed", "declined") or item.get("exit_code")
-            out.tool_result(call_id, blocks(output), failed=failed)
+            subagents = item.get("receiver_thread_ids") if item.get("tool") == "spawn_agent" else ()
+            out.tool_result(
+                call_id, blocks(output), failed=failed, subagent=next(iter(subagents or ()), None)
+            )

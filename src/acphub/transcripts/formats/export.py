@@ -5,12 +5,14 @@ from pathlib import Path
 import msgspec
 
 from acphub.protocol import events, jsonrpc, updates
-from acphub.protocol.framer import repair
+from acphub.protocol.framer import repair, without_non_numbers
 from acphub.protocol.history import EXPORT
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Tokens
 from acphub.transcripts.formats.base import Format, Identity, Origin
-from acphub.transcripts.recorder import Naming, Recorder
+from acphub.transcripts.recording.counts import count
+from acphub.transcripts.recording.recorder import Recorder, is_aside
+from acphub.transcripts.recording.story import Naming
 
 _VERSION = 1
 
@@ -19,6 +21,10 @@ class Export(Format):
     name = "acphub"
     agent = ""
     origin = Origin.EXPORT
+
+    #: How many entries the header announces, and how many have followed.
+    announced: int = 0
+    entries: int = 0
 
     @classmethod
     def identify(cls, record: Json, path: Path) -> Identity | None:
@@ -37,7 +43,7 @@ class Export(Format):
     def read(self, record: Json, out: Recorder, path: Path) -> None:
         method, params = record.get("method"), record["params"]
         if method == EXPORT:
-            row = params["session"]
+            row, self.announced = params["session"], count(params.get("entries"))
             out.time(row.get("createdAt"))
             out.folder(row.get("cwd"))
             out.title(row.get("title"), Naming.USER)
@@ -48,15 +54,18 @@ class Export(Format):
                 for field in ("agent", "name")
             )
             return
+        self.entries += 1
         if method == updates.SESSION_UPDATE:
             if params["update"]["sessionUpdate"] == "tool_call":
-                out.count_call(msgspec.convert(params["update"], updates.ToolCall))
+                call = msgspec.convert(params["update"], updates.ToolCall)
+                if not is_aside(call):
+                    out.count_call(call)
         elif method != events.EVENT:
             out.unknown(method)
             return
         elif params["event"]["type"] == "tokens_used":
             out.count_tokens(msgspec.convert(params["event"]["tokens"], Tokens))
-        line = out.source_line
+        line = without_non_numbers(out.source_line)
         is_sound = (
             params["sessionId"] == out.session_id
             and line.startswith(events.EVENT_PREFIX) == (method == events.EVENT)
@@ -66,3 +75,10 @@ class Export(Format):
         if not is_sound:
             line = jsonrpc.notification(method, params | {"sessionId": out.session_id})
         out.output.lines.append(line if line.isascii() and b"\\ud" not in line else repair(line))
+
+    def shortfall(self) -> str | None:
+        if self.entries >= self.announced:
+            return None
+        return (
+            f"the export was cut short: it has {self.entries:,} of its {self.announced:,} entries"
+        )

@@ -5,29 +5,19 @@ import hashlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import field
 
 from acphub.protocol.jsonrpc import Json
-from acphub.protocol.updates import ContentBlock, text_block
-from acphub.transcripts.content import blocks, enclosing_tag, result_blocks, string
+from acphub.protocol.updates import text_block
+from acphub.transcripts.formats import gemini_parts
 from acphub.transcripts.formats.base import Environment, Format, Identity, beside, home
-from acphub.transcripts.recorder import (
-    NOTHING,
-    Counts,
-    Naming,
-    Recorder,
-    Story,
-    added,
-    count,
-    counts,
-    digest,
-    growth,
-)
+from acphub.transcripts.recording.content import string
+from acphub.transcripts.recording.counts import NOTHING, Counts, added, count, counts, growth
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Naming, Story, digest
 
-_INJECTED = ("session_context", "hook_context", "state_snapshot")
 _FINISHED = ("success", "error", "cancelled")
 
 
@@ -48,6 +38,11 @@ class Gemini(Format):
 
     told: dict[int, _Told] = field(default_factory=dict)
     rewinds: set[int] = field(default_factory=set)
+    #: Hashes of all that was said. Compaction restates the latest of it under new ids.
+    texts: set[int] = field(default_factory=set)
+    is_restating: bool = False
+    #: The last message was a summary, whose acknowledgement no model wrote.
+    follows_summary: bool = False
 
     @classmethod
     def identify(cls, record: Json, path: Path) -> Identity | None:
@@ -63,15 +58,19 @@ class Gemini(Format):
             out.folder(_project_root(path, record["projectHash"]))
             self._change(record, out)
         elif "$set" in record:
+            self.is_restating = bool(self.texts)
             self._change(record["$set"], out)
+            self.is_restating = False
         elif "$rewindTo" in record:
             if (target := digest(record["$rewindTo"])) not in self.rewinds:
                 self.rewinds.add(target)
                 out.rewound()
         elif "id" in record:
             self._message(record, out)
-        elif "$patch" not in record:
-            # A patch restates messages as the model's context has them.
+        elif "$patch" in record:
+            # It has messages as the model's context has them, and ends a compaction.
+            self.is_restating = False
+        else:
             out.unknown(record.get("type") or next(iter(record), None))
 
     def _change(self, fields: Json, out: Recorder) -> None:
@@ -85,34 +84,65 @@ class Gemini(Format):
         if is_new:
             out.time(message.get("timestamp"))
         told = self.told.setdefault(key, _Told())
-        if kind == "gemini":
+        if is_new and kind in ("user", "gemini") and self._is_restated(message, out):
+            # Whatever is said of it later adds nothing to its text.
+            told.characters = len(gemini_parts.text_of(message.get("content")))
+        elif kind == "gemini":
             self._answer(message, told, out)
         elif not is_new:
             return
         elif kind == "user":
-            parts = message.get("displayContent") or message["content"]
-            if not any(isinstance(part, dict) and "functionResponse" in part for part in parts):
-                out.prompt([each for each in blocks(parts) if enclosing_tag(each) not in _INJECTED])
+            gemini_parts.said(message.get("displayContent") or message["content"], out)
         elif kind in ("info", "warning", "error"):
-            out.note(_text(message["content"]), kind)
+            text = gemini_parts.text_of(message["content"])
+            if kind == "error" and out.story.in_turn and not out.story.may_end:
+                out.fail(text)
+            elif text == "Request cancelled." and out.story.in_turn:
+                out.end_turn("cancelled")
+            else:
+                out.note(text, kind)
         else:
             out.unknown(kind)
+
+    def _is_restated(self, message: Json, out: Recorder) -> bool:
+        text = gemini_parts.text_of(message.get("content")).strip()
+        follows_summary, self.follows_summary = self.follows_summary, False
+        key = digest(f"{message['type']} {text}")
+        if message["type"] == "user" and _is_summary(text):
+            if key not in self.texts:
+                out.compacted()
+            self.is_restating = self.follows_summary = True
+        elif message.get("tokens") or message.get("model"):
+            self.is_restating = False
+        is_restated = self.is_restating and (
+            self.follows_summary or follows_summary or key in self.texts
+        )
+        self.texts.add(key)
+        if is_restated:
+            out.leave_out("summary" if self.follows_summary else "restated message")
+        return is_restated
 
     def _answer(self, message: Json, told: _Told, out: Recorder) -> None:
         for thought in (message.get("thoughts") or [])[told.thoughts :]:
             subject, text = thought.get("subject"), thought.get("description") or ""
             out.thought(f"**{subject}**\n{text}" if subject else text)
             told.thoughts += 1
-        text = _text(message.get("content"))
+        text = gemini_parts.text_of(message.get("content"))
         if rest := text[told.characters :]:
             out.answer([text_block(rest)], continues=told.characters > 0)
             told.characters = len(text)
+            self.texts.add(digest(f"gemini {text.strip()}"))
             out.may_end()
         if tokens := message.get("tokens"):
             given, cached, tool, output = counts(tokens, ("input", "cached", "tool", "output"))
-            total = (given + tool - cached, cached, 0, output + count(tokens.get("thoughts")))
+            total = (
+                max(given + tool - cached, 0),
+                cached,
+                0,
+                output + count(tokens.get("thoughts")),
+            )
             more = growth(total, told.usage)
-            out.usage(more, message.get("model"))
+            out.usage(more, message.get("model"), request=total)
             told.usage = added(told.usage, more)
         for call in message.get("toolCalls") or ():
             key = digest(call["id"])
@@ -120,12 +150,14 @@ class Gemini(Format):
                 out.tool_call(call["id"], call["name"], call.get("args"))
                 told.calls[key] = False
             if call.get("status") in _FINISHED and not told.calls[key]:
-                out.tool_result(call["id"], _result(call), failed=call["status"] != "success")
+                gemini_parts.finish_call(call["id"], call.get("result"), call, out)
                 told.calls[key] = True
 
     @classmethod
     def folders(cls, environment: Environment) -> list[Path]:
-        return [home(environment, "GEMINI_CLI_HOME") / ".gemini" / "tmp"]
+        # Inside macOS's sandbox it may write only to the second.
+        root = home(environment, "GEMINI_CLI_HOME")
+        return [root / ".gemini" / "tmp", root / ".cache" / ".gemini" / "tmp"]
 
     @classmethod
     def copies(cls, identity: Identity, story: Story, environment: Environment) -> Iterator[Path]:
@@ -139,6 +171,10 @@ class Gemini(Format):
         began = datetime.fromtimestamp(story.created_at / 1000, UTC)
         name = f"session-{began:%Y-%m-%dT%H-%M}-{identity.session_id[:8]}.jsonl"
         return _chats(cls.folders(environment)[0], story.cwd) / name
+
+
+def _is_summary(text: str) -> bool:
+    return "<state_snapshot>" in text and text.rstrip("`\n").endswith("</state_snapshot>")
 
 
 def _hash(cwd: str) -> str:
@@ -162,25 +198,3 @@ def _project_root(path: Path, project_hash: str) -> str | None:
         return (project / ".project_root").read_text("utf-8", "replace").strip()
     except OSError:
         return next((cwd for cwd in _projects(project.parent) if _hash(cwd) == project_hash), None)
-
-
-def _text(content: Any) -> str:
-    if isinstance(content, list):
-        content = [part for part in content if not (isinstance(part, dict) and part.get("thought"))]
-    return "".join(block.text or "" for block in blocks(content))
-
-
-def _result(call: Json) -> list[ContentBlock]:
-    content: list[ContentBlock] = []
-    result = call.get("result")
-    for part in result if isinstance(result, list) else [result]:
-        match part:
-            case {
-                "functionResponse": {
-                    "response": {"output": output} | {"error": output} | output
-                } as reply
-            }:
-                content += result_blocks(output) + blocks(reply.get("parts"))
-            case _:
-                content += blocks(part)
-    return content

@@ -7,29 +7,21 @@ from pathlib import Path
 
 from msgspec import field
 
+from acphub.conversation.patches import moved, patch_content, whole_file
 from acphub.protocol.jsonrpc import Json
-from acphub.transcripts.content import blocks, result_blocks
+from acphub.protocol.updates import ContentBlock, ToolContent
 from acphub.transcripts.formats.base import Environment, Format, Identity, Origin, home
-from acphub.transcripts.recorder import (
-    Counts,
-    Naming,
-    Recorder,
-    count,
-    counts,
-    digest,
-    milliseconds,
-)
+from acphub.transcripts.recording.content import blocks, result_blocks, string
+from acphub.transcripts.recording.counts import count, counts
+from acphub.transcripts.recording.injected import Tags, inner
+from acphub.transcripts.recording.recorder import Recorder
+from acphub.transcripts.recording.story import Naming, digest, milliseconds
 
 _SILENT_PARTS = ("step-start", "step-finish", "snapshot", "patch", "agent", "retry", "subtask")
-_SILENT_ROLES = (
-    "system",
-    "synthetic",
-    "idle",
-    "shell",
-    "skill",
-    "agent-switched",
-    "model-switched",
-)
+_LEFT_OUT_ROLES = ("system", "idle", "skill", "agent-switched", "model-switched")
+_USER_SHELL = "The following tool was executed by the user"
+_INJECTED = Tags("system-reminder")
+_TASK = Tags("task(?= id=)")
 _UNTITLED = ("New session - ", "Child session - ")
 
 
@@ -41,6 +33,8 @@ class OpenCode(Format):
     told: set[int] = field(default_factory=set)
     #: A fork's copied messages keep their times, which lie before this one.
     created_at: int = 0
+    #: The next answer only holds a command that the user ran.
+    awaits_shell: bool = False
 
     @classmethod
     def identify(cls, record: Json, path: Path) -> Identity | None:
@@ -73,26 +67,42 @@ class OpenCode(Format):
             return
         self.told.add(key)
         out.time(info.get("time", {}).get("created"))
-        if role == "assistant":
+        out.story.is_copy = out.story.at < self.created_at
+        is_shell, self.awaits_shell = self.awaits_shell, False
+        if role == "assistant" and is_shell:
+            for state in (part["state"] for part in parts if part["type"] == "tool"):
+                _shell(state["input"]["command"], state.get("output"), out)
+        elif role == "assistant":
             self._assistant(info, parts, out)
         elif role == "compaction" or any(part["type"] == "compaction" for part in parts):
             out.compacted()
+            _spend(info, out)
         elif role == "user":
-            out.prompt(blocks([part for part in parts if not part.get("synthetic")]))
-        elif role not in _SILENT_ROLES:
-            out.unknown(role)
+            self.awaits_shell = any(part.get("text") == _USER_SHELL for part in parts)
+            _user(parts, out)
+        elif role == "shell":
+            _shell(info["command"], info.get("output"), out)
+        elif role == "synthetic":
+            _synthetic(str(info.get("text")), out)
+        else:
+            (out.leave_out if role in _LEFT_OUT_ROLES else out.unknown)(role)
 
     def _assistant(self, info: Json, parts: list[Json], out: Recorder) -> None:
         out.folder(info.get("path", {}).get("cwd"))
-        out.model(info.get("modelID") or info.get("model", {}).get("id"))
-        # A summary is the context that compaction left, not an answer.
-        for part in parts if info.get("summary") is not True else ():
-            _part(part, out)
-        if out.story.at >= self.created_at:
-            # The message repeats its last step's usage.
-            steps = [part for part in parts if part["type"] == "step-finish" and "tokens" in part]
-            for step in steps or [info]:
-                out.usage(_counts(step.get("tokens") or {}))
+        model = info.get("model") or {}
+        out.model(
+            info.get("modelID") or model.get("id"),
+            info.get("providerID") or model.get("providerID"),
+        )
+        if info.get("summary") is True:
+            out.leave_out("summary")
+        else:
+            for part in parts:
+                out.guarded(_part, part, out)
+        # The message repeats its last step's usage.
+        steps = [part for part in parts if part["type"] == "step-finish" and "tokens" in part]
+        for step in steps or [info]:
+            _spend(step, out)
         out.time(info.get("time", {}).get("completed"))
         if error := info.get("error"):
             _fail(error, out)
@@ -130,19 +140,57 @@ class OpenCodeRun(Format):
         elif "part" not in record:
             out.unknown(record.get("type"))
         elif (part := record["part"])["type"] == "step-finish":
-            out.usage(_counts(part.get("tokens") or {}))
+            _spend(part, out)
             if part.get("reason") != "tool-calls":
                 out.end_turn()
         else:
             _part(part, out)
-            if part["type"] == "text" and not out.story.naming:
-                out.title(part["text"], Naming.PROMPT)
 
 
-def _counts(tokens: Json) -> Counts:
+def _spend(step: Json, out: Recorder) -> None:
+    tokens = step.get("tokens") or {}
     flat = tokens | (tokens.get("cache") or {})
     uncached, read, written, output = counts(flat, ("input", "read", "write", "output"))
-    return uncached, read, written, output + count(tokens.get("reasoning"))
+    # Older releases had the reasoning in the output too, which their total shows.
+    if tokens.get("total") != uncached + read + written + output:
+        output += count(tokens.get("reasoning"))
+    spent = uncached, read, written, output
+    out.usage(spent, request=spent, cost=step.get("cost"))
+
+
+def _user(parts: list[Json], out: Recorder) -> None:
+    content: list[ContentBlock] = []
+    for part in parts:
+        if part["type"] == "subtask":
+            content += blocks(f"/{part['command']}" if part.get("command") else part.get("prompt"))
+        elif not part.get("synthetic"):
+            content += blocks(part)
+    typed, injected = out.typed(content, _INJECTED)
+    out.prompt(typed)
+    for each in injected:
+        out.leave_out(each.name)
+    for part in parts:
+        if part.get("synthetic"):
+            _synthetic(part.get("text") or "", out)
+
+
+def _synthetic(text: str, out: Recorder) -> None:
+    tasks = _TASK.split(text)[1]
+    for task in tasks:
+        out.report(
+            inner(task.body, "summary") or "Background task",
+            inner(task.body, "task_result") or inner(task.body, "task_error"),
+            failed=task.attribute("state") == "error",
+            subagent=task.attribute("id"),
+        )
+    if not tasks:
+        out.leave_out("injected message")
+
+
+def _shell(command: object, output: object, out: Recorder) -> None:
+    out.shell(command)
+    out.shell_output(output.get("output") if isinstance(output, dict) else output)
+    out.end_turn()
 
 
 def _fail(error: Json, out: Recorder) -> None:
@@ -167,8 +215,12 @@ def _part(part: Json, out: Recorder) -> None:
 def _tool(part: Json, out: Recorder) -> None:
     call_id, state = part.get("callID") or part["id"], part["state"]
     out.tool_call(call_id, part.get("tool") or part["name"], state.get("input"))
-    if state["status"] in ("completed", "error"):
-        metadata = state.get("metadata") or {}
+    metadata = state.get("metadata") or {}
+    if state["status"] not in ("completed", "error"):
+        out.tool_subagent(call_id, metadata.get("sessionId"))
+    else:
+        if state["status"] == "completed":
+            out.tool_changes(call_id, _changes(metadata))
         output = state.get("output") or state.get("content") or state.get("error")
         out.tool_result(
             call_id,
@@ -176,3 +228,19 @@ def _tool(part: Json, out: Recorder) -> None:
             failed=state["status"] == "error" or metadata.get("exit"),
             subagent=metadata.get("sessionId"),
         )
+
+
+def _changes(metadata: Json) -> list[ToolContent]:
+    diffs: list[ToolContent] = []
+    for file in metadata.get("files") or [metadata.get("filediff")]:
+        if not isinstance(file, dict) or not (name := file.get("filePath") or file.get("file")):
+            continue
+        path, patch = string(name), file.get("patch") or file.get("diff")
+        if isinstance(file.get("before"), str) and isinstance(file.get("after"), str):
+            hunks = [whole_file(path, file["before"], file["after"])]
+        else:
+            hunks = patch_content(path, patch or "")
+        if file.get("type") == "delete":
+            hunks = [whole_file(path, "".join(hunk.old_text or "" for hunk in hunks), None)]
+        diffs += moved(hunks, path, string(file["movePath"])) if file.get("movePath") else hunks
+    return diffs

@@ -9,7 +9,6 @@ from acphub.protocol.framer import LineDecoder
 from acphub.protocol.updates import ContentBlock, text_block
 
 _DATA_URL = re.compile(r"data:([\w.+/-]+);base64,")
-_OPENING_TAG = re.compile(r"\s*<([a-z][\w-]*)(?: [^<>]*)?>")
 _documents = LineDecoder[Any]()
 
 
@@ -40,13 +39,6 @@ def embedded_json(text: Any) -> Any:
         if isinstance(value, dict):
             return value
     return text
-
-
-def enclosing_tag(block: ContentBlock) -> str:
-    """The name of the tag that all of a block is in, such as `system-reminder`, or else ""."""
-    text = block.text or ""
-    tag = _OPENING_TAG.match(text)
-    return tag[1] if tag and text.rstrip().endswith(f"</{tag[1]}>") else ""
 
 
 def _block(part: Any) -> ContentBlock | None:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from acphub.conversation.patches import hunk_content, moved, whole_file
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.text import one_line
 from acphub.protocol.updates import Location, PlanEntry, ToolCall, ToolContent
@@ -13,21 +14,25 @@ from acphub.protocol.updates import Location, PlanEntry, ToolCall, ToolContent
 _TITLE_LENGTH = 200
 _NAMES = {
     "execute": "bash shell exec execcommand shellcommand localshell writestdin runshellcommand"
-    " commandexecution powershell",
-    "read": "read readfile readmanyfiles readmediafile viewimage notebookread",
+    " commandexecution powershell runterminalcmd",
+    "read": "read readfile readmanyfiles readmediafile viewimage notebookread view",
     "edit": "edit multiedit write writefile replace strreplacefile applypatch patch filechange"
-    " notebookedit",
-    "search": "grep glob find ls list listdirectory searchfilecontent grepsearch toolsearch",
+    " notebookedit create strreplace strreplaceeditor searchreplace",
+    "delete": "delete deletefile",
+    "search": "grep glob find ls list listdirectory searchfilecontent grepsearch toolsearch rg"
+    " semanticsearch",
     "fetch": "webfetch websearch googlewebsearch fetchurl searchweb",
-    "think": "task agent spawnagent todowrite updateplan writetodos settodolist todolist think",
+    "think": "task agent subagent spawnagent invokeagent todowrite updateplan writetodos"
+    " settodolist todolist think",
     "switch_mode": "enterplanmode exitplanmode",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _PATH = ("file_path", "filePath", "path", "absolute_path", "dir_path", "notebook_path")
-_SUBJECT = ("pattern", "query", "url", *_PATH, "description")
-_OLD = ("old_string", "oldString", "oldText", "old")
-_NEW = ("new_string", "newString", "newText", "new")
+_SUBJECT = ("pattern", "query", "url", *_PATH, "description", "task_name")
+_OLD = ("old_string", "oldString", "oldText", "old_str", "old")
+_NEW = ("new_string", "newString", "newText", "new_str", "new")
 _PATCH_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n", re.MULTILINE)
+_MOVE = re.compile(r"\*\*\* Move to: (.+)\n")
 _HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
 
 
@@ -50,6 +55,8 @@ def describe_call(call_id: str, name: str, given: Any, cwd: str) -> ToolCall:
             call.locations = [Location(path)]
             if kind == "edit":
                 call.content = list(_edit_diffs(path, fields)) or None
+            elif kind == "delete":
+                call.content = [whole_file(path, "", None)]
     return call
 
 
@@ -87,12 +94,12 @@ def _command(fields: Json) -> str | None:
 
 
 def _edit_diffs(path: str, fields: Json) -> Iterator[ToolContent]:
-    if isinstance(content := fields.get("content"), str):
+    if (content := _first(fields, ("content", "contents", "file_text"))) is not None:
         yield ToolContent("diff", path=path, new_text=content)
     edits = fields.get("edits") or fields.get("edit") or fields
     for edit in edits if isinstance(edits, list) else [edits]:
         if isinstance(edit, dict) and (new := _first(edit, _NEW)) is not None:
-            yield ToolContent("diff", path=path, old_text=_first(edit, _OLD), new_text=new)
+            yield ToolContent("diff", path=path, old_text=_first(edit, _OLD) or "", new_text=new)
 
 
 def _patch_diffs(patch: str, cwd: str) -> Iterator[ToolContent]:
@@ -103,10 +110,14 @@ def _patch_diffs(patch: str, cwd: str) -> Iterator[ToolContent]:
     parts = _PATCH_FILE.split(patch[start:].partition("\n*** End Patch")[0] + "\n")
     for action, name, body in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         path = os.path.join(cwd, name.strip())
-        for hunk in _HUNK.split(body):
-            lines = [line or " " for line in hunk.split("\n")[:-1]]
-            old = "".join([line[1:] + "\n" for line in lines if line[0] in " -"])
-            new = "".join([line[1:] + "\n" for line in lines if line[0] in " +"])
-            if old or new or action != "Update":
-                before = None if action == "Add" else old
-                yield ToolContent("diff", path=path, old_text=before, new_text=new)
+        if action == "Delete":
+            yield whole_file(path, "", None)
+        elif action == "Add":
+            yield whole_file(
+                path, None, hunk_content(path, body.split("\n")[:-1], None).new_text or ""
+            )
+        else:
+            hunks = (hunk_content(path, each.split("\n")[:-1], None) for each in _HUNK.split(body))
+            diffs = [diff for diff in hunks if diff.old_text or diff.new_text]
+            move = _MOVE.match(body)
+            yield from moved(diffs, path, os.path.join(cwd, move[1].strip())) if move else diffs

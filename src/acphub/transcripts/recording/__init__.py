@@ -1,0 +1,1 @@
+"""What all formats share: the recorder, and the pieces that they hand to it."""

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+#: The folder of this package, as it was when the process started.
+INSTALLATION = os.path.dirname(__file__)
+
 # sockaddr_un holds 104 bytes on macOS and 108 on Linux.
 _MAX_SOCKET_PATH = 100
 
@@ -48,6 +51,17 @@ class Home:
         for folder in (self.root, self.keepers):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.chmod(0o700)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file whole or not at all, with one that only its user can read."""
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from acphub.daemon import watchdog
-from acphub.home import short_socket_path
+from acphub.home import INSTALLATION, short_socket_path
 from acphub.stress.scratch import ACPHUB
 from tests.support.hub import TestHub
 from tests.support.processes import alive, command_of, kill, processes_under, until
@@ -117,3 +117,25 @@ async def test_stop_with_no_descriptor_left(hub, tmp_path):
         assert hub.acphub("stop").stdout == "The hub has stopped.\n"
     assert not alive(agent)
     await until(lambda: not processes_under(tmp_path))
+
+
+@pytest.mark.parametrize("command", ["ls", "status"])
+async def test_a_command_gets_a_deleted_socket_back(hub, command):
+    pid = json.loads(hub.acphub("up", "--json").stdout)["pid"]
+    hub.home.socket.unlink()
+    assert hub.acphub(command).returncode == 0
+    assert hub.call("_acphub/status")["pid"] == pid
+
+
+async def test_doctor_notices_that_the_installation_has_moved(hub, tmp_path):
+    def finding():
+        lines = map(json.loads, hub.acphub("doctor", "--json", "scripted").stdout.splitlines())
+        return next(f"{it['status']}: {it['detail']}" for it in lines if it["check"] == "hub")
+
+    shutil.copytree(INSTALLATION, tmp_path / "old/acphub")
+    hub.acphub("up", env=hub.environment | {"PYTHONPATH": str(tmp_path / "old")})
+    assert finding().startswith(f"warning: It runs from the installation at {tmp_path}/old")
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert finding().startswith("failed: The installation that the hub runs from was moved")
+    assert hub.acphub("restart").returncode == 0
+    assert finding().startswith("ok")

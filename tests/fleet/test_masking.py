@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("hyperscan")
 
+from acphub.fleet.fingerprints import Fingerprint
 from acphub.fleet.journal_masker import JournalMasker
 from acphub.fleet.secrets import Secrets
 from acphub.protocol.events import TurnEnded, event_line
@@ -131,7 +132,7 @@ HARMLESS = [
 
 @pytest.fixture(scope="module")
 def secrets():
-    return Secrets([KNOWN])
+    return Secrets([Fingerprint.of(KNOWN)])
 
 
 def message(text):
@@ -203,6 +204,11 @@ def test_fields_with_telling_names(secrets):
     }
 
 
+def test_a_known_secret_is_told_from_its_look_alikes(secrets):
+    alike = "correct-horse-8 is not correct-horse, nor corr"
+    assert secrets.mask_value(f"{alike}{KNOWN}") == f"{alike}[masked]"
+
+
 def test_a_command_as_an_array(secrets):
     value = {"argv": ["redis-cli", "-h", "db", "-a", "hunter2", "ping"], "a": "zip", "-P": "x"}
     assert secrets.mask_value(value) == value | {
@@ -248,7 +254,7 @@ def test_clean_lines_pass_untouched(secrets, workload):
 
 
 def test_output_is_always_json_of_the_same_shape():
-    secrets = Secrets(["n0t-a-newline", "001b-and-more", '"quoted\\1'])
+    secrets = Secrets(map(Fingerprint.of, ["n0t-a-newline", "001b-and-more", '"quoted\\1']))
     parts = [text for text, _ in MASKED[:-2]] + KEY_LINES + pem([]).split("\n")
     parts += ["password", "token", "=", ":", '"', "'", "\\", "\n", "\x1b", "://", "@", " ", "é"]
     parts += ["…", "...", "`", "\t", "**"]

@@ -156,7 +156,7 @@ async def test_a_folder_keeps_its_level_under_another_name(fleet, tmp_path):
     assert list(bob.rows()) == [f"{shown}@ada"]
 
 
-async def test_values_that_agents_got_are_masked_in_history_from_before_the_join(fleet):
+async def test_values_that_agents_got_are_masked_in_history_from_before_a_restart(fleet):
     server, ada, bob = fleet.server(), fleet.hub(), fleet.hub()
     values = {"A_TOKEN": "/from-the-maker-1", "B_KEY": "postgres", "C_PASS": "20260101"}
     maker = await ada.connect({"env": ada.environment | values | {"DB": "pg://a:in-a-url-2@db"}})
@@ -167,12 +167,24 @@ async def test_values_that_agents_got_are_masked_in_history_from_before_the_join
     words = " ".join([*values.values(), "in-a-url-2", "for-a-server-3"])
     await (await ada.connect()).prompt(session, words)
 
+    ada.stop()
+    kept = (ada.home.root / "fingerprints.json").read_text()
+    assert not any(word in kept for word in ("the-maker", "a-url", "a-server"))
+    ada.start()
     ada.join(server.url, "ada", "read")
     bob.join(server.url, "bob")
     await until(lambda: bob.length(f"{session}@ada") == ada.length(session))
     masked = "[masked] postgres 20260101 [masked] [masked]"
     assert (await bob.history(f"{session}@ada")).said() == [masked]
     assert bob.row(f"{session}@ada")["title"] == masked
+
+
+async def test_a_hub_that_cannot_read_what_to_mask_does_not_join(fleet):
+    server, ada = fleet.server(), fleet.hub()
+    (ada.home.root / "fingerprints.json").write_text("[[")
+    ada.restart()
+    done = ada.acphub("fleet", "join", server.url, "--name", "ada", "--share", "read")
+    assert (done.returncode, "fingerprints.json" in done.stderr) == (1, True)
 
 
 async def test_no_secret_leaves(fleet):

@@ -15,8 +15,8 @@ from msgspec import Struct
 from acphub.agents.keeper import wire
 from acphub.agents.keeper.tree import Tree
 from acphub.agents.link import ANSWER_SECONDS, KeeperLink, connect, spawn_keeper
-from acphub.agents.masking import secrets_in
 from acphub.agents.registry import AgentUnavailable, Launch
+from acphub.agents.secret_values import suspects_in_env
 from acphub.protocol.text import printable
 from acphub.system import platforms, timeouts
 
@@ -309,7 +309,7 @@ def _start_payload(stem: str, launch: Launch, cwd: str) -> bytes:
             [os.fsencode(argument) for argument in launch.argv],
             {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             os.fsencode(cwd),
-            secrets_in(launch.env),
+            suspects_in_env(launch.env),
             float(os.environ.get("ACPHUB_KEEPER_TIMEOUT", UNCLAIMED_SECONDS)),
             str(Path(psutil.origin).parent.parent),
         )

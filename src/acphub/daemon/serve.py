@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from acphub import __version__
+from acphub.client.local import LISTEN_AGAIN
 from acphub.daemon.access import authenticator
 from acphub.daemon.config import LiveConfig
 from acphub.daemon.features import start_features
@@ -60,9 +61,10 @@ async def serve(
             if _last_port(home) != listening.port:
                 home.last_port.write_text(f"{listening.port}\n")
         home.stopped.unlink(missing_ok=True)
-        await stack.enter_async_context(
+        listen_again = await stack.enter_async_context(
             serve_unix(home.socket, accept_client, network.stall_seconds)
         )
+        asyncio.get_running_loop().add_signal_handler(LISTEN_AGAIN, listen_again)
         logger.info("acphub %s listens on %s as process %d.", __version__, hub.url, os.getpid())
         on_ready(hub.url)
         endings: list[asyncio.Future[Any]] = [hub.stop_requested, store.failure]

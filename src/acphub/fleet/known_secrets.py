@@ -1,50 +1,74 @@
 """The secrets that this hub has handed to agents, which may print any of them.
 
-They are noted from the hub's start, in memory only, because joining also publishes earlier history.
+They are noted also outside a fleet, and outlast the hub, because joining publishes earlier history.
 """
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 
-from acphub.hub.api import Hub, Session, named_settings
+import msgspec
+
+from acphub.agents.secret_values import mcp_settings, sure_secrets
+from acphub.fleet.fingerprints import Fingerprint
+from acphub.fleet.membership import FleetError
+from acphub.home import write_private
+from acphub.hub.api import Hub, Session
 from acphub.protocol.jsonrpc import RpcError
 
-_SECRET_NAME = re.compile(
-    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|BEARER|(?:API|ACCESS)[_-]?(?:KEY|TOKEN)"
-    r"|(?:KEY|TOKEN|PASS|_PWD|_PAT|AUTH|AUTHORIZATION|COOKIE)(?:_\d+)?$",
-    re.IGNORECASE,
-)
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
-_SCHEME = re.compile(r"^(?:bearer|basic|token) ", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
 # A value like "postgres" or "20260101" would be masked wherever that word or number stands.
 _DISTINCTIVE = re.compile(r"(?![\d.eE+-]*\Z)(?:(?=.*\d).{8,512}|.{16,512})")
-_MAX_KNOWN = 1024
+_MAX_KNOWN = 4096
 
 
 class KnownSecrets:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
-        self._values: dict[str, None] = {}
-        self.on_change: Callable[[Iterable[str]], object] | None = None
+    """Their fingerprints, kept in the file at `path`."""
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+    def __init__(self, hub: Hub, path: Path) -> None:
+        self._hub = hub
+        self._path = path
+        self._known: dict[Fingerprint, None] = {}
+        self._is_saved = True
+        self._damage: str | None = None
+        self.on_change: Callable[[Iterable[Fingerprint]], object] | None = None
+        try:
+            saved = msgspec.json.decode(path.read_text("utf-8-sig"), type=list[Fingerprint])
+            self._known = dict.fromkeys(saved)
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError) as error:
+            self._damage = str(error)
+
+    def __iter__(self) -> Iterator[Fingerprint]:
+        return iter(self._known)
+
+    def check(self) -> None:
+        """Raises `FleetError` if some may have been forgotten."""
+        if self._damage:
+            raise FleetError(
+                f"Cannot read {self._path}, which says what to mask: {self._damage}. "
+                "To share without it, delete it and run `acphub restart`."
+            )
 
     def add(self, values: Iterable[str]) -> None:
         """Past the limit, those that were used longest ago are forgotten."""
-        fit = dict.fromkeys(v for v in values if v.isprintable() and _DISTINCTIVE.fullmatch(v))
-        if not fit:
-            return
-        has_news = not fit.keys() <= self._values.keys()
-        others = (value for value in self._values if value not in fit)
-        self._values = dict.fromkeys([*others, *fit][-_MAX_KNOWN:])
+        fit = (value for value in values if value.isprintable() and _DISTINCTIVE.fullmatch(value))
+        used = dict.fromkeys(map(Fingerprint.of, fit))
+        has_news = not used.keys() <= self._known.keys()
+        others = (each for each in self._known if each not in used)
+        self._known = dict.fromkeys([*others, *used][-_MAX_KNOWN:])
         if has_news and self.on_change:
             self.on_change(self)
+        if (has_news or not self._is_saved) and not self._damage:
+            self._save()
 
     def note_environment(self, environment: Mapping[str, str]) -> None:
-        self.add(_secret_values(environment.items()))
+        self.add(sure_secrets(environment.items()))
 
     def note_settings(self) -> None:
         """The hub's own environment, and what config.toml adds for each agent."""
@@ -54,17 +78,13 @@ class KnownSecrets:
                 self.note_environment(self._hub.pool.launch(agent, os.environ).env)
 
     async def note_mcp_servers(self, session: Session) -> None:
-        self.add(_secret_values(named_settings(session.setup.params)))
+        self.add(sure_secrets(mcp_settings(session.setup.params)))
 
-
-def _secret_values(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Passwords in URLs, and the values whose names say that they are secret, other than paths."""
-    for name, value in settings:
-        yield from _URL_PASSWORD.findall(value)
-        if _SECRET_NAME.search(name) and not _is_path(value):
-            yield _SCHEME.sub("", value.strip())
-
-
-def _is_path(value: str) -> bool:
-    """One base64 key in 64 starts with a slash too."""
-    return value.startswith("~/") or (value.startswith("/") and os.path.exists(value))
+    def _save(self) -> None:
+        try:
+            write_private(self._path, msgspec.json.encode([*self._known]))
+        except OSError as error:
+            logger.warning("Cannot save what the fleet is to mask: %s", error)
+            self._is_saved = False
+        else:
+            self._is_saved = True

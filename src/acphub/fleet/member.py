@@ -51,6 +51,7 @@ class Member:
         self._hub = hub
         self.membership = membership
         self._known = known
+        known.check()
         known.note_settings()
         known.add(_credentials(membership))
         self._secrets = Secrets(known)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import field
 
-from acphub.home import Home
+from acphub.home import Home, write_private
 
 Level: TypeAlias = Literal["none", "list", "read", "control"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -124,13 +124,7 @@ class Membership(msgspec.Struct, frozen=True, rename="camel"):
             raise FleetError(f"Cannot read {_path(home)}: {error}. Join again.") from error
 
     def save(self, home: Home) -> None:
-        draft = _path(home).with_suffix(".new")
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(_path(home))
+        write_private(_path(home), msgspec.json.format(msgspec.json.encode(self)) + b"\n")
 
     @staticmethod
     def forget(home: Home) -> None:

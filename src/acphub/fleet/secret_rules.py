@@ -6,11 +6,11 @@ that ends a string, so masking leaves the JSON valid.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
+from acphub.fleet.fingerprints import Fingerprint, in_json
 
 
 class Rule(NamedTuple):
@@ -24,6 +24,8 @@ class Rule(NamedTuple):
     unfinished: re.Pattern[bytes]
     #: Group 1 is a block of base64 lines, and only those are masked.
     is_block: bool = False
+    #: Must also hold for group 1 of `whole`.
+    confirms: Callable[[bytes], bool] | None = None
 
 
 # An escape or a colour code ends in a letter, yet a word starts after it.
@@ -153,14 +155,15 @@ def _private_key() -> Rule:
     )
 
 
-def exact(value: str) -> Rule:
+def exact(secret: Fingerprint) -> Rule:
     """The rule for one known secret."""
-    encoded = msgspec.json.encode(value)[1:-1]
-    starts = (msgspec.json.encode(value[:size])[1:-1] for size in range(4, len(value)))
+    start = in_json(secret.start)
+    character = rb'[^"\\\n%s]|\\["\\]' % (b"" if secret.has_spaces else b" ")
     return Rule(
-        [b"".join(b"\\x%02x" % byte for byte in encoded[:4])],
-        re.compile(b"(%s)()" % re.escape(encoded)),
-        re.compile(rb"(%s)\Z" % b"|".join(map(re.escape, starts))),
+        [b"".join(b"\\x%02x" % byte for byte in start)],
+        re.compile(b"(%s.{%d})()" % (re.escape(start), secret.rest)),
+        re.compile(rb"(%s(?:%s){0,%d}+)\Z" % (re.escape(start), character, secret.rest - 1)),
+        confirms=secret.fits,
     )
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import hyperscan
 import msgspec
 
+from acphub.fleet.fingerprints import Fingerprint
 from acphub.fleet.secret_rules import RULES, Rule, exact
 
 T = TypeVar("T")
@@ -48,11 +49,11 @@ class Found(NamedTuple):
 class Secrets:
     """The rules, plus some exact values. Any thread may mask."""
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
-        self._exact: dict[str, Rule] = {}
+    def __init__(self, known: Iterable[Fingerprint] = ()) -> None:
+        self._exact: dict[Fingerprint, Rule] = {}
         self.know(known)
 
-    def know(self, values: Iterable[str]) -> None:
+    def know(self, values: Iterable[Fingerprint]) -> None:
         """From now on, these are the exact values."""
         self._exact = {value: self._exact.get(value) or exact(value) for value in values}
         self._scanner = _Scanner([*RULES, *self._exact.values()])
@@ -122,7 +123,7 @@ class _Scanner:
         return merge(
             span
             for rule, match in self._matches(data, hits, len(data), lambda rule: rule.whole)
-            if match[2] is not None
+            if match[2] is not None and (rule.confirms is None or rule.confirms(match[1]))
             for span in _spans(rule, match)
         )
 
@@ -149,7 +150,7 @@ class _Scanner:
                 continue
             rule = self.rules[number]
             if match := pattern(rule).match(data, start, end):
-                read_up_to[number] = match.end() - _LONGEST_LEAD
+                read_up_to[number] = 0 if rule.confirms else match.end() - _LONGEST_LEAD
                 yield rule, match
 
 

@@ -65,7 +65,7 @@ class Fleet:
         self._hub = hub
         self._home = home
         self._member: Member | None = None
-        self.known_secrets = KnownSecrets(hub)
+        self.known_secrets = KnownSecrets(hub, home.root / "fingerprints.json")
         #: Why a saved membership cannot be used.
         self._problem: str | None = None
         self._changing = asyncio.Lock()

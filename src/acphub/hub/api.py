@@ -1,7 +1,6 @@
 """All that the features above the hub may use of it."""
 
 from acphub.hub import errors
-from acphub.hub.agent.mcp_secrets import named_settings
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
 from acphub.hub.methods.admin import OWNER
@@ -21,5 +20,4 @@ __all__ = [
     "SessionParams",
     "call_inside",
     "errors",
-    "named_settings",
 ]

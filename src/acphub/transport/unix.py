@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import socket
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -25,8 +26,11 @@ _OWNER = Peer(Grant("owner"), local=True)
 @asynccontextmanager
 async def serve_unix(
     path: Path, accept: Accept, stall_seconds: float = STALL_SECONDS
-) -> AsyncIterator[None]:
-    """Listen at `path`. Its folder must be closed to other users: no token is asked for."""
+) -> AsyncIterator[Callable[[], None]]:
+    """Listen at `path`. Its folder must be closed to other users: no token is asked for.
+
+    Yields a function that makes the socket anew if it was deleted.
+    """
     connections, links, tasks = Connections(accept), Links(), Tasks()
 
     def connected(link: Link, _first_bytes: bytes) -> asyncio.Protocol:
@@ -35,16 +39,31 @@ async def serve_unix(
         tasks.start(_serve(link, reader, connections))
         return asyncio.StreamReaderProtocol(reader)
 
-    path.unlink(missing_ok=True)
-    with short_socket_path(path) as name:
-        server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Link(connected, stall_seconds), name, backlog=BACKLOG
-        )
-    try:
+    async def listen() -> None:
+        path.unlink(missing_ok=True)
+        with short_socket_path(path) as name:
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(name)
         path.chmod(0o600)
-        yield
+        listener.listen(BACKLOG)
+        server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Link(connected, stall_seconds), sock=listener, backlog=BACKLOG
+        )
+        servers.append(server)
+
+    def listen_again() -> None:
+        if servers and not path.exists():
+            log.warning("The socket %s was deleted. Making another.", path)
+            servers.pop().close()
+            tasks.start(listen())
+
+    servers: list[asyncio.Server] = []
+    await listen()
+    try:
+        yield listen_again
     finally:
-        server.close()
+        while servers:
+            servers.pop().close()
         path.unlink(missing_ok=True)
         connections.stop()
         await tasks.finish(GOODBYE_SECONDS)

@@ -29,7 +29,7 @@ from acphub.cli.terminal import wording
 from acphub.client import local
 from acphub.client.errors import Unreachable
 from acphub.daemon.config import ConfigError, read_config
-from acphub.home import Home
+from acphub.home import INSTALLATION, Home
 from acphub.hub.settings import Settings
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.limits import MIB
@@ -42,7 +42,7 @@ _COLORS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"}
 _ANSWER_SECONDS = 5
 _DOWNLOAD_SECONDS = 300
 _LOW_SPACE, _NO_SPACE = 500 * MIB, 5 * MIB
-_NETWORK_DISKS = ("nfs", "cifs", "smb", "afpfs", "webdav", "fuse.sshfs", "9p")
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "afpfs", "webdav", "fuse.sshfs", "9p", "drvfs")
 _OLDEST_NODE = 22
 
 
@@ -152,7 +152,7 @@ def _hub(home: Home) -> Iterator[Finding]:
     if os.environ.get("ACPHUB_URL"):
         yield Finding("hub", "warning", "ACPHUB_URL aims other commands at another hub than this.")
     try:
-        if (connection := local.connect_if_running(home)) is None:
+        if (connection := local.connect_if_alive(home)) is None:
             yield _absent_hub(home)
             return
         connection.settimeout(_ANSWER_SECONDS)
@@ -173,6 +173,9 @@ def _hub(home: Home) -> Iterator[Finding]:
     elif status["version"] != __version__:
         advice = "`acphub restart` upgrades it, and agents go on."
         yield Finding("hub", "warning", f"It runs version {status['version']}. {advice}")
+    elif not os.path.samefile(elsewhere := status["installation"], INSTALLATION):
+        advice = "`acphub restart` moves it to this one, and agents go on."
+        yield Finding("hub", "warning", f"It runs from the installation at {elsewhere}. {advice}")
     else:
         agents = wording.counted(status["agents"], "running agent")
         yield Finding("hub", "ok", f"{status['url']}, pid {status['pid']}, {agents}")

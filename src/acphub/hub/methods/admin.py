@@ -3,10 +3,12 @@
 import logging
 import os
 import re
+import sys
 from collections.abc import Mapping
 from functools import partial
 
 from acphub import __version__
+from acphub.home import INSTALLATION
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
 from acphub.hub.methods.call import Call, Params
@@ -41,9 +43,19 @@ async def status(call: Call, params: Params) -> Json:
         "sessions": catalogue.count(hub.store.db),
         "agents": len(hub.pool.running),
         "connections": len(hub.connections),
-        "problem": hub.store.problem or hub.settings().mistake,
+        "problem": hub.store.problem or hub.settings().mistake or _lost_installation(),
+        "installation": INSTALLATION if call.connection.peer.local else None,
         "failures": [*hub.services.failures.values()],
     }
+
+
+def _lost_installation() -> str | None:
+    if os.path.exists(sys.executable) and os.path.exists(os.path.join(INSTALLATION, "__init__.py")):
+        return None
+    return (
+        "The installation that the hub runs from was moved or removed, so it cannot start agents. "
+        "Run `acphub restart`; agents go on."
+    )
 
 
 class _StopParams(Params):

@@ -1,6 +1,6 @@
 import pytest
 
-from acphub.agents.masking import secrets_in
+from acphub.agents.secret_values import suspects_in_env
 
 
 @pytest.mark.parametrize(
@@ -8,4 +8,4 @@ from acphub.agents.masking import secrets_in
     [("pg://me:two words@db", b"two words"), ("pg://me:hunter2@db?by=a@b", b"hunter2")],
 )
 def test_the_password_of_a_url_is_a_secret_by_itself(url, password):
-    assert (b"$DATABASE", password) in secrets_in({"DATABASE": url})
+    assert (b"$DATABASE", password) in suspects_in_env({"DATABASE": url})

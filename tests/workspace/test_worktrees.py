@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from acphub.workspace.checkpoints.archive import Archive
 from acphub.workspace.errors import Conflict, WorkspaceError
 from acphub.workspace.worktrees import making
 from acphub.workspace.worktrees.applying import apply
@@ -19,7 +20,8 @@ POEM = "".join(f"line {n}\n" for n in range(20))
 @pytest.fixture
 def make(repo, tmp_path):
     def make(name="fix", source=repo, with_files=False):
-        worktree = making.create(tmp_path / "worktrees", source.root, name, with_files=with_files)
+        inheritance = making.Inheritance(Archive(tmp_path / "none")) if with_files else None
+        worktree = making.create(tmp_path / "worktrees", source.root, name, inheritance)
         return worktree, Repo(worktree.root)
 
     return make

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from acphub.workspace import files, jobs
@@ -23,17 +24,24 @@ _BRANCH_PREFIX = "acphub/"
 _SETUP_LINES = 20
 
 
-def create(
-    worktrees: Path, source: Path, name: str | None, *, with_files: bool, commit: str | None = None
-) -> Worktree:
-    """A new worktree at `commit`, or at the HEAD of the work tree `source`.
+@dataclass(frozen=True)
+class Inheritance:
+    """A fork starts from its parent's files as they are, less the changes of `later` turns."""
 
-    `with_files` also gives it the files as they are in `source` now, committed or not.
-    """
+    archive: Archive
+    later: Sequence[Checkpoint] = ()
+    #: To start from in place of HEAD, if those turns moved it.
+    commit: str | None = None
+
+
+def create(
+    worktrees: Path, source: Path, name: str | None, inheritance: Inheritance | None = None
+) -> Worktree:
+    """A new worktree, from the HEAD of the work tree `source`."""
     repository = Repository.at(source)
     if repository.head is None:
         raise WorkspaceError(f"{source} has no commit yet. A worktree needs one to start from.")
-    commit = commit or repository.head
+    commit = (inheritance.commit if inheritance else None) or repository.head
     parent = worktree_at(worktrees, source)
     project = _main_checkout(repository)
     worktrees.mkdir(parents=True, exist_ok=True)
@@ -46,9 +54,10 @@ def create(
         made = Repository.at(root)
         _fill_submodules(repository, made, commit)
         _copy(source, root, included(repository))
-        if with_files:
+        if inheritance:
             inherited = _differences(repository, made)
             _copy(source, root, inherited)
+            inherited.update(_rewind(root, inheritance))
             if parent is None:
                 Delivered(worktree).note(inherited)
             elif Delivered(parent).folder.exists():
@@ -121,12 +130,13 @@ def _write(root: Path, writes: Mapping[bytes, files.Writer | None]) -> None:
     files.replace_all(root, {**dict.fromkeys(files.obstacles(root, writes)), **writes})
 
 
-def rewind(worktree: Worktree, archive: Archive, later: Sequence[Checkpoint]) -> None:
-    """Take the changes of the checkpoints `later` out of a new worktree's files."""
+def _rewind(root: Path, inheritance: Inheritance) -> list[bytes]:
+    archive, later = inheritance.archive, inheritance.later
     changes = [Change(change.path, change.after, change.before) for change in combined(later)]
     if changes:
         with archive.reading(later[-1]) as git:
-            _write(worktree.root, writers(git, changes))
+            _write(root, writers(git, changes))
+    return [change.path for change in changes]
 
 
 def set_up(worktree: Worktree, command: Sequence[str], environment: Mapping[str, str]) -> None:

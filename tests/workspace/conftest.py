@@ -27,7 +27,7 @@ class Recorder:
     @contextlib.contextmanager
     def turn(self):
         self.turns += 1
-        turn = OpenTurn("session", self.turns, int(time.time()), self.snapshot(alone=True))
+        turn = OpenTurn("session", "id", self.turns, int(time.time()), self.snapshot(alone=True))
         yield
         self.last = record(self.archive, turn, self.snapshot(), self.limits)
 

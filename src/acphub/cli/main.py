@@ -35,6 +35,11 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "close": ("sessions.manage:close", "Stop a session's agent and keep its history."),
         "rm": ("sessions.manage:rm", "Delete sessions."),
     },
+    "Changes": {
+        "diff": ("sessions.changes:diff", "Print what a session changed."),
+        "undo": ("sessions.changes:undo", "Put back the files that a turn changed."),
+        "apply": ("sessions.changes:apply", "Bring a worktree's changes into the checkout."),
+    },
     "Permissions": {
         "pending": ("sessions.permissions:pending", "List the requests that wait for a person."),
         "allow": ("sessions.permissions:allow", "Allow a request."),

@@ -126,6 +126,10 @@ class Session(_Wrapper[session.Session]):
     rename = _blocking(session.Session.rename)
     close = _blocking(session.Session.close)
     delete = _blocking(session.Session.delete)
+    changes = _blocking(session.Session.changes)
+    diff = _blocking(session.Session.diff)
+    undo = _blocking(session.Session.undo)
+    apply = _blocking(session.Session.apply)
 
     @property
     def id(self) -> str:

@@ -1,7 +1,5 @@
 """Reading a session's changes, whose replies come in pages."""
 
-from collections.abc import AsyncIterator
-
 from acphub.client.delivery.channel import Channel
 from acphub.protocol.changes import CHANGES, DIFF, Changes, PatchPage
 from acphub.protocol.jsonrpc import Json
@@ -16,9 +14,8 @@ async def all_changes(channel: Channel, params: Json) -> Changes:
     return whole
 
 
-async def patch_pieces(channel: Channel, params: Json) -> AsyncIterator[bytes]:
-    following: Json | None = params
-    while following:
-        page = await channel.request(DIFF, following, PatchPage)
-        yield page.data
-        following = following | {"cursor": page.next_cursor} if page.next_cursor else None
+async def whole_patch(channel: Channel, params: Json) -> bytes:
+    pages = [await channel.request(DIFF, params, PatchPage)]
+    while cursor := pages[-1].next_cursor:
+        pages.append(await channel.request(DIFF, params | {"cursor": cursor}, PatchPage))
+    return b"".join(page.data for page in pages)

@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 
 from acphub.client.asks import Ask
+from acphub.client.changes import all_changes, whole_patch
 from acphub.client.content import Content, to_blocks
 from acphub.client.delivery.channel import Began
 from acphub.client.delivery.ledger import unique_id
 from acphub.client.errors import Unreachable
 from acphub.client.streams import Detail, Sorters, Stream, Turn
 from acphub.protocol import permissions
+from acphub.protocol.changes import APPLY, UNDO, Changes, Undone, Written
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Policy
 
@@ -134,8 +136,30 @@ class Session:
         """End all work in the session, and stop its agent. A hub keeps the history."""
         await self._request("session/close", **(meta(all=True) if self._channel.is_hub else {}))
 
-    async def delete(self) -> None:
-        await self._request("session/delete")
+    async def delete(self, *, force: bool = False) -> None:
+        """Without `force`, a hub refuses while the session's worktree has work of its own."""
+        await self._request("session/delete", **meta(force=force or None))
+
+    async def changes(self, *paths: str, turn: int | None = None) -> Changes:
+        """The files that the session, or its turn number `turn`, changed in a git repository."""
+        return await all_changes(self._channel, self._scope(paths, turn))
+
+    async def diff(self, *paths: str, turn: int | None = None) -> bytes:
+        """Those changes, as a patch that `git apply` takes."""
+        return await whole_patch(self._channel, self._scope(paths, turn))
+
+    async def undo(self, *paths: str, turn: int | None = None, force: bool = False) -> Undone:
+        """Put back what the last turn changed, or all from `turn` on. A second takes that back."""
+        return await self._channel.request(
+            UNDO, self._scope(paths, turn) | {"force": force}, Undone
+        )
+
+    async def apply(self) -> Written:
+        """Bring the changes in the session's worktree into the main checkout."""
+        return await self._channel.request(APPLY, {"sessionId": self.id}, Written)
+
+    def _scope(self, paths: tuple[str, ...], turn: int | None) -> Json:
+        return {"sessionId": self.id, "paths": paths, "turn": turn}
 
     async def _request(self, method: str, /, **params: object) -> Json:
         return await self._channel.request(method, {"sessionId": self.id, **params}, dict[str, Any])

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from acphub.protocol.changes import Totals
 from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.rows import Tokens
 from acphub.protocol.updates import ContentBlock, Location, PlanEntry, ToolContent
@@ -97,6 +98,9 @@ class TurnEnd(Item, tag="turn_end"):
     #: Both are None if the fold did not see the turn start.
     milliseconds: int | None = None
     tokens: Tokens | None = None
+    #: The turn's number and what it changed, if it changed files.
+    number: int | None = None
+    changes: Totals | None = None
 
 
 class Note(Item, tag="note"):

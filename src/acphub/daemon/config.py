@@ -15,6 +15,7 @@ from acphub.agents.settings import AgentSettings
 from acphub.hub.settings import Limits, Settings
 from acphub.protocol.limits import MIB
 from acphub.transport.settings import NetworkSettings
+from acphub.workspace.settings import CheckpointSettings, WorktreeSettings
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +36,15 @@ class _File(Struct, forbid_unknown_fields=True):
     agents: dict[str, Any] = {}
     limits: Limits = field(default_factory=Limits)
     network: NetworkSettings = field(default_factory=NetworkSettings)
+    checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
+    worktrees: WorktreeSettings = field(default_factory=WorktreeSettings)
 
 
 class Config(Struct, frozen=True):
     settings: Settings
     network: NetworkSettings
+    checkpoints: CheckpointSettings
+    worktrees: WorktreeSettings
 
 
 def read_config(path: Path) -> Config:
@@ -57,7 +62,8 @@ def read_config(path: Path) -> Config:
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise ConfigError(f"{path}: {cause}.") from None
-    return Config(Settings(registry, file.limits, file.notify, file.push_services), file.network)
+    settings = Settings(registry, file.limits, file.notify, file.push_services)
+    return Config(settings, file.network, file.checkpoints, file.worktrees)
 
 
 def _text_of(path: Path) -> str:
@@ -102,8 +108,12 @@ class LiveConfig:
             except ConfigError as error:
                 logger.warning("%s", error)
                 settings = msgspec.structs.replace(self.config.settings, mistake=str(error))
-                self.config = Config(settings, self.config.network)
+                self.config = msgspec.structs.replace(self.config, settings=settings)
         return self.config.settings
+
+    def current(self) -> Config:
+        self.settings()
+        return self.config
 
     def _current_stamp(self) -> tuple[int, ...] | None:
         try:

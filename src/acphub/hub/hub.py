@@ -13,6 +13,7 @@ from acphub.hub.agent.pool import Pool
 from acphub.hub.agent.setups import Setups
 from acphub.hub.clients.connection import Connection
 from acphub.hub.notify import Notifier
+from acphub.hub.placing import Placer
 from acphub.hub.services import Services
 from acphub.hub.session import inputs as on
 from acphub.hub.session.host import Host
@@ -57,6 +58,7 @@ class Hub:
         self.public_url: str | None = None
         self.methods = Methods()
         self.hooks = Hooks()
+        self.placer = Placer()
         self.services = Services()
         self.fleet: Fleet | None = None
         self.tasks = Tasks()
@@ -122,8 +124,10 @@ class Hub:
     def check_writable(self) -> None:
         self._host.check_writable()
 
-    async def delete(self, session: Session, by: str = "hub") -> None:
+    async def delete(self, session: Session, by: str = "hub", *, force: bool = False) -> None:
         self.check_writable()
+        if not force:
+            await session.check_deletion()
         await session.delete(by)
 
     def detached(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

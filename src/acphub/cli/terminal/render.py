@@ -183,6 +183,8 @@ class Renderer:
         if end.milliseconds is not None:
             seconds = end.milliseconds / 1000
             facts.append(f"{seconds:.1f}s" if seconds < 120 else wording.span(seconds))
+        if end.changes:
+            facts.append(str(end.changes))
         if tokens := wording.token_counts(end.tokens):
             facts.append(f"tokens: {tokens}")
         self._page.start(end)

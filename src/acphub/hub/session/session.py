@@ -46,6 +46,8 @@ class Hooks:
     )
     #: `turn_ended` or `needs_person` with its details, once that is committed.
     notify: list[Callable[["Session", str, Json], object]] = field(default_factory=list)
+    #: Before a deletion that is not forced. An `RpcError` refuses it.
+    before_delete: list[Callable[["Session"], Awaitable[object]]] = field(default_factory=list)
     #: Once a session that is being deleted has no agent.
     on_delete: list[Callable[["Session"], Awaitable[object]]] = field(default_factory=list)
 
@@ -274,6 +276,10 @@ class Session:
             return
         if all(turn.id in own for turn in self.turns):
             await self.close(client.label)
+
+    async def check_deletion(self) -> None:
+        for hook in self._hooks.before_delete:
+            await hook(self)
 
     async def delete(self, by: str) -> None:
         """Stop the agent, and remove all that the hub has of the session."""

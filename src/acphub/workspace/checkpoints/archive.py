@@ -30,6 +30,8 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     #: The number of the turn. For an undo, that of the turn before it.
     turn: int
     is_undo: bool = False
+    #: A position in the session's journal between the start of that turn and the next, or 0.
+    position: int = 0
     root: bytes
     object_format: str = ""
     #: False if a snapshot failed, or the checkpoint has expired.
@@ -73,6 +75,9 @@ class Archive:
         """All checkpoints, or the first `revision`."""
         last = len(self) if revision is None else min(revision, len(self))
         return [self._read(number) for number in range(1, last + 1)]
+
+    def latest(self) -> Checkpoint | None:
+        return self._read(number) if (number := len(self)) else None
 
     def _read(self, number: int) -> Checkpoint:
         try:

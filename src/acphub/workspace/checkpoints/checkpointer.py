@@ -37,7 +37,13 @@ class Checkpointer:
     Its methods raise `WorkspaceError`, with the cause, for whatever goes wrong on disk.
     """
 
-    def __init__(self, home: Home, settings: Callable[[], CheckpointSettings]) -> None:
+    def __init__(
+        self,
+        home: Home,
+        settings: Callable[[], CheckpointSettings],
+        is_under_way: Callable[[OpenTurn], bool],
+    ) -> None:
+        self._is_under_way = is_under_way
         self._home = home
         self._settings = settings
         self._open = {turn.session: turn for turn in recording.open_turns(home.checkpoints)}
@@ -52,9 +58,12 @@ class Checkpointer:
     def archive(self, session: str) -> Archive:
         return Archive(self._home.checkpoints / hashlib.sha256(session.encode()).hexdigest()[:32])
 
-    def at_work(self, root: Path | None = None) -> list[str]:
-        """The sessions with an open turn in `root`, or anywhere."""
-        return [session for session, turn in self._open.items() if root in (None, turn.root)]
+    def at_work(self, root: Path) -> list[str]:
+        """The sessions with an open turn in `root`."""
+        return [turn.session for turn in self._turns() if turn.root == root]
+
+    def has_open(self, session: str, turn_id: str) -> bool:
+        return session in self._open and self._open[session].id == turn_id
 
     @contextlib.asynccontextmanager
     async def holding(self, root: Path) -> AsyncIterator[None]:
@@ -72,47 +81,49 @@ class Checkpointer:
         with contextlib.suppress(WorkspaceError, TimeoutError):  # The turn will say so.
             async with timeout(self._settings().seconds * _WARMING_FACTOR), self.holding(root):
                 if not tracker_folder(self._home.trackers, root).exists():
-                    await aside(partial(self._snapshot, root))
+                    await aside(partial(self._snapshot, root, alone=not self.at_work(root)))
                     self._resting_until.pop(root, None)
 
-    async def begin(self, session: str, number: int, root: Path) -> list[str]:
+    async def begin(self, session: str, turn_id: str, number: int, root: Path) -> list[str]:
         """Open turn `number`. Returns the other sessions that are at work in `root`."""
-        self.abandon(session)
+        self._abandon(session)
         if time.monotonic() < self._resting_until.get(root, 0):
             raise WorkspaceError("The last snapshot here ran out of time, so they are paused.")
         async with self._in_time(root), self.holding(root):
             others = self._turns_in(root)
 
             def work() -> OpenTurn:
-                now = self._snapshot(root)
-                turn = OpenTurn(session, number, int(time.time()), now)
+                now = self._snapshot(root, alone=not others)
+                turn = OpenTurn(session, turn_id, number, int(time.time()), now)
                 self._note_company([*others, turn], now)
                 return turn
 
             self._open[session] = await aside(work)
         return [other.session for other in others]
 
-    async def finish(self, session: str) -> Checkpoint | None:
-        """Close the session's turn, if it has an open one."""
-        if (turn := self._open.get(session)) is None:
-            return None
+    async def finish(self, session: str, position: int) -> Checkpoint:
+        """Close the session's open turn."""
+        turn, archive = self._open[session], self.archive(session)
         try:
             async with self._in_time(turn.root), self.holding(turn.root):
                 others = [other for other in self._turns_in(turn.root) if other is not turn]
 
                 def work() -> Checkpoint:
-                    now = self._snapshot(turn.root)
+                    # An earlier hub may have died between these steps.
+                    if (latest := archive.latest()) and latest.turn == turn.number and latest.known:
+                        return latest
+                    now = self._snapshot(turn.root, alone=False)
                     self._note_company(others, now)
-                    return recording.record(self.archive(session), turn, now, self._settings())
+                    return recording.record(archive, turn, now, self._settings(), position)
 
                 checkpoint = await aside(work)
         except WorkspaceError:
-            self.abandon(session)
+            self._abandon(session)
             raise
-        self.abandon(session)
+        self._abandon(session)
         return checkpoint
 
-    def abandon(self, session: str) -> None:
+    def _abandon(self, session: str) -> None:
         """Forget the session's open turn."""
         if self._open.pop(session, None):
             recording.discard_open_turn(self.archive(session))
@@ -134,7 +145,7 @@ class Checkpointer:
 
     async def _drop(self, tracker: Path) -> bool:
         async with self._lock(tracker):
-            needed = (tracker_folder(self._home.trackers, t.root) for t in self._open.values())
+            needed = (tracker_folder(self._home.trackers, t.root) for t in self._turns())
             if is_free := tracker not in needed:
                 await aside(partial(shutil.rmtree, tracker, ignore_errors=True))
         return is_free
@@ -166,11 +177,16 @@ class Checkpointer:
         return sorted(stock, key=lambda item: item[0])
 
     def _turns_in(self, root: Path) -> list[OpenTurn]:
-        return [turn for turn in self._open.values() if turn.root == root]
+        return [turn for turn in self._turns() if turn.root == root]
 
-    def _snapshot(self, root: Path) -> Snapshot:
+    def _turns(self) -> list[OpenTurn]:
+        """A prompt can be withdrawn after its first snapshot, and then nobody closes its turn."""
+        for turn in [turn for turn in self._open.values() if not self._is_under_way(turn)]:
+            self._abandon(turn.session)
+        return [*self._open.values()]
+
+    def _snapshot(self, root: Path, *, alone: bool) -> Snapshot:
         hidden = Path(os.path.realpath(self._home.root))
-        alone = all(turn.root != root for turn in [*self._open.values()])
         limits = self._settings()
         return take_snapshot(self._home.trackers, root, limits, hidden=hidden, alone=alone)
 

@@ -20,7 +20,8 @@ class OpenTurn(msgspec.Struct):
     """A turn whose first snapshot is taken. It is on disk, for a hub that restarts."""
 
     session: str
-    turn: int
+    id: str
+    number: int
     #: Unix seconds.
     started: int
     before: Snapshot
@@ -62,14 +63,15 @@ def discard_open_turn(archive: Archive) -> None:
 
 
 def record(
-    archive: Archive, turn: OpenTurn, after: Snapshot, limits: CheckpointSettings
+    archive: Archive, turn: OpenTurn, after: Snapshot, limits: CheckpointSettings, position: int = 0
 ) -> Checkpoint:
     """Keep what changed since the turn began."""
     turn.note(after, [])
     with reading(turn.before, after) as git:
         difference = _within_limits(git, compare(git, turn.before, after), limits)
         checkpoint = Checkpoint(
-            turn=turn.turn,
+            turn=turn.number,
+            position=position,
             root=after.root,
             object_format=after.object_format,
             head=after.head,

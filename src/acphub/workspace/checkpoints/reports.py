@@ -1,8 +1,9 @@
 """What a session or one turn changed, as a list of files or as a patch, in pages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 from acphub.protocol.changes import Changes, Skipped, SkipReason, Totals, TurnChanges
@@ -14,7 +15,11 @@ from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import parents, shown
 from acphub.workspace.snapshots.model import Change
 
-# Two paths of 4 KiB, escaped, for each of these still fit in a page.
+NONE_YET = (
+    "This session has no checkpoints. The hub takes them around the turns that it runs in a git "
+    "repository."
+)
+
 _MAX_SKIPPED = 200
 _PAGE_PATH_BYTES = 1 << 20
 _BYTES_BESIDE_PATH = 40
@@ -28,20 +33,36 @@ def chooser(paths: Sequence[str]) -> Callable[[bytes], bool]:
     return lambda path: any(shown(place) in wanted for place in (path, *parents(path)))
 
 
+def listed(paths: Iterable[bytes]) -> list[str]:
+    """As many as fit in a message."""
+    names, room = [], _PAGE_PATH_BYTES
+    for path in paths:
+        if (room := room - len(path) - 3) < 0:
+            break
+        names.append(shown(path))
+    return names
+
+
 def named(skipped: dict[bytes, SkipReason]) -> list[Skipped]:
     """The first few. If there are more, the last entry counts them."""
     ordered = sorted(skipped.items(), key=lambda item: (item[1] == "too_many", item[0]))
-    listed = [Skipped.of(shown(path), reason) for path, reason in ordered[:_MAX_SKIPPED]]
+    names = [Skipped.of(shown(path), reason) for path, reason in ordered[:_MAX_SKIPPED]]
     if rest := ordered[_MAX_SKIPPED:]:
-        listed.append(Skipped.of(f"and {len(rest):,} more", rest[-1][1]))
-    return listed
+        names.append(Skipped.of(f"and {len(rest):,} more", rest[-1][1]))
+    return names
 
 
 def skipped_in(checkpoints: Sequence[Checkpoint]) -> dict[bytes, SkipReason]:
     return {path: why for checkpoint in checkpoints for path, why in checkpoint.skipped.items()}
 
 
+def from_turn(checkpoints: Sequence[Checkpoint], turn: int) -> list[Checkpoint]:
+    """That turn's checkpoint, and all after it."""
+    return list(dropwhile(lambda c: c.is_undo or c.turn < turn, checkpoints))
+
+
 def missing_turns(checkpoints: Sequence[Checkpoint], first: int, last: int) -> list[int]:
+    """Those from `first` to `last` that have no checkpoint."""
     known = {c.turn for c in checkpoints if c.known and not c.is_undo}
     return [turn for turn in range(first, last + 1) if turn not in known]
 
@@ -114,7 +135,7 @@ def report(archive: Archive, turn: int | None = None, revision: int | None = Non
     """Raises `WorkspaceError` if there is no checkpoint for it."""
     latest = len(archive)
     if not latest:
-        raise WorkspaceError("This session has no checkpoints.")
+        raise WorkspaceError(NONE_YET)
     changed_at = archive.folder.stat().st_mtime_ns
     return _report(archive.folder, turn, min(revision or latest, latest), changed_at)
 

@@ -46,6 +46,7 @@ def undo(
         checkpoint = Checkpoint(
             turn=last.turn,
             is_undo=True,
+            position=last.position,
             root=last.root,
             object_format=last.object_format,
             changes=changes,

@@ -6,6 +6,7 @@ from acphub.hub.hub import Hub
 from acphub.hub.methods.admin import OWNER
 from acphub.hub.methods.call import Call, Params, SessionParams
 from acphub.hub.methods.dispatch import call_inside
+from acphub.hub.placing import Place, Placer, Wish
 from acphub.hub.session.session import Session
 from acphub.hub.table import Methods
 
@@ -16,8 +17,11 @@ __all__ = [
     "Hub",
     "Methods",
     "Params",
+    "Place",
+    "Placer",
     "Session",
     "SessionParams",
+    "Wish",
     "call_inside",
     "errors",
 ]

@@ -92,14 +92,13 @@ async def test_messages_of_all_sessions_are_indexed_before_the_rest(library):
     assert (backlog.sessions, backlog.sizes[0], backlog.sizes[1] > 0) == (2, 0, True)
 
 
-async def test_a_batch_that_upkeep_merges_into_an_indexed_one_is_not_missed(library):
+async def test_lines_added_to_an_indexed_session_are_found(library):
     await library.add("other", answer("early"))
     await library.store.upkeep.tidy_now()
     await library.add("s", prompt("first"))
     library.index()
     await library.add("s", answer("second"))
     await library.store.upkeep.tidy_now()
-    assert library.store.db.execute("SELECT count(*) FROM batches").get == 2
     assert [hit.position for hit in library.search("second")] == [1]
 
 

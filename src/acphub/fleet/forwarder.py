@@ -91,6 +91,6 @@ class Forwarder:
             await self._mirrors.changed()
         while shared_id and (mirror := self._mirrors.find(peer, shared_id)):
             if mirror.position >= reply.length or mirror.journal.record.share == "list":
-                await mirror.journal.flush()
+                await mirror.journal.commit()
                 return
             await self._mirrors.changed()

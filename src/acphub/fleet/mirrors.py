@@ -153,7 +153,7 @@ class Mirrors:
             journal.record.updated_at = updated_at
             if was_behind != mirror.is_behind:
                 self._show(mirror)
-            await journal.flush()
+            await journal.commit()
         self.wake()
 
     async def start_again(self, peer: str, shared_id: str) -> None:

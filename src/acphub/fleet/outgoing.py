@@ -11,7 +11,6 @@ from acphub.fleet.secrets import Secrets
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
 from acphub.store.batches import BATCH_BYTES, Batch, batches_of
-from acphub.store.database import value_of
 from acphub.store.journal import Journal
 from acphub.store.store import Store
 
@@ -50,7 +49,8 @@ class Outgoing:
         """Some lines before `end`. With `hold`, None if all of them may be part of a secret."""
         self._store.upkeep.note_write()  # This is no lull to tidy the store in.
         if not self._has_context:
-            before = Batch.joined(self._read(self._look_back(), self.position, _MAX_HELD_BYTES))
+            first = self._journal.position_of_last(_LOOK_BACK_BYTES, self.position)
+            before = Batch.joined(self._read(first, self.position, _MAX_HELD_BYTES))
             await asyncio.to_thread(self._masker.mask, before.data, hold=False)
             self._has_context = True
         for size in (_PORTION_BYTES, _MAX_HELD_BYTES):
@@ -63,7 +63,7 @@ class Outgoing:
                 count, frames = await asyncio.to_thread(self._prepare, run, may_hold)
             if count:
                 self.position += count
-                return Portion(start, self.position, self._time_of(start), frames)
+                return Portion(start, self.position, max(1, self._journal.time_of(start)), frames)
             if is_all:
                 break
         return None
@@ -83,23 +83,6 @@ class Outgoing:
         if len(masked) > BATCH_BYTES:
             blocks = [batch.data for batch in batches_of(split_lines(masked), 0, True)]
         return count, [zstandard.compress(block, _ZSTD_LEVEL) for block in blocks]
-
-    def _look_back(self) -> int:
-        start = value_of(
-            self._store.db,
-            "SELECT min(position) FROM batches WHERE session = ?1 AND position < ?2"
-            " AND before + size > (SELECT before FROM batches WHERE session = ?1 AND position < ?2"
-            "   ORDER BY position DESC LIMIT 1) - ?3",
-            *(self._journal.key, self.position, _LOOK_BACK_BYTES),
-        )
-        return int(start or 0)
-
-    def _time_of(self, position: int) -> int:
-        query = (
-            "SELECT at FROM batches WHERE session = ? AND position <= ?"
-            " ORDER BY position DESC LIMIT 1"
-        )
-        return max(1, int(value_of(self._store.db, query, self._journal.key, position) or 0))
 
 
 def _readdressed(data: bytes, old: str, new: str) -> bytes:

@@ -230,7 +230,7 @@ class Publisher:
             waiters = session.waiters + (snapshot.waiters if snapshot else [])
             snapshot = _Snapshot(row, 0 if level == "list" else journal.end, waiters)
             session.snapshot, session.waiters, session.changed = snapshot, [], False
-            await journal.flush()
+            await journal.commit()
         pause = 0.0
         if session.length < snapshot.end:
             is_live = bool(snapshot.waiters) or snapshot.row.status in ("running", "waiting")

@@ -41,7 +41,7 @@ class Indexing:
         self._store = store
         self._is_delivering = is_delivering
         self._worker: Process | None = None
-        self._request = 0
+        self._request = self._drained_request = 0
         self._failed_request = -1
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
@@ -50,13 +50,14 @@ class Indexing:
         self._last_activity = 0.0
         self._deadline = math.inf
         self._changed = asyncio.Event()
+        self._asked = asyncio.Event()
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
 
         self._identity: str = store.memo(index.IDENTITY) or secrets.token_hex()
         store.set_memo(index.IDENTITY, self._identity)
         try:
-            if index.prepare(store.path, self._identity):
+            if index.prepare(store.path, self._identity, found=store.last_batch_found):
                 self._changed.set()
                 self._last_activity = now = time.monotonic()
                 self._deadline = now + _MAX_DELAY_SECONDS
@@ -68,6 +69,7 @@ class Indexing:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._ask_after_changes())
+                tasks.create_task(self._pass_on_requests())
                 tasks.create_task(self._supervise())
         finally:
             self._store.listeners.discard(self._note)
@@ -134,13 +136,23 @@ class Indexing:
         self._changed.clear()
         self._deadline = math.inf
         self._request += 1
-        self._wanted.set()
-        self._send_request()
+        self._asked.set()
+
+    async def _pass_on_requests(self) -> None:
+        """The worker reads the database, which must first have the latest lines."""
+        while True:
+            await self._asked.wait()
+            self._asked.clear()
+            request = self._request
+            await self._store.drain()
+            self._drained_request = request
+            self._wanted.set()
+            self._send_request()
 
     def _send_request(self) -> None:
         if self._worker and self._worker.stdin and not self._worker.stdin.is_closing():
             self._wanted.clear()
-            self._worker.stdin.write(b"%d\n" % self._request)
+            self._worker.stdin.write(b"%d\n" % self._drained_request)
 
     def _dismiss(self) -> None:
         worker, self._worker = self._worker, None

@@ -63,6 +63,8 @@ class _History:
 
     async def export(self, call: Call, params: _Export) -> Exported:
         session = self._hub.resolve(params.session).journal
+        if params.cursor is None and not await self._hub.store.settle([session]):
+            self._hub.check_writable()
         read = export.journal_page if params.source == "journal" else export.original_page
 
         def page(db: apsw.Connection) -> Exported:

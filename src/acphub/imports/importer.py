@@ -50,6 +50,7 @@ class Importer:
                 if not job.files:
                     break
                 await asyncio.sleep(_RETRY_SECONDS * attempt)
+                await self._hub.store.settle()  # Workers compare transcripts with the journals.
                 job.files, job.again = await self._read(run, job, keep=not named), False
                 for file in job.files:
                     file.is_named = False  # If its session was removed meanwhile, it stays so.

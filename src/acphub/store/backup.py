@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from acphub.store import catalogue, origin
+from acphub.store import catalogue, origin, recovery
+from acphub.store.append_log import open_segments
 from acphub.store.database import checked_version, damaged, open_reader, open_writer, value_of
 
 _PROGRESS_STEPS = 1000
@@ -39,8 +40,11 @@ def copy_store(
     target.touch(mode=0o600, exist_ok=False)
     try:
         checked_version(source)
-        _copy_rows(source, target, progress)
-        with contextlib.closing(open_writer(target)) as copy:
+        with contextlib.ExitStack() as stack:
+            segments = [stack.enter_context(contextlib.closing(s)) for s in open_segments(source)]
+            _copy_rows(source, target, progress)
+            copy = stack.enter_context(contextlib.closing(open_writer(target)))
+            recovery.complete_copy(copy, segments)
             if (verdict := value_of(copy, "PRAGMA quick_check(1)")) != "ok":
                 raise damaged(source, verdict.splitlines()[-1])
             with copy:

@@ -20,8 +20,8 @@ BATCH_BYTES = MIB
 #: A reader that is behind gets small batches joined up to this size.
 READ_BYTES = 256 * KIB
 
-#: The memo with the id of the last row looked at for packing. No row up to it changes again.
-PACKED_THROUGH = "packed_through"
+#: The memo with the id of the last row written, which outlives that row's removal.
+LAST_BATCH = "packed_through"
 
 _ZSTD_LEVEL = 3
 _NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX)
@@ -107,7 +107,7 @@ def read_batch(db: apsw.Connection, session: int, position: int) -> Batch | None
     run: list[Batch] = []
     total = 0
     try:
-        # The open query holds one snapshot, so the packer cannot move rows under this loop.
+        # The open query holds one snapshot, so no row is removed under this loop.
         for row_id, start, count, size, plain, packed in rows:
             total += size
             if run and total > READ_BYTES:
@@ -125,6 +125,12 @@ def stored_end(db: apsw.Connection, session: int) -> int:
     """The position after the session's last stored line."""
     query = "SELECT position + count FROM batches WHERE session = ? ORDER BY position DESC LIMIT 1"
     return int(value_of(db, query, session) or 0)
+
+
+def last_batch_id(db: apsw.Connection) -> int:
+    """Ids only rise, so a reader finds what is new by them."""
+    noted = value_of(db, "SELECT value FROM memos WHERE key = ?", LAST_BATCH)
+    return int(max(value_of(db, "SELECT max(id) FROM batches") or 0, noted or 0))
 
 
 def read_batches(db: apsw.Connection, session: int, position: int = 0) -> Iterator[Batch]:

@@ -1,11 +1,14 @@
 """Opening the database: its settings, its format version and migrations."""
 
+import contextlib
+import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import apsw
 
 from acphub.protocol.limits import KIB, MIB
+from acphub.system import platforms
 
 SqlValue: TypeAlias = int | float | str | bytes | None
 
@@ -14,8 +17,8 @@ FORMAT_VERSION = 2
 
 _SCHEMA = Path(__file__).with_name("schema")
 _APPLICATION_ID = int.from_bytes(b"ACPH")
-# Large updates are written five times faster than with the default 4 KiB.
-_PAGE_BYTES = 16 * KIB
+# A transaction writes a dozen whole pages, however little it changes.
+_PAGE_BYTES = 4 * KIB
 # Upkeep checkpoints long before this, off the writer's thread. This bounds the WAL if it cannot.
 _MAX_WAL_BYTES = 512 * MIB
 _BUSY_MILLISECONDS = 10_000
@@ -46,8 +49,9 @@ def open_writer(path: Path) -> apsw.Connection:
         db.pragma("journal_mode", "wal")
         db.pragma("synchronous", "normal")
         db.pragma("foreign_keys", True)
-        db.pragma("secure_delete", "fast")
-        db.pragma("wal_autocheckpoint", _MAX_WAL_BYTES // _PAGE_BYTES)
+        db.pragma("secure_delete", True)
+        db.pragma("checkpoint_fullfsync", True)
+        db.pragma("wal_autocheckpoint", _MAX_WAL_BYTES // db.pragma("page_size"))
         db.pragma("journal_size_limit", 16 * MIB)
         _migrate(db, version)
     except (apsw.CorruptError, apsw.NotADBError) as error:
@@ -59,11 +63,29 @@ def open_writer(path: Path) -> apsw.Connection:
     return db
 
 
+def sync_path(path: Path) -> None:
+    """Sync a file, or a folder's list of names.
+
+    Never a database or its `-shm`: closing any descriptor of those drops SQLite's locks on them.
+    """
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        platforms.sync_file(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_commits(path: Path) -> None:
+    """Make the transactions so far survive a power cut. SQLite does so only at a checkpoint."""
+    with contextlib.suppress(FileNotFoundError):  # The last connection's close was one.
+        sync_path(Path(f"{path}-wal"))
+
+
 def damaged(path: Path, cause: object) -> StoreError:
     return StoreError(
         f"The store {path} is damaged ({cause}), and was left as it is. Restore a backup, or save "
         f"what you can with `sqlite3 {path.name} .recover`. To start afresh, move it away "
-        f"together with {path.name}-wal."
+        f"together with the files {path.name}-*."
     )
 
 

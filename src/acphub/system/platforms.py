@@ -21,6 +21,7 @@ IS_LINUX = sys.platform == "linux"
 TCP_NOTSENT_LOWAT = 25 if IS_LINUX else 0x201
 _SO_NWRITE = 0x1024
 _F_SETPIPE_SZ = 1031
+_F_FULLFSYNC = 51
 _CLOCK_BOOTTIME = 7
 _SCHED_BATCH = 3
 _PR_SET_CHILD_SUBREAPER = 36
@@ -44,6 +45,18 @@ def resize_pipe(descriptor: int, size: int) -> None:
             fcntl.fcntl(descriptor, _F_SETPIPE_SZ, size)
         except OSError:
             return  # Over the user's allowance, or too full to shrink. Any size works.
+
+
+def sync_file(descriptor: int) -> None:
+    """Make what was written survive a power cut. macOS's `fsync` leaves it in the drive's cache."""
+    if not IS_LINUX:
+        try:
+            fcntl.fcntl(descriptor, _F_FULLFSYNC)
+        except OSError:
+            pass  # Not every file system can do it.
+        else:
+            return
+    os.fsync(descriptor)
 
 
 def unsent_bytes(connection: "socket.socket") -> int:

@@ -65,8 +65,9 @@ def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
     async def render(call: Call, params: requests.AboutSession) -> msgspec.Raw:
         if isinstance(params, requests.Next):
             await _grown(hub.session(params.session_id).journal, params.position)
-        key = hub.session(params.session_id).journal.key
-        return await renderer.render(requests.Job(params, key))
+        journal = hub.session(params.session_id).journal
+        tail = await journal.tail_from(params.position if isinstance(params, requests.Next) else 0)
+        return await renderer.render(requests.Job(params, journal.key, tail))
 
     for kind in get_args(requests.AboutSession):
         hub.methods.add(f"_acphub/view/{kind.__name__.lower()}", kind)(render)

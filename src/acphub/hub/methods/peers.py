@@ -60,4 +60,4 @@ async def answer_anywhere(hub: Hub, session: Session, ask_id: str, result: objec
         await hub.finish(fleet_of(hub).forward(peer, session.id, "_acphub/answer", params, by))
     else:
         session.answer(ask_id, result, by)
-        await session.journal.flush()
+        await session.journal.commit()

@@ -57,7 +57,7 @@ async def configure(call: Call, params: _Configuration) -> Json:
     if params.name is not None:
         session.record.name = params.name or None
     session.journal.save()
-    await session.journal.flush()
+    await session.journal.commit()
     return {}
 
 
@@ -83,7 +83,7 @@ async def pending(call: Call, params: _PendingParams) -> Json:
     ]
     if hub.store.problem is None:
         for session in sessions:
-            await session.journal.flush()
+            await session.journal.commit()
     return pages.reply("asks", rows, params.cursor)
 
 
@@ -127,7 +127,7 @@ async def wait(call: Call, params: _WaitParams) -> Json:
         (catalogue.place_of(j.record), catalogue.row_of(j.record)) for j in done if not j.removed
     ]
     for journal in done:
-        await journal.flush()
+        await journal.commit()
     reply = pages.reply("sessions", rows, params.cursor)
     return reply | ({"sessionIds": ids} if "nextCursor" in reply and not params.session_ids else {})
 

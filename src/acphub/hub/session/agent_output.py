@@ -93,7 +93,7 @@ class AgentOutput:
             updates = self._without_replay(updates)
         kinds = {route.params.update.session_update for route in set(updates.routes)}
         if track(record, updates, kinds):
-            self._journal.save()
+            self._journal.save_soon()
         lines = updates.lines
         if agent_id := record.run.agent_session_id:
             lines = [

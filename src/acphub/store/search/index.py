@@ -11,7 +11,7 @@ import zstandard
 
 from acphub.protocol.history import Kind
 from acphub.protocol.limits import MIB
-from acphub.store.batches import PACKED_THROUGH
+from acphub.store.batches import last_batch_id
 from acphub.store.costs.book import edition
 from acphub.store.costs.rates import Prices
 from acphub.store.database import open_reader, value_of
@@ -49,8 +49,6 @@ _SCHEMA = f"""
 -- One row: which store this is of, and how far into its batches and removals it has looked.
 CREATE TABLE marks (
     store      TEXT NOT NULL,
-    -- No batch up to here can still grow. See `Indexer.discover`.
-    packed     INTEGER NOT NULL DEFAULT 0,
     last_batch INTEGER NOT NULL DEFAULT 0,
     removal    INTEGER NOT NULL DEFAULT 0,
     passage    INTEGER NOT NULL DEFAULT 0,
@@ -171,18 +169,22 @@ def reading(store: Path) -> Iterator[apsw.Connection]:
         db.close(force=True)
 
 
-def prepare(store: Path, identity: str, prices: Prices | None = None) -> bool:
+def prepare(
+    store: Path, identity: str, prices: Prices | None = None, *, found: int | None = None
+) -> bool:
     """Make sure that the index is of this store as it is now. Returns whether work is left.
 
-    A store can be older than its index: after a power cut, or restored from a copy.
+    A store can be older than its index: after a power cut, or restored from a copy. Batches
+    after `found` came from the append log, and do not make up for lost ones.
     """
     with contextlib.closing(open_reader(store)) as db:
-        ends = (newest_batch(db), *(newest_revision(db, it) for it in ("removals", "sessions")))
+        ends = (last_batch_id(db), *(newest_revision(db, it) for it in ("removals", "sessions")))
     with contextlib.suppress(*DAMAGE), reading(store) as db:
         if db.pragma("user_version") == _VERSION:
             marks: Any = db.execute("SELECT store, last_batch, removal, revision FROM marks").get
             owner, batch, removal, revision = marks
-            is_ahead = batch > ends[0] or removal > ends[1] or revision > max(ends[1:])
+            last_batch = ends[0] if found is None else found
+            is_ahead = batch > last_batch or removal > ends[1] or revision > max(ends[1:])
             if owner == identity and not is_ahead:
                 unfinished = (
                     "SELECT 1 FROM cursors WHERE done < size UNION ALL SELECT 1 FROM purges"
@@ -196,14 +198,6 @@ def prepare(store: Path, identity: str, prices: Prices | None = None) -> bool:
 
 def newest_revision(store: apsw.Connection, table: str) -> int:
     return value_of(store, f"SELECT max(revision) FROM {table}") or 0
-
-
-def packed_through(store: apsw.Connection) -> int:
-    return value_of(store, "SELECT value FROM memos WHERE key = ?", PACKED_THROUGH) or 0
-
-
-def newest_batch(store: apsw.Connection) -> int:
-    return max(value_of(store, "SELECT max(id) FROM batches") or 0, packed_through(store))
 
 
 def create(store: Path, identity: str) -> None:

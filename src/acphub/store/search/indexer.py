@@ -10,7 +10,7 @@ import msgspec
 import zstandard
 
 from acphub.protocol.messages import decode_entries
-from acphub.store.batches import BATCH_BYTES, Batch, read_batches
+from acphub.store.batches import BATCH_BYTES, Batch, last_batch_id, read_batches
 from acphub.store.costs.book import PriceBook, edition
 from acphub.store.costs.rates import Prices
 from acphub.store.costs.tally import Tally
@@ -20,9 +20,7 @@ from acphub.store.search.index import (
     SMALL_BACKLOG,
     TIERS,
     USAGE,
-    newest_batch,
     open_index,
-    packed_through,
 )
 from acphub.store.search.passages import Bookmark, Cutter
 from acphub.store.search.reports import Backlog
@@ -79,17 +77,13 @@ class Indexer:
         self._store.close()
 
     def discover(self) -> None:
-        """Note the sessions that have grown, and drop the ones that were removed.
-
-        Upkeep merges a new batch into an older row, so an id above the last one seen would miss
-        some. It never changes a row that it has passed, so look from where it stood last time.
-        """
+        """Note the sessions that have grown, and drop the ones that were removed."""
         store, index = self._store, self._index
         with index, store:
-            marks: Any = index.execute("SELECT packed, removal FROM marks").get
-            packed, removal = marks
+            marks: Any = index.execute("SELECT last_batch, removal FROM marks").get
+            last_batch, removal = marks
             grown = "SELECT session FROM batches WHERE id > ?1"
-            if not packed:
+            if not last_batch:
                 grown = "SELECT key FROM sessions WHERE key > ?1"
             index.executemany(
                 "INSERT INTO cursors (session, tier, size, bookmark) VALUES (?, ?, ?, ?)"
@@ -100,7 +94,7 @@ class Indexer:
                         "SELECT key, created_at, cwd, (SELECT before + size FROM batches"
                         "   WHERE session = key ORDER BY position DESC LIMIT 1)"
                         f" FROM sessions WHERE key IN ({grown})",
-                        (packed,),
+                        (last_batch,),
                     )
                     for tier in _CURSORS
                 ),
@@ -117,8 +111,8 @@ class Indexer:
                 index.execute("DELETE FROM rates WHERE model NOT IN (SELECT model FROM usage)")
             removal = removals[-1][0] if removals else removal
             index.execute(
-                "UPDATE marks SET (packed, last_batch, removal) = (?, ?, ?)",
-                (packed_through(store), newest_batch(store), removal),
+                "UPDATE marks SET (last_batch, removal) = (?, ?)",
+                (last_batch_id(store), removal),
             )
 
     def use_prices(self, prices: Prices) -> None:

@@ -80,6 +80,11 @@ class Relay:
             assert isinstance(line, bytes)
             if message.method == "initialize" and (params := params_of(message.params)):
                 self._wants_packets = params.ours.get("packets") is True
+                # The relay's own packets do not make its client one that knows positions.
+                is_stock = not (self._wants_packets or params.ours.get("events"))
+                self._connection.ledger.options["condensed"] = params.ours.get(
+                    "condensed", is_stock
+                )
             try:
                 self._connection.send(message, line)
             except RpcError as error:

@@ -24,7 +24,8 @@ from acphub.protocol.messages import decode_entries
 PORTION_BYTES = 256 * KIB
 #: With this much held, tool calls that are still running are handed over as they stand.
 MAX_HELD_BYTES = 8 * MIB
-_MAX_MERGED_LINE_BYTES = 4 * MIB
+#: A longer line stays as it is.
+MAX_MERGED_LINE_BYTES = 4 * MIB
 
 _Fields: TypeAlias = dict[str, Raw]
 
@@ -290,7 +291,7 @@ class Condenser:
             self._pass(line)
             return
         call = self._calls[call_id] if is_open else None
-        if call and len(line) <= _MAX_MERGED_LINE_BYTES and call.accepts(params):
+        if call and len(line) <= MAX_MERGED_LINE_BYTES and call.accepts(params):
             self._apply(call, update, status)
         else:
             if is_open:
@@ -303,7 +304,7 @@ class Condenser:
             call = _Call(line, params, self._hold(line), self._items_begun)
             self._calls[call_id] = call
             self._changing += 1
-            if len(line) > _MAX_MERGED_LINE_BYTES:
+            if len(line) > MAX_MERGED_LINE_BYTES:
                 self._seal(call_id)
         if status in _FINISHED:
             self._finished.add(call_id)

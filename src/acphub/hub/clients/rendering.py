@@ -16,6 +16,8 @@ from acphub.transport.outbox import Delivery
 class View(msgspec.Struct, frozen=True):
     packets: bool
     events: bool
+    #: `session/load` gives it history as agents do, in whole messages and finished tool calls.
+    condensed: bool = False
     #: How the lines of this client's own prompts start.
     hidden: tuple[bytes, ...] = ()
 

@@ -4,12 +4,14 @@ Replay, live delivery and catching up are all this: read from a position. Messag
 overtake updates, such as responses, wait at the position where they belong.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 
 import msgspec
 
 from acphub.hub.clients.rendering import View, render
+from acphub.hub.clients.replay import CondensedReplay
 from acphub.protocol.prompts import prompt_prefix
 from acphub.store.journal import Journal
 from acphub.transport.outbox import Delivery, Outbox
@@ -44,6 +46,7 @@ class Subscription:
         self._on_end = on_end
         self._position = journal.end
         self._view = view
+        self._replay: CondensedReplay | None = None
         self._held: deque[_Held] = deque()
         self._loads = 0
         #: How often the client has asked to follow.
@@ -63,8 +66,13 @@ class Subscription:
         return self._position < self._journal.committed
 
     def move_to(self, position: int) -> None:
-        self._position = position
+        self._position, self._replay = position, None
         self._view = msgspec.structs.replace(self._view, hidden=())
+
+    def condense(self) -> None:
+        """Send what the journal has so far condensed, if the client takes it that way."""
+        if self._view.condensed and self._position < self._journal.end:
+            self._replay = CondensedReplay(self._journal, self._position)
 
     def hide_prompt(self, turn: str) -> None:
         """The client wrote this turn's prompt, and shows it already."""
@@ -102,6 +110,8 @@ class Subscription:
             limit = self._held[0].position
             if limit <= self._position:
                 return self._take_held()
+        if self._replay and not self._journal.removed:
+            return await self._take_replayed(self._replay, limit)
         batch = self._journal.read(self._position)
         if batch is None:
             self._position = limit
@@ -124,6 +134,18 @@ class Subscription:
         self._journal.listeners.discard(self._outbox.wake)
         self._outbox.remove(self)
         self._release_held()
+
+    async def _take_replayed(self, replay: CondensedReplay, limit: int) -> Delivery | None:
+        batch = replay.step(limit)
+        if batch is None:
+            await asyncio.sleep(0)  # Gigabytes may condense to a line.
+            return None
+        self._position = batch.end
+        if batch.end >= replay.end:
+            self._replay = None
+        delivery = render(self._journal, batch, self._view)
+        # Reading the journal again would not give the same lines.
+        return delivery and msgspec.structs.replace(delivery, again=None)
 
     def _take_held(self) -> Delivery | None:
         held = self._held.popleft()

@@ -4,7 +4,8 @@ Usage: agent.py RECORDS resume|load
 
 A prompt's text is JSON: `turn`, `count` updates, a `seed` for their sizes and pauses, `askAt`, and
 perhaps a `command` to run first and the weight of `large` updates.
-Update N of a turn starts with "TURN N ". RECORDS/TURN gets a line for each thing that happens.
+Update N of a turn starts with "TURN N ". RECORDS/TURN gets a line for each thing that happens,
+and RECORDS/context-SESSION one for each turn of that session.
 """
 
 import json
@@ -47,6 +48,7 @@ def note(turn, what):
 
 def play(session, plan):
     turn, choose = plan["turn"], random.Random(plan["seed"])
+    note(f"context-{session}", turn)
     note(turn, "prompted")
     subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL, start_new_session=True)
     if command := plan.get("command"):
@@ -75,10 +77,18 @@ def answer(method, params):
     match method:
         case "initialize":
             resumes = {"resume": {}} if RESTORES_BY == "resume" else {}
-            capabilities = {"loadSession": True, "sessionCapabilities": resumes}
+            capabilities = {"loadSession": True, "sessionCapabilities": resumes | {"fork": {}}}
             return {"protocolVersion": 1, "agentCapabilities": capabilities}
         case "session/new":
             return {"sessionId": os.urandom(8).hex()}
+        case "session/fork":
+            fork, context = os.urandom(8).hex(), RECORDS / f"context-{params['sessionId']}"
+            time.sleep(0.02)  # Gives the parent the chance to go on.
+            (RECORDS / f"context-{fork}").write_text(
+                context.read_text() if context.exists() else ""
+            )
+            note("forks", f"{params['sessionId']} {fork}")
+            return {"sessionId": fork}
         case "session/load":
             for _ in range(20):
                 say(params["sessionId"], "replayed 0 ")

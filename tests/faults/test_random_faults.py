@@ -35,6 +35,11 @@ FAULTS = {
     "hub and editor": 1,
     "cancel": 1,
     "cancel and hub": 1,
+    "close": 1,
+    "close and hub": 1,
+    "leave": 1,
+    "fork": 2,
+    "fork and hub": 3,
 }
 
 
@@ -50,6 +55,9 @@ class Story:
         self.clients = []
         self.killed = Counter()
         self.cancels = 0
+        #: Requests that go on beside the faults, and the forks that were promised.
+        self.errands = []
+        self.forks = set()
 
     @property
     def editors(self):
@@ -88,6 +96,23 @@ class Story:
                 await onlooker.open(self.session)
                 await onlooker.ended()
 
+    async def visitor(self):
+        editor = Editor(self.scene, self.agent)
+        await editor.open(self.session)
+        return editor
+
+    async def fork(self, editor):
+        """Try for a while: a session in a turn refuses."""
+        setup = {"sessionId": self.session, "cwd": str(self.scene.folder), "mcpServers": []}
+        for _ in range(100):
+            response = await editor.call("session/fork", **setup)
+            if "result" in response:
+                self.forks.add(response["result"]["sessionId"])
+                return
+            reason = response["error"]["data"]["acphub"]["reason"]
+            assert reason == "busy" or (reason.startswith("agent_") and self.killed), response
+            await asyncio.sleep(0.01)
+
     def plan(self):
         count = self.choose.choice([0, 3, 20, 60, 150])
         plan = {
@@ -101,6 +126,7 @@ class Story:
 
     async def check(self):
         # Whatever happened, the session must still work. This turn also ends those before it.
+        await asyncio.gather(*self.errands)
         survivors = self.editors
         last = Editor(self.scene, self.agent)
         await last.open(self.session)
@@ -119,6 +145,25 @@ class Story:
             assert not client.responses.keys() & set(client.prompts), "got its own prompt back"
             assert max(client.asked.values(), default=1) == 1, client.asked
         self.check_responses(journal)
+        await self.check_forks(journal)
+
+    async def check_forks(self, journal):
+        """Each is there whole or not at all, and its history ends where its context does."""
+        rows = (await journal.call("session/list"))["result"]["sessions"]
+        made = [line.split() for line in self.scene.record("forks")]
+        listed = {fork for parent, fork in made if parent == self.session}
+        listed &= {row["sessionId"] for row in rows}
+        assert listed == self.forks
+        for fork in listed:
+            copy = Editor(self.scene, self.agent)
+            assert "result" in await copy.open(fork)
+            assert copy.prompts == journal.prompts[: len(copy.prompts)]
+            ours = [label for label, _ in journal.updates if label.split(" ")[0] in copy.prompts]
+            assert [
+                label for label, _ in copy.updates if label.startswith(f"{self.agent}-")
+            ] == ours
+            context = self.scene.record(f"context-{self.session}").keys() & set(copy.prompts)
+            assert self.scene.record(f"context-{fork}").keys() == context
 
     def check_turns(self, journal):
         """The journal has each turn once, in one piece, with all that the agent wrote."""
@@ -150,9 +195,10 @@ class Story:
         for client in self.clients:
             for turn, (response, seen) in client.responses.items():
                 assert turn not in turns[seen:], f"the response overtook an update of {turn}"
-                if "error" in response:
-                    failed.append(response)
-                    assert response["error"]["data"]["acphub"]["reason"].startswith("agent_")
+                if reason := "error" in response and response["error"]["data"]["acphub"]["reason"]:
+                    assert self.killed and reason.startswith(("agent_", "held")), response
+                    assert reason != "held" or turn not in journal.prompts
+                    failed += [response] * (reason != "held")
                 elif response["result"]["stopReason"] == "cancelled":
                     assert self.cancels
                 else:
@@ -162,8 +208,26 @@ class Story:
         assert len(failed) <= self.killed.total(), failed
 
 
+async def disturb(story, fault, choose):
+    editor = await story.visitor()
+    if "fork" in fault:
+        before = len(story.scene.record("forks"))
+        story.errands.append(forking := asyncio.create_task(story.fork(editor)))
+        while not forking.done() and len(story.scene.record("forks")) == before:
+            await asyncio.sleep(0.002)
+    else:
+        # An editor that merely leaves must cancel nothing.
+        story.cancels += "close" in fault
+        meta = {"acphub": {"all": "close" in fault}}
+        closing = editor.call("session/close", sessionId=story.session, _meta=meta)
+        story.errands.append(asyncio.create_task(closing))
+    await asyncio.sleep(choose.uniform(0, 0.01))
+
+
 async def strike(scene, story, fault, choose):
     victims = []
+    if fault.startswith(("close", "leave", "fork")) and story.made.is_set():
+        await disturb(story, fault, choose)
     if "hub" in fault:
         victims += scene.hubs()
     if fault == "frozen hub":

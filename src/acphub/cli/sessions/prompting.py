@@ -35,13 +35,13 @@ from acphub.client.content import Content, file_blocks
 from acphub.client.racing import first_of
 from acphub.client.session import Session
 from acphub.client.streams import Turn
-from acphub.protocol.events import TurnQueued
+from acphub.protocol.events import TurnQueued, TurnStarted, TurnSteered
 from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.protocol.rows import Policy
 from acphub.protocol.text import one_line, printable
 
-_NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued})
+_NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued, TurnStarted, TurnSteered})
 
 
 @dataclass(slots=True)
@@ -293,16 +293,25 @@ class _Conversation:
         await asyncio.Future()  # The turn's end ends this.
 
     async def _print(self, turn: Turn, printer: Printer) -> None:
+        asks: list[Ask] = []
+        # A question from before is in the way only if its turn still runs.
+        has_place = not self._client.is_hub
         async for batch in turn.batches():
             printer.feed(batch)
             if _NOTABLE.isdisjoint(map(type, batch)):
                 continue
             for item in batch:
                 if isinstance(item, Ask):
-                    printer.pause()
-                    await self._ask(item, printer)
-                elif isinstance(item, TurnQueued) and item.turn == turn.id:
-                    note("Another turn is running. This prompt waits in the queue.")
+                    asks.append(item)
+                elif isinstance(item, TurnQueued | TurnStarted | TurnSteered):
+                    has_place |= (is_own := item.turn == turn.id)
+                    if isinstance(item, TurnStarted):
+                        asks.clear()
+                    elif is_own and isinstance(item, TurnQueued):
+                        note("Another turn is running. This prompt waits in the queue.")
+            while asks and has_place:
+                printer.pause()
+                await self._ask(asks.pop(0), printer)
 
     async def _ask(self, ask: Ask, printer: Printer) -> None:
         if self._can_ask and isinstance(printer, Renderer):

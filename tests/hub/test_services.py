@@ -1,0 +1,24 @@
+import asyncio
+
+import msgspec
+
+from acphub.cli.terminal.wording import service_failure
+from acphub.hub.services import Services
+
+
+async def test_a_service_that_raises_is_named_and_started_again(caplog):
+    services, runs, is_up = Services(), [], asyncio.Event()
+
+    async def run():
+        runs.append(None)
+        if len(runs) == 1:
+            raise ExceptionGroup("tasks", [KeyError("a prompt's text")])
+        is_up.set()
+        await asyncio.Future()
+
+    async with services.running("indexing", run):
+        await is_up.wait()
+    assert "The service `indexing` failed" in caplog.text
+    shown = service_failure(msgspec.to_builtins(services.failures["indexing"]))
+    assert shown.startswith("The service `indexing` has failed 1 time, last")
+    assert "with KeyError" in shown

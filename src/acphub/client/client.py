@@ -268,9 +268,20 @@ class Client:
         """Allow a tool call, or accept an elicitation with its form's `content`."""
         return await self.answer(ask, asks.approval(ask, always=always, content=content))
 
-    async def deny(self, ask: Ask, *, always: bool = False) -> bool:
-        """Reject a tool call, or decline an elicitation."""
-        return await self.answer(ask, asks.denial(ask, always=always))
+    async def deny(self, ask: Ask, *, always: bool = False, reason: str = "") -> bool:
+        """Reject a tool call, or decline an elicitation. A hub gives the agent the `reason`."""
+        if not reason:
+            return await self.answer(ask, asks.denial(ask, always=always))
+        if always or not (self.is_hub and ask.session_id):
+            raise ValueError("A reason needs a hub's session, and does not go with `always`.")
+        params = {"sessionId": ask.session_id, "prompt": [{"type": "text", "text": reason}]}
+        try:
+            await self.request("_acphub/submit", params | meta(turn=unique_id(), denies=ask.id))
+        except RpcError as error:
+            if error.reason == "answered":
+                return False
+            raise
+        return True
 
     async def answer(self, ask: Ask, result: Json) -> bool:
         """Answer with an ACP response. Returns False if the question is known to be settled."""

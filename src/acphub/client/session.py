@@ -53,15 +53,17 @@ class Session:
         from_summary: bool = False,
         events: bool = False,
         untyped: bool = False,
+        denies: Ask | None = None,
     ) -> Turn:
         """Send a prompt now, and return its turn to iterate over.
 
         On a hub it waits in the queue while another turn runs. With `now` it joins that turn where
         the agent can, and otherwise cancels it and goes first. `from_summary` lets an agent that
-        has lost its context go on from a summary.
+        has lost its context go on from a summary. With `denies`, a hub denies that question and
+        gives the agent this prompt as the reason.
         """
         turn = Turn(self._sorter, Detail(events, untyped), unique_id())
-        params = self._prompt_params(content, turn.id, now, from_summary)
+        params = self._prompt_params(content, turn.id, now, from_summary, denies)
         request_id = self._channel.start("session/prompt", params, self._sorter.finisher(turn.id))
         self._sorter.streams[turn.id] = turn
         if self._channel.is_hub:
@@ -165,7 +167,12 @@ class Session:
         return await self._channel.request(method, {"sessionId": self.id, **params}, dict[str, Any])
 
     def _prompt_params(
-        self, content: tuple[Content, ...], turn: str, now: bool, from_summary: bool
+        self,
+        content: tuple[Content, ...],
+        turn: str,
+        now: bool,
+        from_summary: bool,
+        denies: Ask | None = None,
     ) -> Json:
         params = {
             "sessionId": self.id,
@@ -173,7 +180,8 @@ class Session:
         }
         if not self._channel.is_hub:
             return params
-        return params | meta(turn=turn, now=now or None, fromSummary=from_summary or None)
+        flags = {"now": now or None, "fromSummary": from_summary or None}
+        return params | meta(turn=turn, denies=denies and denies.id, **flags)
 
     def _cancel(self) -> None:
         self._channel.notify("session/cancel", {"sessionId": self.id})

@@ -59,6 +59,14 @@ def decide(policy: Policy, method: str, params: Json, known_kind: str | None = N
     return None
 
 
+def ends_turn(params: Json, result: Json) -> bool:
+    """Whether this answer is known to end the agent's turn. Codex's usual denial does."""
+    return any(
+        result == selected(option["optionId"]) and "tell Codex" in str(option.get("name"))
+        for option in options_of(params)
+    )
+
+
 def tool_call_of(params: Json) -> Json:
     tool_call = params.get("toolCall")
     return tool_call if isinstance(tool_call, dict) else {}

@@ -147,7 +147,12 @@ class _Chat:
 
     async def _put_questions(self) -> None:
         while True:
-            await questions.settle(self._client, await self._asks.get(), self._screen.read_answer)
+            ask = await self._asks.get()
+            if reason := await questions.settle(self._client, ask, self._screen.read_answer):
+                try:
+                    await self._client.deny(ask, reason=reason)
+                except RpcError as error:
+                    self._say(explain(error))
 
     async def _take_input(self) -> None:
         while (text := await self._screen.read_message()) != "/detach":

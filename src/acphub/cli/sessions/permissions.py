@@ -22,7 +22,7 @@ from acphub.cli.terminal.render import Renderer
 from acphub.client.asks import Ask, Elicitation, PendingAsk, approval, denial
 from acphub.client.client import Client
 from acphub.protocol.jsonrpc import Json
-from acphub.protocol.permissions import selected
+from acphub.protocol.permissions import ends_turn, selected
 from acphub.protocol.text import one_line, printable
 
 target_argument = click.argument(
@@ -86,7 +86,7 @@ async def allow(
             try:
                 result = selected(option) if option else _approval(ask, always, given)
                 verb = f"Chose {option}" if option else "Allowed"
-                await _answer(client, ask, result, verb, everything)
+                _report(ask, await client.answer(ask, result), verb, everything)
             except ValueError as error:
                 advice = (
                     "Use --field NAME=VALUE" if isinstance(ask, Elicitation) else "Use --option"
@@ -103,16 +103,33 @@ def _approval(ask: Ask, always: bool, given: dict[str, str]) -> Json:
     return approval(ask, content=content)
 
 
-@command("acphub deny fix-login", "acphub deny --all")
+@command(
+    "acphub deny fix-login",
+    'acphub deny fix-login -m "Use the staging database"',
+    "acphub deny --all",
+)
 @target_argument
+@click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Tell the agent why.")
 @click.option("--always", is_flag=True, help="And its like from now on, if the agent offers that.")
 @all_option
 @hub_option
-async def deny(target: str | None, always: bool, everything: bool, hub: str | None) -> None:
-    """Deny the request that waits in a session. The turn goes on without it."""
+async def deny(
+    target: str | None, reason: str, always: bool, everything: bool, hub: str | None
+) -> None:
+    """Deny the request that waits in a session.
+
+    Claude and Gemini CLI go on without it. Codex and OpenCode end the turn, unless you say why.
+    """
+    if reason and always:
+        raise click.UsageError("--message does not go with --always.")
     async with connect(hub) as client:
         for ask in await _find(client, target, everything):
-            await _answer(client, ask, denial(ask, always=always), "Denied", everything)
+            if reason and not ask.session_id:
+                raise Failure("This question belongs to no session, so it takes no --message.")
+            _report(ask, await client.deny(ask, always=always, reason=reason), "Denied", everything)
+            if ends_turn(ask.params, denial(ask, always=always)):
+                following = "Your reason starts the next." if reason else "`acphub send` goes on."
+                note(f"That ends the agent's turn. {following}")
 
 
 async def _find(client: Client, target: str | None, everything: bool) -> list[Ask]:
@@ -127,8 +144,7 @@ async def _find(client: Client, target: str | None, everything: bool) -> list[As
     return asks
 
 
-async def _answer(client: Client, ask: Ask, result: Json, verb: str, everything: bool) -> None:
-    is_taken = await client.answer(ask, result)
+def _report(ask: Ask, is_taken: bool, verb: str, everything: bool) -> None:
     if not (is_taken or everything):
         raise Failure("Another client answered first. `acphub show SESSION` says how.")
     note(f"{verb if is_taken else 'Settled meanwhile'}: {one_line(ask.title, 200)}")

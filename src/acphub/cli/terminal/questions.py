@@ -26,10 +26,15 @@ _YES = ("y", "yes", "true", "on")
 _NO = ("n", "no", "false", "off")
 
 
-async def settle(client: "Client", ask: Ask, read_line: ReadLine) -> None:
-    """Put the question to the person until they, or anyone else, has answered it."""
-    if result := await first_of(client.settled(ask), _answer(ask, read_line)):
-        await client.answer(ask, result)
+async def settle(client: "Client", ask: Ask, read_line: ReadLine) -> str | None:
+    """Put the question to the person until they, or anyone else, has answered it.
+
+    If they typed a reason to deny it, that is returned, and the caller has to send it.
+    """
+    said = await first_of(client.settled(ask), _answer(ask, read_line, client.is_hub))
+    if isinstance(said, dict):
+        await client.answer(ask, said)
+    return said if isinstance(said, str) else None
 
 
 async def confirm(question: str, read_line: ReadLine) -> bool:
@@ -38,9 +43,9 @@ async def confirm(question: str, read_line: ReadLine) -> bool:
     return said in _YES
 
 
-async def _answer(ask: Ask, read_line: ReadLine) -> Json:
+async def _answer(ask: Ask, read_line: ReadLine, takes_reason: bool) -> Json | str:
     if isinstance(ask, PermissionRequest):
-        return await _choose(ask, read_line)
+        return await _choose(ask, read_line, takes_reason)
     if not await confirm("  Done there?" if ask.url else "  Answer it?", read_line):
         return denial(ask)
     if ask.url:
@@ -58,22 +63,29 @@ async def _answer(ask: Ask, read_line: ReadLine) -> Json:
     return approval(ask, content=content)
 
 
-async def _choose(ask: PermissionRequest, read_line: ReadLine) -> Json:
+async def _choose(ask: PermissionRequest, read_line: ReadLine, takes_reason: bool) -> Json | str:
     keys: dict[str, str] = {}
     menu = ""
     for number, option in enumerate(ask.options, 1):
         key = _KEYS.get(option.kind)
         key = key if key and key not in keys else str(number)
         keys[key] = option.option_id
-        menu += f"  {click.style(key, bold=True)}  {printable(one_line(option.name, 200))}\n"
+        ends = permissions.ends_turn(ask.params, permissions.selected(option.option_id))
+        name = printable(one_line(option.name, 200)) + " (ends its turn)" * ends
+        menu += f"  {click.style(key, bold=True)}  {name}\n"
     if not keys:
         return denial(ask)
     numbers = {str(number): option for number, option in enumerate(keys.values(), 1)}
     words = {word: keys[word[0]] for word in ("yes", "always", "no") if word[0] in keys}
+    label = f"{menu}  Choose [{'/'.join(keys)}]{', or type why not:' * takes_reason} "
     while True:
-        said = (await read_line(f"{menu}  Choose [{'/'.join(keys)}] ")).strip().lower()
-        if (chosen := (numbers | words | keys).get(said)) is not None:
+        said = (await read_line(label)).strip()
+        if (chosen := (numbers | words | keys).get(said.lower())) is not None:
             return permissions.selected(chosen)
+        # A slip of a finger is no reason, nor is a yes that is not on offer or a chat's command.
+        is_reason = len(said) > 3 and said.lower() != "always" and not said.startswith("/")
+        if takes_reason and is_reason:
+            return said
 
 
 def fields_of(ask: Elicitation) -> dict[str, Json]:

@@ -28,6 +28,8 @@ class _PromptOptions(Params):
     turn: ClientKey | None = None
     from_summary: bool = False
     now: bool = False
+    #: The prompt is the reason for denying this ask.
+    denies: str | None = None
 
 
 class _PromptParams(Extended[_PromptOptions]):
@@ -89,6 +91,9 @@ def _submit(call: Call, session: Session, params: _PromptParams) -> str:
         )
     turn = ours.turn or new_turn_id()
     from_summary = ours.from_summary or asks_for_summary
+    if ours.denies is not None:
+        session.deny_because(ours.denies, turn, request, call.connection)
+        return turn
     session.submit(
         turn,
         request,

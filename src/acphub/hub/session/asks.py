@@ -11,9 +11,10 @@ from acphub.hub.agent.relays import MAX_AGENT_REQUESTS, too_many_requests
 from acphub.hub.session import inputs as on
 from acphub.hub.session.tracking import kind_asked_about
 from acphub.protocol import jsonrpc, permissions
-from acphub.protocol.jsonrpc import Envelope, Json, RequestId, RpcError
+from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.rows import Policy
 from acphub.protocol.standin import bounded
+from acphub.protocol.text import one_line
 from acphub.store.journal import Journal
 from acphub.store.records import Ask, Record
 
@@ -47,6 +48,23 @@ def by_policy(record: Record, asks: Mapping[str, Ask]) -> list[on.Input]:
         if result := permissions.decide(policy, ask.method, ask.params, kind):
             answers.append(on.Answer(ask_id, result, f"policy:{policy}"))
     return answers
+
+
+def open_ask(record: Record, ask_id: str) -> Ask:
+    if ask_id not in record.asks:
+        message = f"{errors.quoted(ask_id)} was answered meanwhile, so the reason was not sent."
+        raise RpcError(Code.NOT_FOUND, message, reason="answered")
+    return record.asks[ask_id]
+
+
+def as_reason(ask: Ask, params: Json) -> Json:
+    """A prompt that says what was denied. An agent whose turn was cancelled may not know."""
+    title = permissions.tool_call_of(ask.params).get("title") or ask.params.get("message")
+    lead = f'I denied "{one_line(str(title), 200)}". ' if title else "I denied that. "
+    blocks = params["prompt"]
+    has_text = bool(blocks) and blocks[0].get("type") == "text"
+    first = {"type": "text", "text": lead + (blocks[0]["text"] if has_text else "")}
+    return params | {"prompt": [first, *blocks[has_text:]]}
 
 
 def withdrawn(record: Record, request_id: RequestId) -> list[on.Input]:

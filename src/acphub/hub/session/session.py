@@ -211,6 +211,18 @@ class Session:
             raise errors.invalid(f"That does not answer {ask_id}: {fault}.")
         self.driver.handle(on.Answer(ask_id, result, by))
 
+    def deny_because(self, ask_id: str, turn_id: str, params: Json, client: Connection) -> None:
+        """Deny a question, and give the agent this prompt as the reason before its next step."""
+        if self._machine.find(turn_id) or self.has_ended(turn_id):
+            return self.submit(turn_id, params, client)
+        ask, turn = asks.open_ask(self.record, ask_id), self._machine.turn
+        self._host.check_writable()
+        result = permissions.deny(ask.method, ask.params)
+        self.driver.handle(on.Answer(ask_id, result, client.label))
+        if turn and permissions.ends_turn(ask.params, result):
+            self.cancel(turn.id, client.label)  # It would accept the prompt, and drop it.
+        return self.submit(turn_id, asks.as_reason(ask, params), client, now=True)
+
     def set_policy(self, policy: Policy, by: str) -> None:
         run = self.record.run
         if policy != run.policy:

@@ -214,3 +214,14 @@ def test_answer_still_shows_what_it_asks(terminal):
     screen.type("y\n")
     assert screen.finish() == 0
     assert screen.text.endswith("\nyes\n")
+
+
+def test_text_typed_at_a_question_denies_it_and_run_follows_the_reason(terminal):
+    screen = terminal("run", steps(["ask"], ["gate", "never"]))
+    screen.expect("or type why not")
+    screen.type("yy\n")
+    screen.expect("or type why not")
+    screen.type("Use the other file\n")
+    screen.expect("Denied by cli")
+    screen.expect('I denied "A tool". Use the other file')
+    assert screen.finish() == 0

@@ -224,6 +224,8 @@ class _Conversation:
         self._session = session
         self._name = name
         self._options = options
+        #: The prompt's turn, then one for each reason that was typed at a question.
+        self._turns: list[Turn] = []
         self._can_ask = not options.as_json and questions.has_terminal()
 
     async def say(self, content: list[Content]) -> None:
@@ -256,6 +258,7 @@ class _Conversation:
             events=True,
             untyped=options.as_json,
         )
+        self._turns = [turn]
         printer = printer_for(self._session.id, options.detail, options.as_json)
         if isinstance(printer, Renderer):
             printer.shows_errors = False
@@ -265,32 +268,44 @@ class _Conversation:
         try:
             with printer:
                 async with asyncio.timeout(options.timeout):
-                    await first_of(
-                        self._print(turn, printer), self._cancel_on(interrupted, turn, printer)
-                    )
+                    await first_of(self._print_all(printer), self._cancel_on(interrupted, printer))
         except TimeoutError:
             message = f"Still running after {options.timeout:g} s. {self._going_on()}"
             raise Failure(message, Exit.TIMED_OUT) from None
         finally:
             loop.remove_signal_handler(signal.SIGINT)
+        turn = self._turns[-1]
         if options.as_json:
             last = {"sessionId": self._session.id, "turn": turn.id, "answer": turn.answer}
             print_json(last | (turn.response or {}))
         elif options.detail == "answer":
-            print_answer(turn.answer)
+            print_answer(next((it.answer for it in reversed(self._turns) if it.answer), ""))
         if interrupted.is_set():
             raise click.exceptions.Exit(Exit.FAILED)
         if turn.stop_reason not in ("end_turn", None):
             advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
             raise Failure(f"The turn ended early: {turn.stop_reason}.{advice}")
 
-    async def _cancel_on(self, interrupted: asyncio.Event, turn: Turn, printer: Printer) -> None:
+    async def _cancel_on(self, interrupted: asyncio.Event, printer: Printer) -> None:
         await interrupted.wait()
         asyncio.get_running_loop().remove_signal_handler(signal.SIGINT)
         printer.pause()
         note("Cancelling. Ctrl-C again leaves without waiting.")
-        await turn.cancel()
+        for turn in reversed(self._turns):
+            await turn.cancel()
         await asyncio.Future()  # The turn's end ends this.
+
+    async def _print_all(self, printer: Printer) -> None:
+        index = 0
+        while index < len(self._turns):
+            try:
+                await self._print(self._turns[index], printer)
+                index += 1
+            except RpcError as error:
+                if error.reason != "answered":
+                    raise
+                note(error.message)
+                del self._turns[index]
 
     async def _print(self, turn: Turn, printer: Printer) -> None:
         asks: list[Ask] = []
@@ -320,7 +335,8 @@ class _Conversation:
                 question = printer.open_questions(colour=False).get(str(ask.id))
                 click.echo(question, nl=False, err=True)
             with suppress(EOFError):
-                await questions.settle(self._client, ask, questions.read_terminal)
+                if reason := await questions.settle(self._client, ask, questions.read_terminal):
+                    self._turns.append(self._session.prompt(reason, denies=ask, events=True))
                 return
         if not self._client.is_hub:
             raise Failure(

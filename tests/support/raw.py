@@ -48,8 +48,6 @@ class RawClient:
         """Send a request, with `ours` as `_meta.acphub`. Returns its id."""
         request_id = next(self._ids)
         self._methods[request_id] = method
-        if method == "initialize":
-            self.version = 2 if params.get("protocolVersion") in range(2, 2**16) else 1
         if ours:
             params["_meta"] = params.get("_meta", {}) | {"acphub": ours}
         self.write({"id": request_id, "method": method, "params": params})
@@ -60,6 +58,8 @@ class RawClient:
         if not line:
             raise ConnectionError("the hub closed the connection")
         message = json.loads(line.decode())
+        if self._methods.get(message.get("id")) == "initialize" and "result" in message:
+            self.version = message["result"]["protocolVersion"]
         if self.validates:
             schema.check(message, self._methods.get(message.get("id")), self.version)
         self.seen.append(message)

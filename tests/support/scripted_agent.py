@@ -120,7 +120,7 @@ class Agent:
         self.ids = itertools.count()
         self.awaited, self.slow = {}, set()
         self.turn = self.last_request = None
-        self.mode, self.model = "ask", "small"
+        self.mode, self.model, self.fast = "ask", "small", False
         self.logged_in = "login" not in self.quirks
 
     def write(self, data):
@@ -144,10 +144,14 @@ class Agent:
     def settings(self):
         choices = [{"value": name, "name": name} for name in ("small", "large")]
         option = {"id": "model", "name": "Model", "category": "model", "type": "select"}
+        flag = {"id": "fast", "name": "Fast", "type": "boolean", "currentValue": self.fast}
         modes = [{"id": name, "name": name} for name in ("ask", "plan")]
         return {
             "modes": {"currentModeId": self.mode, "availableModes": modes},
-            "configOptions": [option | {"currentValue": self.model, "options": choices}],
+            "configOptions": [
+                option | {"currentValue": self.model, "options": choices},
+                *[flag] * ("flag" in self.quirks),
+            ],
         }
 
     def run(self):
@@ -168,9 +172,13 @@ class Agent:
             case "initialize" if "hang" in self.quirks:
                 print("waiting for a browser", file=sys.stderr, flush=True)
             case "initialize":
-                return {"result": self.greeting()}
-            case "authenticate":
-                self.logged_in = True
+                return {"result": self.greeting(params.get("clientCapabilities", {}))}
+            case "authenticate" if params["methodId"] == "browser":
+                threading.Thread(target=self.ask_for_login, args=[message["id"]]).start()
+            case "authenticate" | "logout":
+                self.logged_in = message["method"] == "authenticate"
+                return {"result": {}}
+            case "providers/set":
                 return {"result": {}}
             case "session/new" | "session/load" | "session/resume" if not self.logged_in:
                 return {"error": {"code": -32000, "message": "Authentication required"}}
@@ -180,6 +188,8 @@ class Agent:
                 Turn(self, session).update(
                     {"sessionUpdate": "available_commands_update", "availableCommands": commands}
                 )
+                for chosen in params.get("configOptions", []):
+                    setattr(self, chosen["configId"], chosen["value"])
                 return {"result": {"sessionId": session, "_meta": {"made": 1}} | self.settings()}
             case "session/load" | "session/resume":
                 if "slow-resume" in self.quirks:
@@ -205,7 +215,7 @@ class Agent:
                 self.mode = params["modeId"]
                 return {"result": {}}
             case "session/set_config_option":
-                self.model = params["value"]
+                setattr(self, params["configId"], params["value"])
                 return {"result": {"configOptions": self.settings()["configOptions"]}}
             case "session/prompt":
                 self.turn = Turn(self, params["sessionId"])
@@ -236,7 +246,12 @@ class Agent:
         self.turn.steers.append(text)
         return {"result": {"outcome": "injected"}}
 
-    def greeting(self):
+    def ask_for_login(self, request_id):
+        page = {"mode": "url", "url": "http://127.0.0.1:1", "elicitationId": "e", "message": "Go"}
+        self.request("elicitation/create", page | {"requestId": request_id})()
+        self.send({"id": request_id, "result": {}})
+
+    def greeting(self, able):
         sessions = {name: {} for name in ("resume", "fork") if f"no-{name}" not in self.quirks}
         return {
             "protocolVersion": 2 if "v2" in self.quirks else 1,
@@ -249,6 +264,7 @@ class Agent:
             "authMethods": [
                 {"id": "key", "name": "Key"},
                 {"id": "tty", "name": "Terminal", "type": "terminal", "args": ["login"]},
+                *[{"id": "browser", "name": "Browser"}] * ("url" in able.get("elicitation", {})),
             ],
             "_meta": {"vendor": True, "steering": {"supported": "steer" in self.quirks}},
         }

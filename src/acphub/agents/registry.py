@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from acphub.agents.settings import AgentSettings, McpServerSettings
 from acphub.protocol.jsonrpc import Json
+from acphub.protocol.logins import Logins
 from acphub.protocol.rows import Policy
-from acphub.protocol.shapes import pairs
+from acphub.protocol.shapes import objects, pairs
 
 # -P keeps the session's folder off the import path.
 _ACPHUB = [sys.executable, "-P", "-m", "acphub"]
@@ -39,6 +40,15 @@ class Launch(Struct, frozen=True):
     #: From config.toml: what its new sessions are set to, and the MCP servers of all its sessions.
     options: dict[str, str | bool] = {}
     mcp_servers: list[Json] = []
+    #: What a client has set up, which the process gets before anything else.
+    logins: Logins = ()
+
+    def with_servers(self, request: Json) -> Json:
+        """A request that opens a session, with the MCP servers of config.toml that it lacks."""
+        given = request.get("mcpServers") or []
+        names = [server.get("name") for server in objects(given)]
+        ours = [server for server in self.mcp_servers if server["name"] not in names]
+        return request | {"mcpServers": [*ours, *given]}
 
     def __repr__(self) -> str:
         return f"Launch({self.name!r})"  # The rest may hold secrets.

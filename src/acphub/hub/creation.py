@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from acphub.agents.registry import Launch
 from acphub.hub import errors
 from acphub.hub.agent.mcp_secrets import conceal_secrets
 from acphub.hub.capabilities import offered_to_agents, supports
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
+from acphub.hub.session import choices, options
 from acphub.hub.session import inputs as on
-from acphub.hub.session import options
 from acphub.hub.session.asks import check_policy
 from acphub.hub.session.restore import patience, session_id_in
 from acphub.hub.session.session import Session
@@ -26,6 +27,7 @@ from acphub.protocol.events import EVENT_PREFIX, TokensUsed, TurnHeld
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.messages import decode_entries
 from acphub.protocol.rows import Policy
+from acphub.protocol.shapes import objects
 from acphub.store import catalogue
 from acphub.store.records import Record, RunState
 
@@ -105,7 +107,7 @@ async def _outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made])
 
 async def _new(hub: Hub, order: Order) -> Made:
     client = order.client
-    launch = hub.pool.launch(order.agent or client.agent, await hub.setups.environment_of(client))
+    launch = await hub.pool.launch_for(client, order.agent)
     request: Json = {"mcpServers": []} | order.request
     run = RunState(
         policy=order.policy or hub.settings().registry.policy(launch.name),
@@ -118,16 +120,30 @@ async def _new(hub: Hub, order: Order) -> Made:
             record = Record(id=agent_id, cwd=order.cwd, agent=launch.name, run=run)
             session = _create(hub, record, order, request, result)
             session.setup.keep_environment(client.environment)
+            session.setup.take_logins(launch.logins, is_news=False)
             session.driver.process.attach(agent, is_ready=True)
             session.driver.handle(on.Created())
             return session, result
 
         check_policy(run.policy, launch.name, agent.channel.program)
-        conceal_secrets(agent.channel, request)
+        conceal_secrets(agent.channel, whole := launch.with_servers(request))
         seconds = hub.settings().limits.start_seconds * _NEW_PATIENCE
-        session, result = await agent.channel.request("session/new", request, seconds, adopt)
+        session, result = await agent.channel.request("session/new", whole, seconds, adopt)
+    if launch.options:
+        await _apply_defaults(session, order, launch)
+        result |= options.state_of(session.record.run)
     await session.journal.flush()
     return session, result
+
+
+async def _apply_defaults(session: Session, order: Order, launch: Launch) -> None:
+    """A session that was meant to start in plan mode must not start in another."""
+    chosen = objects(order.request.get("configOptions"))
+    try:
+        await choices.apply_defaults(session, order.client, launch.options, chosen)
+    except (ValueError, RpcError) as error:
+        await session.delete("hub")
+        raise errors.failed(f"`agents.{launch.name}.options` in config.toml: {error}") from None
 
 
 async def _fork(hub: Hub, parent: Session, order: Order, pause: contextlib.ExitStack) -> Made:
@@ -136,8 +152,9 @@ async def _fork(hub: Hub, parent: Session, order: Order, pause: contextlib.ExitS
         with pause:
             parent.setup.offer_environment(client)
             await parent.run_before_agent()
-            launch = hub.pool.launch(parent.record.agent, await parent.setup.environment())
-            request: Json = {"mcpServers": []} | parent.setup.params | order.request
+            environment = await parent.setup.environment()
+            launch = hub.pool.launch(parent.record.agent, environment, parent.setup.logins)
+            request = parent.setup.request | order.request
             request["sessionId"] = parent.record.agent_id
             # The fork gets a process of its own from the start: a session's agent serves no other.
             starting = hub.pool.started(launch, order.cwd, client, client.capabilities)
@@ -145,15 +162,16 @@ async def _fork(hub: Hub, parent: Session, order: Order, pause: contextlib.ExitS
             if not supports(channel.greeting, "fork"):
                 message = f"The agent {launch.name} cannot fork sessions. Start a new one instead."
                 raise RpcError(Code.METHOD_NOT_FOUND, message)
-            conceal_secrets(channel, request)
+            conceal_secrets(channel, whole := launch.with_servers(request))
             seconds = patience(hub.settings().limits)
-            result = await channel.request("session/fork", request, seconds, dict)
+            result = await channel.request("session/fork", whole, seconds, dict)
             record = _forked(parent.record, session_id_in(result, channel), order)
             end = parent.journal.end
         check_policy(record.run.policy, launch.name, channel.program)
         session = _create(hub, record, order, request, {})
         try:
             session.setup.keep_environment(parent.setup.own_environment)
+            session.setup.take_logins(launch.logins, is_news=False)
             await _copy_history(parent, session, end)
             session.note(f"Forked from session {parent.id}.")
             await session.driver.process.attach(agent).take_up_fork(result)

@@ -120,6 +120,14 @@ class RequestRefused(_Event, tag="request_refused"):
     error: ErrorObject
 
 
+class SubagentWrote(_Event, tag="subagent_wrote"):
+    """Here came the entries from `start` to before `end` of a subagent's own journal."""
+
+    session_id: str
+    start: int
+    end: int
+
+
 class Noted(_Event, tag="noted"):
     """Something that the hub has to say. `level` is `info`, `warning` or `error`."""
 
@@ -140,6 +148,7 @@ Event: TypeAlias = (
     | Asked
     | Answered
     | RequestRefused
+    | SubagentWrote
     | Noted
 )
 

@@ -34,6 +34,10 @@ _SETS = _CONTROLS._replace(idempotent=True)
 TRAITS: dict[str, Traits] = {
     "initialize": _READS,
     CANCEL_REQUEST: Traits(share="control"),
+    "authenticate": Traits(),
+    "logout": Traits(),
+    "providers/set": Traits(idempotent=True),
+    "providers/disable": Traits(idempotent=True),
     "session/list": _READS,
     "session/new": Traits(share="control", key="key", stream="makes"),
     "session/fork": _CONTROLS._replace(key="key", stream="makes"),

@@ -66,6 +66,7 @@ class SessionInfo(msgspec.Struct, rename="camel", omit_defaults=True):
     title: str | None = None
     updated_at: str | None = None
     meta: _Meta | None = field(default=None, name="_meta")
+    additional_directories: list[str] = []
 
     @classmethod
     def of(

@@ -133,12 +133,13 @@ class Filter(msgspec.Struct):
     status: Status | None = None
     parent: str | None = None
     peer: str | None = None
+    #: False leaves out the sessions that have a parent.
+    subagents: bool = True
 
     def where(self) -> tuple[str, list[SqlValue]]:
         chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
-        return " AND ".join([*(f"{column} = ?" for column in chosen), _IS_WHOLE]), [
-            *chosen.values()
-        ]
+        others = [_IS_WHOLE] + ["parent IS NULL"] * (not chosen.pop("subagents"))
+        return " AND ".join([*(f"{column} = ?" for column in chosen), *others]), [*chosen.values()]
 
 
 def list_page(

@@ -226,4 +226,6 @@ class Record(_Stored, kw_only=True):
             offline=self.offline or msgspec.UNSET,
             share=self.share or msgspec.UNSET,
         )
-        return SessionInfo.of(self.id, self.cwd, self.title, iso_time(self.updated_at), details)
+        info = SessionInfo.of(self.id, self.cwd, self.title, iso_time(self.updated_at), details)
+        info.additional_directories = self.run.additional_directories
+        return info

@@ -35,7 +35,7 @@ from acphub.protocol.jsonrpc import (
     RpcError,
     cancelled_id,
 )
-from acphub.protocol.notices import CLOSED, PROBLEM, RECEIPT, REMOVED
+from acphub.protocol.notices import CLOSED, LOGINS, PROBLEM, RECEIPT, REMOVED
 from acphub.protocol.text import printable
 from acphub.system.stopwatch import Stopwatch
 
@@ -315,6 +315,9 @@ class Connection:
             if message.method == PROBLEM:
                 problem = jsonrpc.decode_params(message.params, Json).get("problem")
                 log.warning("%s", printable(str(problem or "The journal can be written again.")))
+                return False
+            if message.method == LOGINS:
+                self.ledger.logins = jsonrpc.decode_params(message.params, Json).get("logins")
                 return False
             if message.method == REMOVED:
                 self.ledger.forget(session_of(message.params))

@@ -99,6 +99,8 @@ class Ledger:
     open_asks: dict[RequestId, str | None] = field(default_factory=dict)
     #: The server's other open requests, which end with their link.
     open_requests: set[RequestId] = field(default_factory=set)
+    #: What a hub has said that it repeats for this client's agents, and a new link must be told.
+    logins: object = None
     _initialize: Params | None = None
     _sessions: dict[str, _Session] = field(default_factory=dict)
     _loads: dict[str, _Request] = field(default_factory=dict)
@@ -189,7 +191,7 @@ class Ledger:
         position = reply.ours.get("position")
         is_followed = params.ours.get("follow") is not False
         if self.is_hub and is_followed and session_id and isinstance(position, int):
-            setup = params.only("cwd", "mcpServers", "additionalDirectories", "systemPrompt")
+            setup = params.only("cwd", "mcpServers", "systemPrompt")
             setup["_meta"] = params.having()["_meta"]
             self._sessions[session_id] = _Session({"mcpServers": [], **setup}, position)
 
@@ -215,7 +217,8 @@ class Ledger:
 
     def greeting(self) -> Json | None:
         """The parameters for `initialize` on a new link, once the client has made its own."""
-        return self._initialize.having(probe=False) if self._initialize else None
+        logins = {"logins": self.logins} if self.logins else {}
+        return self._initialize.having(probe=False, **logins) if self._initialize else None
 
     def reloads(self) -> dict[str, Json]:
         """For each followed session, the parameters of the load that continues it."""

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -55,6 +56,13 @@ class Receiver(Protocol):
     def exited(self, exit: Exit) -> None: ...
 
 
+class Caller(Protocol):
+    """A client's request, which the agent knows by the hub's id for it."""
+
+    client_id: RequestId | msgspec.UnsetType
+    has_asked: bool
+
+
 class Channel:
     """Requests to one agent, and its output in order. Each request is answered, also by an exit."""
 
@@ -67,6 +75,8 @@ class Channel:
         #: The agent's response to `initialize`.
         self.greeting: Json = {}
         self.login_hint = ""
+        #: By the hub's id for the request, for as long as each is open.
+        self.callers: WeakValueDictionary[RequestId, Caller] = WeakValueDictionary()
         self.exit: Exit | None = None
         #: Bytes of output received, and how many of them are in whole lines.
         self.received = self.offset = offset
@@ -86,13 +96,21 @@ class Channel:
     def is_called(self) -> bool:
         return bool(self._awaited)
 
-    def call(self, method: str, params: object, on_reply: Callable[[Envelope], object]) -> int:
+    def call(
+        self,
+        method: str,
+        params: object,
+        on_reply: Callable[[Envelope], object],
+        caller: Caller | None = None,
+    ) -> int:
         """Send a request. `on_reply` runs at the response's place in the agent's output."""
         request_id = next(_request_ids)
         if self.exit:
             on_reply(Envelope(error=self.exit_error().object))
         else:
             self._awaited[request_id] = on_reply
+            if caller:
+                self.callers[request_id] = caller
             self.process.send(jsonrpc.request(request_id, method, params))
         return request_id
 

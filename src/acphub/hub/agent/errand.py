@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable
 
-from msgspec import Raw
+from msgspec import UNSET, Raw, UnsetType
 
 from acphub.hub import errors
 from acphub.hub.agent.channel import Channel
 from acphub.hub.clients.connection import Connection
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import for_session
-from acphub.protocol.jsonrpc import Envelope, RpcError
+from acphub.protocol.jsonrpc import Envelope, RequestId, RpcError
 
 
 class Errand:
@@ -28,9 +28,14 @@ class Errand:
         *,
         is_request: bool,
         on_result: Callable[[Raw], object] | None = None,
+        client_id: RequestId | UnsetType = UNSET,
     ) -> None:
         self.client = client
         self.method = method
+        #: The client's own id for it.
+        self.client_id = client_id
+        #: The agent has put a question about it to the client.
+        self.has_asked = False
         self._params = params
         self._is_request = is_request
         self._on_result = on_result
@@ -49,7 +54,7 @@ class Errand:
             return
         params = for_session(self._params, session_id) if session_id else self._params
         if self._is_request:
-            self._sent = channel, channel.call(self.method, params, self._on_reply)
+            self._sent = channel, channel.call(self.method, params, self._on_reply, self)
         else:
             channel.process.send(jsonrpc.notification(self.method, params))
             self.over.set_result(Raw())

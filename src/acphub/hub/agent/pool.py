@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from acphub.agents.process import AgentProcess, keeper_ids, stop_unclaimed
 from acphub.agents.registry import AgentUnavailable, Launch
@@ -15,10 +16,11 @@ from acphub.hub import errors
 from acphub.hub.agent.channel import Channel, Hung
 from acphub.hub.agent.sessionless import Sessionless
 from acphub.hub.agent.setups import Setups
-from acphub.hub.capabilities import greeting_for_agent
+from acphub.hub.capabilities import greeting_for_agent, offered_to_agents
 from acphub.hub.clients.connection import Connection
 from acphub.hub.settings import Settings
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
+from acphub.protocol.logins import Login, Logins, secrets_in
 from acphub.store.pages import digest
 from acphub.store.store import Store
 from acphub.transport.tasks import Tasks
@@ -69,30 +71,45 @@ class Pool:
         self._channels = {channel for channel in self._channels if channel.exit is None}
         return [*self._channels]
 
-    def launch(self, name: str | None, environment: Mapping[str, str]) -> Launch:
+    def launch(
+        self, name: str | None, environment: Mapping[str, str], logins: Logins = ()
+    ) -> Launch:
         settings = self._settings()
         if settings.mistake:
             raise errors.failed(settings.mistake, "agent_unavailable")
         try:
-            return settings.registry.launch(name, environment)
+            return replace(settings.registry.launch(name, environment), logins=logins)
         except AgentUnavailable as error:
             raise errors.failed(str(error), "agent_unavailable") from None
 
+    async def launch_for(self, client: Connection, name: str | None = None) -> Launch:
+        """The client's own agent, or the one named, with the client's environment and logins."""
+        launch = self.launch(name or client.agent, await self._setups.environment_of(client))
+        return replace(launch, logins=client.logins_for(launch.name))
+
     async def greeting(self, client: Connection) -> Json:
         """What the client's agent answers to `initialize`. Starts it only if that is not known."""
-        launch = self.launch(client.agent, await self._setups.environment_of(client))
-        if known := self._store.memo(_greeting_key(launch)):
+        launch = await self.launch_for(client)
+        if known := self._store.memo(_greeting_key(launch, client.capabilities)):
             return msgspec.json.decode(known, type=Json)
         return (await asyncio.shield(self._spare(client, launch).starting)).channel.greeting
 
     async def spare_channel(self, client: Connection) -> Channel:
         """The agent that takes this client's requests outside a session."""
-        spare = self._spare(
-            client, self.launch(client.agent, await self._setups.environment_of(client))
-        )
+        spare = self._spare(client, await self.launch_for(client))
         spare.is_used = True
         self._keep_spare(client, spare, self._settings().limits.idle_seconds)
         return (await asyncio.shield(spare.starting)).channel
+
+    def take_logins(self, client: Connection, channel: Channel, logins: Logins) -> None:
+        """These are now the client's logins, and those of `channel`, which was its spare."""
+        client.logins = {channel.name: logins}
+        if spare := self._spares.get(client):
+            is_it = spare.starting.done() and not _is_dead(spare)
+            if is_it and spare.starting.result().channel is channel:
+                spare.launch = replace(spare.launch, logins=logins)
+            else:
+                self._drop_spare(client, spare)
 
     @contextlib.asynccontextmanager
     async def started(
@@ -148,7 +165,7 @@ class Pool:
             )
         for hook in self.before_launch:
             hook(launch.env)
-        agent = Sessionless(client)
+        agent = Sessionless(launch, client)
         channel = agent.channel = Channel(launch.name, agent)
         channel.login_hint = launch.login_hint
         self._starting += 1
@@ -169,9 +186,11 @@ class Pool:
                     f"speaks {PROTOCOL_VERSION}. Use a version of the agent that does.",
                     "agent_unavailable",
                 )
-        greeting = msgspec.json.encode(channel.greeting)
-        if greeting != self._store.memo(_greeting_key(launch)):
-            self._store.set_memo(_greeting_key(launch), greeting)
+            for login in launch.logins:
+                await _repeat(login, channel, limits.start_seconds)
+        greeting, key = msgspec.json.encode(channel.greeting), _greeting_key(launch, capabilities)
+        if greeting != self._store.memo(key):
+            self._store.set_memo(key, greeting)
         return agent
 
     def _spare(self, client: Connection, launch: Launch) -> Spare:
@@ -217,8 +236,21 @@ class Pool:
         return asyncio.shield(self._tasks.start(stop()))
 
 
-def _greeting_key(launch: Launch) -> str:
-    return "greeting:" + digest(launch.name, *launch.argv).hex()
+def _greeting_key(launch: Launch, capabilities: Json) -> str:
+    """An agent's answer, such as its ways to log in, depends on what it is offered."""
+    offered = msgspec.json.encode(offered_to_agents(capabilities), order="sorted").decode()
+    return "greeting:" + digest(launch.name, offered, *launch.argv).hex()
+
+
+async def _repeat(login: Login, channel: Channel, seconds: float) -> None:
+    """An agent that refuses a bare login may have it already, and else says so later."""
+    for secret in secrets_in(login.params):
+        channel.process.conceal("login", secret)
+    try:
+        await channel.request(login.method, login.params, seconds, dict)
+    except RpcError as error:
+        if error.reason or not login.is_bare:
+            raise
 
 
 def _is_dead(spare: Spare) -> bool:
@@ -229,7 +261,8 @@ def _is_dead(spare: Spare) -> bool:
 
 
 def _serves(spare: Spare, launch: Launch, cwd: str) -> bool:
-    if (spare.launch.name, spare.launch.env) != (launch.name, launch.env):
+    has = spare.launch
+    if (has.name, has.env, has.logins) != (launch.name, launch.env, launch.logins):
         return False
     if _is_dead(spare):
         # An agent that just hung gives its error again, without a second wait.

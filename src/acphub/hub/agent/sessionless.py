@@ -1,15 +1,26 @@
 """An agent that has no session yet, and talks to the client that is setting one up."""
 
+import contextlib
 import logging
 
+import msgspec
+from msgspec import UNSET, Raw
+
 from acphub.agents.process import Exit
+from acphub.agents.registry import Launch
 from acphub.hub.agent.channel import Channel, Receiver
 from acphub.hub.agent.output import Other, Updates
 from acphub.hub.agent.relays import Relays
 from acphub.hub.clients.connection import Connection
-from acphub.protocol.addressing import session_of
+from acphub.protocol.addressing import Fields, session_of
 from acphub.protocol.framer import Malformed
-from acphub.protocol.jsonrpc import CANCEL_REQUEST, cancelled_id
+from acphub.protocol.jsonrpc import (
+    CANCEL_REQUEST,
+    CancelParams,
+    RpcError,
+    cancelled_id,
+    decode_params,
+)
 from acphub.protocol.limits import MAX_LINE_BYTES
 from acphub.protocol.standin import bounded
 
@@ -21,7 +32,8 @@ class Sessionless:
 
     channel: Channel
 
-    def __init__(self, client: Connection | None) -> None:
+    def __init__(self, launch: Launch, client: Connection | None) -> None:
+        self.launch = launch
         self.client = client
         self._relays = Relays()
         self._early: list[Updates | Other] = []
@@ -56,7 +68,7 @@ class Sessionless:
         message, client = other.message, self.client
         if message.is_request:
             to = (client, client.outbox.send) if client and client.answers_asks else None
-            self._relays.start(self.channel, message, message.params, to)
+            self._relays.start(self.channel, message, self._for_client(message.params), to)
         elif message.method == CANCEL_REQUEST:
             self._relays.cancel(cancelled_id(message))
         elif message.method is None or message.method.startswith("_acphub/"):
@@ -72,6 +84,16 @@ class Sessionless:
     def exited(self, exit: Exit) -> None:
         self._relays.cancel_all()
         self.channel.process.release()
+
+    def _for_client(self, params: Raw) -> Raw:
+        """A question about a request, such as a login, names it by the client's own id."""
+        with contextlib.suppress(RpcError):
+            request_id = decode_params(params, CancelParams).request_id
+            if (caller := self.channel.callers.get(request_id)) and caller.client_id is not UNSET:
+                caller.has_asked = True
+                fields = decode_params(params, Fields) | {"requestId": caller.client_id}
+                return Raw(msgspec.json.encode(fields))
+        return params
 
     def _keep(self, early: Updates | Other, size: int) -> None:
         if self._early_bytes <= MAX_LINE_BYTES:

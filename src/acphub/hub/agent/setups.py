@@ -1,4 +1,4 @@
-"""What agents are started with that may hold secrets: environments, MCP servers and the like.
+"""What agents are started with that may hold secrets: environments, logins, MCP servers.
 
 None of it enters the store. It is kept in a private folder in memory, outside the hub's own, so
 that it outlasts a restart or a crash of the hub, and neither `acphub stop` nor a reboot.
@@ -19,6 +19,7 @@ import msgspec
 from acphub.hub.agent.login_shell import login_environment
 from acphub.hub.clients.connection import Connection
 from acphub.protocol.jsonrpc import Json
+from acphub.protocol.logins import Logins
 from acphub.store.pages import digest
 from acphub.store.store import Store
 
@@ -35,6 +36,9 @@ class Setup(msgspec.Struct, frozen=True):
     has_stand_in: bool = False
     #: `mcpServers`, `systemPrompt` and `_meta`.
     params: Json = {}
+    logins: Logins = ()
+    #: What has changed since its agent started, which must therefore start again.
+    news: str | None = None
 
 
 class Setups:

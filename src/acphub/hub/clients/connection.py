@@ -9,8 +9,10 @@ from acphub.hub.clients.rendering import View
 from acphub.hub.clients.subscription import Subscription
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Code, Envelope, ErrorObject, Json, RequestId
+from acphub.protocol.logins import Logins
 from acphub.protocol.notices import PROBLEM
 from acphub.protocol.standin import bounded
+from acphub.store.records import Record
 from acphub.transport.outbox import Outbox
 from acphub.transport.peer import Peer
 
@@ -27,6 +29,8 @@ class Connection:
         #: Only a local client can give one.
         self.environment: Mapping[str, str] | None = None
         self.initialize_params: Json = {}
+        #: By agent, for each process of it that this client comes to need.
+        self.logins: dict[str, Logins] = {}
         self.view = View(packets=False, events=False)
         self.answers_asks = not peer.grant.read_only
         #: False for calls made inside the hub, which want a response and no stream.
@@ -47,6 +51,19 @@ class Connection:
     def is_stock(self) -> bool:
         """It knows ACP alone, as an editor does, and sees none of the hub's events."""
         return self.follows and not self.view.events
+
+    @property
+    def is_editor(self) -> bool:
+        """A stock client that has greeted the hub. A command that makes one call has not."""
+        return self.is_stock and bool(self.initialize_params)
+
+    def logins_for(self, agent: str | None) -> Logins:
+        return self.logins.get(agent or "", ())
+
+    def reaches(self, record: Record) -> bool:
+        """An editor's entry for one agent knows no other agent's sessions."""
+        is_bound = self.is_editor and self.agent is not None
+        return not is_bound or record.agent == self.agent or record.id in self.subscriptions
 
     @property
     def held_bytes(self) -> int:

@@ -11,14 +11,16 @@ from acphub.hub import creation, errors
 from acphub.hub.capabilities import greeting_for_client
 from acphub.hub.clients.rendering import View
 from acphub.hub.creation import Made, Order
-from acphub.hub.methods import passthrough, peers
+from acphub.hub.methods import peers
 from acphub.hub.methods.call import Call, ClientKey, Count, Extended, Params, SessionParams
-from acphub.hub.session import options
+from acphub.hub.session import choices, options
 from acphub.hub.session.session import Session
+from acphub.hub.session.setup import check_absolute
 from acphub.hub.session.tracking import TITLE_CHARACTERS
 from acphub.hub.table import Methods
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.logins import Logins
 from acphub.protocol.options import SET_MODE, SET_MODEL, SET_OPTION
 from acphub.protocol.rows import Policy, Status
 from acphub.protocol.shapes import member
@@ -38,6 +40,7 @@ class _ClientOptions(Params):
     events: bool = False
     asks: bool = True
     label: str | None = None
+    logins: dict[str, Logins] = msgspec.field(default_factory=dict)
 
 
 class _InitializeParams(Extended[_ClientOptions]):
@@ -52,6 +55,7 @@ async def initialize(call: Call, params: _InitializeParams) -> object:
     peer = client.peer
     client.initialize_params = call.for_agent()
     client.agent = ours.agent or client.agent
+    client.logins = ours.logins or client.logins
     client.view = View(ours.packets, ours.events)
     client.answers_asks = ours.asks and not peer.grant.read_only
     if peer.local and ours.env is not None:
@@ -113,7 +117,10 @@ async def fork(call: Call, params: _ForkParams) -> Json:
 
 def _order(call: Call, params: _NewParams) -> Order:
     ours = params.ours or _NewOptions()
+    check_absolute(params.cwd, params.additional_directories)
     request = call.for_agent()
+    if call.method == "session/fork" and call.connection.is_editor:
+        request.setdefault("additionalDirectories", [])
     return Order(call.connection, params.cwd, request, ours.agent, ours.name, ours.policy, ours.key)
 
 
@@ -144,6 +151,7 @@ class _LoadParams(Extended[_LoadOptions]):
     cwd: str | None = None
     mcp_servers: list[Json] | None = None
     additional_directories: list[str] | None = None
+    config_options: list[Json] | None = None
 
 
 @methods.add("session/load")
@@ -151,9 +159,9 @@ class _LoadParams(Extended[_LoadOptions]):
 async def load(call: Call, params: _LoadParams) -> Json:
     client, ours, problem = call.connection, params.ours or _LoadOptions(), call.hub.store.problem
     session = call.hub.session(params.session_id)
-    position = _start_of_replay(call, session, ours)
     if not (client.peer.grant.read_only or session.record.peer):
-        session.setup.remember(call.for_agent())
+        await _set_up_again(call, session, params)
+    position = _start_of_replay(call, session, ours)
     goes_on = ours.follow or session.id in client.subscriptions
     if subscription := session.follow(client, position):
         call.stream = session
@@ -167,6 +175,15 @@ async def load(call: Call, params: _LoadParams) -> Json:
         call.after_answer = partial(session.offer_asks, client) if goes_on else end_there
     end = session.journal.committed if problem else session.journal.end
     return _with_position(options.state_of(session.record.run), end)
+
+
+async def _set_up_again(call: Call, session: Session, params: _LoadParams) -> None:
+    """An editor's list of folders is the whole list, unless it only goes on after a lost link."""
+    request, client = call.for_agent(), call.connection
+    is_opening = client.is_editor and not (params.ours and params.ours.position is not None)
+    check_absolute(params.cwd if is_opening else None, params.additional_directories)
+    session.setup.remember({"additionalDirectories": []} | request if is_opening else request)
+    await choices.apply_initial(session, client, params.config_options or [])
 
 
 def _start_of_replay(call: Call, session: Session, ours: _LoadOptions) -> int | None:
@@ -196,30 +213,27 @@ class _OptionParams(SessionParams):
 
 
 @methods.add(SET_MODE)
-async def set_mode(call: Call, params: _ModeParams) -> object:
-    return await _change_setting(call, params)
+async def set_mode(call: Call, params: _ModeParams) -> Raw:
+    return await _change(call, call.hub.session(params.session_id), SET_MODE, call.for_agent())
 
 
 @methods.add(SET_MODEL)
-async def set_model(call: Call, params: _ModelParams) -> object:
-    return await _change_setting(call, params)
+async def set_model(call: Call, params: _ModelParams) -> Raw:
+    return await _change(call, call.hub.session(params.session_id), SET_MODEL, call.for_agent())
 
 
 @methods.add(SET_OPTION)
-async def set_config_option(call: Call, params: _OptionParams) -> object:
-    return await _change_setting(call, params)
-
-
-async def _change_setting(call: Call, params: SessionParams) -> object:
+async def set_config_option(call: Call, params: _OptionParams) -> Json:
     session = call.hub.session(params.session_id)
+    change = choices.as_the_agent_has_it(session, call.for_agent())
+    result = member(msgspec.json.decode(await _change(call, session, *change)))
+    return {"configOptions": session.record.run.config_options or []} | result
 
-    def accepted(raw: Raw) -> None:
-        change, result = msgspec.to_builtins(params), member(msgspec.json.decode(raw))
-        if update := options.take_change(session.record.run, call.method, change, result):
-            session.announce(update)
-        session.journal.save()
 
-    return await passthrough.forward(call, accepted)
+async def _change(call: Call, session: Session, method: str, params: Json) -> Raw:
+    errand = choices.send_change(session, call.connection, method, params)
+    call.stream, call.on_cancel = session, errand.cancel
+    return await errand.result()
 
 
 class _TitleParams(SessionParams):
@@ -230,6 +244,8 @@ class _TitleParams(SessionParams):
 async def set_title(call: Call, params: _TitleParams) -> Json:
     session = call.stream = call.hub.session(params.session_id)
     title = one_line(params.title, TITLE_CHARACTERS)
+    if not title and call.connection.is_editor:
+        raise errors.invalid("A title cannot be empty.")
     session.record.title, session.record.run.title_is_chosen = title or None, bool(title)
     session.announce({"sessionUpdate": "session_info_update", "title": title or None})
     session.journal.save()
@@ -289,6 +305,9 @@ class _ListParams(Extended[_ListOptions]):
 async def list_sessions(call: Call, params: _ListParams) -> dict[str, Any]:
     ours, db = params.ours or _ListOptions(), call.hub.store.db
     only = catalogue.Filter(params.cwd, ours.agent, ours.status, ours.parent, ours.peer)
+    if call.connection.is_editor:
+        check_absolute(params.cwd)
+        only.agent, only.subagents = call.connection.agent or ours.agent, ours.parent is not None
     if ours.limit is None:
         page, cursor = catalogue.list_page(db, only, params.cursor)
     else:

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
-from acphub.hub.methods import acp, admin, passthrough, peers, sessions, turns
+from acphub.hub.methods import acp, admin, logins, passthrough, peers, sessions, turns
 from acphub.hub.methods.call import Call
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
@@ -24,7 +24,7 @@ from acphub.transport.peer import Grant, Peer, Refused
 logger = logging.getLogger(__name__)
 
 #: The methods of every hub. Features add their own.
-CORE_METHODS = acp.methods | turns.methods | sessions.methods | admin.methods
+CORE_METHODS = acp.methods | logins.methods | turns.methods | sessions.methods | admin.methods
 
 MAX_CONNECTIONS = 1024
 MAX_OPEN_REQUESTS = 1024
@@ -133,6 +133,10 @@ class Dispatcher:
     async def _serve(self, call: Call) -> object:
         hub, traits = self._hub, traits_of(call.method)
         self._admit(call, traits)
+        if (other := self._other_agents_session(call)) is not None:
+            if call.method == "session/delete":
+                return {}  # As for any session that does not exist.
+            raise errors.no_session(other)
         if (method := hub.methods.get(call.method)) is None:
             return await passthrough.forward(call)
         params = jsonrpc.decode_params(call.raw, method.params)
@@ -174,6 +178,11 @@ class Dispatcher:
         is_behind = call.is_request and self._connection.held_bytes > MAX_HELD_BYTES
         if is_behind and session_of(call.raw):
             raise _too_much_unread()
+
+    def _other_agents_session(self, call: Call) -> str | None:
+        session_id = session_of(call.raw) if self._connection.agent else None
+        journal = self._hub.store.open(session_id) if session_id else None
+        return session_id if journal and not self._connection.reaches(journal.record) else None
 
     def _fail(self, call: Call, error: RpcError) -> None:
         if call.id is UNSET:

@@ -1,6 +1,4 @@
-"""A client's requests that the agent answers: settings, logins, and unknown methods."""
-
-from collections.abc import Callable
+"""A client's requests that the hub does not know, and the agent answers."""
 
 from msgspec import Raw
 
@@ -10,15 +8,12 @@ from acphub.hub.agent.errand import Errand
 from acphub.hub.methods.call import Call
 from acphub.protocol.addressing import session_of
 
-_LOGIN_METHODS = ("authenticate", "logout")
 
-
-async def forward(call: Call, on_setting: Callable[[Raw], object] | None = None) -> Raw:
-    """Pass a call to its agent. With `on_setting`, which gets the result, it is a setting."""
+async def forward(call: Call) -> Raw:
     if call.method.startswith("_acphub/"):
         raise errors.no_method(call.method)
     errand = Errand(
-        call.connection, call.method, call.raw, is_request=call.is_request, on_result=on_setting
+        call.connection, call.method, call.raw, is_request=call.is_request, client_id=call.id
     )
     if (session_id := session_of(call.raw)) is None:
         errand.send(await _agent_of_client(call))
@@ -26,15 +21,16 @@ async def forward(call: Call, on_setting: Callable[[Raw], object] | None = None)
         session = call.stream = call.hub.session(session_id)
         if session.record.peer:
             raise errors.no_method(call.method)
-        session.forward(errand, is_setting=on_setting is not None)
+        session.forward(errand)
     call.on_cancel = errand.cancel
     return await errand.result()
 
 
 async def _agent_of_client(call: Call) -> Channel:
-    if call.method not in _LOGIN_METHODS:
-        # To a plain agent, all of a client's sessions are one process. Its latest stands for it.
-        for session_id in reversed(call.connection.subscriptions):
-            if channel := call.hub.session(session_id).ready_channel:
-                return channel
+    """To an agent alone, all of a client's sessions are one process. The latest stands for it."""
+    launch = await call.hub.pool.launch_for(call.connection)
+    for session in map(call.hub.session, reversed(call.connection.subscriptions)):
+        is_its_own = (session.record.agent, session.setup.logins) == (launch.name, launch.logins)
+        if is_its_own and session.ready_channel and not session.setup.news:
+            return session.ready_channel
     return await call.hub.pool.spare_channel(call.connection)

@@ -205,9 +205,13 @@ class Driver:
         self.handle(on.Prepared(turn.id, await _error_of(steps())))
 
     async def _restart_if_outdated(self) -> None:
-        if not (self.process.lacks_servers and self.process.can_restart):
+        if news := self.process.setup.news:
+            # Whatever that ends: a folder or a login that was taken away must not stay in use.
+            self.handle(on.Stop(news))
+            await self.until_stopped()
+        elif not (self.process.lacks_servers and self.process.can_restart):
             return
-        if self.machine.has_open_work or await self.process.own_work():
+        elif self.machine.has_open_work or await self.process.own_work():
             text = "The agent has work running, so it gets the new MCP servers once that has ended."
             entries.note(self._journal, text)
         else:

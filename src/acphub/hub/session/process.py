@@ -77,7 +77,8 @@ class SessionProcess:
         self.channel = output.channel = channel
         self._handle(on.Attached(process), *[on.Started()] * is_ready)
         agent.hand_over(output)
-        return Restoring(self._journal, output, self.setup.request, self._host.settings().limits)
+        request = agent.launch.with_servers(self.setup.request)
+        return Restoring(self._journal, output, request, self._host.settings().limits)
 
     async def start(self, client: Connection | None, *, from_summary: bool) -> None:
         """Returns once the agent is ready. If it raises, no process is left."""
@@ -85,7 +86,7 @@ class SessionProcess:
         if record.agent is None:
             raise errors.failed("No agent is known for this session, so it can only be read.")
         self.setup.check_folder()
-        launch = pool.launch(record.agent, await self.setup.environment())
+        launch = pool.launch(record.agent, await self.setup.environment(), self.setup.begin_start())
         capabilities = self._run.client_capabilities or (client.capabilities if client else {})
         async with pool.started(launch, record.cwd, client, capabilities) as agent:
             await self.attach(agent).reopen(from_summary=from_summary)

@@ -1,4 +1,4 @@
-"""Which folder, environment and MCP servers a session's agent gets."""
+"""Which folders, environment, logins and MCP servers a session's agent gets."""
 
 import os
 from collections.abc import Mapping
@@ -11,13 +11,22 @@ from acphub.hub.agent.setups import Setups
 from acphub.hub.clients.connection import Connection
 from acphub.hub.session import entries
 from acphub.protocol.jsonrpc import Json
+from acphub.protocol.logins import Logins, merged
 from acphub.protocol.shapes import member
 from acphub.store.journal import Journal
 
+# Among a record's `setup_keys`.
+_ENDPOINT = "endpoint"
+
+
+def check_absolute(cwd: str | None, others: list[str] | None = None) -> None:
+    for name, folder in [("cwd", cwd), *(("A folder", each) for each in others or ())]:
+        if folder is not None and not os.path.isabs(folder):
+            raise errors.invalid(f"{name} must be an absolute path, not {errors.quoted(folder)}.")
+
 
 def check_folder(cwd: str, advice: str = "Create it, or choose another.") -> None:
-    if not os.path.isabs(cwd):
-        raise errors.invalid(f"cwd must be an absolute path, not {errors.quoted(cwd)}.")
+    check_absolute(cwd)
     if not os.path.isdir(cwd):
         raise errors.invalid(
             f"The folder {errors.quoted(cwd)} does not exist on the hub's machine. {advice}"
@@ -55,28 +64,79 @@ class SessionSetup:
     def keep_environment(self, environment: Mapping[str, str] | None) -> None:
         """None means the stand-in."""
         own = None if environment is None else dict(environment)
-        setup = self._setups.get(self._record.id)
-        self._setups.put(self._record.id, replace(setup, environment=own, has_stand_in=own is None))
+        self._change(environment=own, has_stand_in=own is None)
 
     def remember(self, params: Json) -> None:
         """Keep what a client opened the session with, for when its agent has to start."""
         given = {k: params[k] for k in ("mcpServers", "systemPrompt", "_meta") if params.get(k)}
         if "_meta" in given:
             given["_meta"] = member(self.params, "_meta") | member(given, "_meta")
-        setup, run = self._setups.get(self._record.id), self._record.run
-        self._setups.put(self._record.id, replace(setup, params=setup.params | given))
-        folders = params.get("additionalDirectories") or run.additional_directories
+        run = self._record.run
+        self._change(params=self.params | given)
+        folders = params.get("additionalDirectories", run.additional_directories) or []
+        if run.process and set(folders) != set(run.additional_directories):
+            self._change(news="its folders have changed")
         wanted = (self.server_names or run.mcp_server_names, folders)
         if wanted != (run.mcp_server_names, run.additional_directories):
             run.mcp_server_names, run.additional_directories = wanted
             self._journal.save()
 
     def offer_environment(self, client: Connection) -> None:
-        """Take that of a client in the session's project, if the session has none or was closed."""
+        """Take that of a client in the session's project, if the session has none or was closed.
+
+        The client's logins are taken in any case.
+        """
+        self._offer_logins(client.logins_for(self._record.agent))
         if client.environment is None or not (client.is_stock or self._is_inside(client)):
             return
         if self.own_environment is None or self._record.run.life == "closed":
             self.keep_environment(client.environment)
+
+    @property
+    def logins(self) -> Logins:
+        return self._setups.get(self._record.id).logins
+
+    @property
+    def news(self) -> str | None:
+        """Why the running agent must start again before it gets another prompt."""
+        return self._setups.get(self._record.id).news if self._record.run.process else None
+
+    def take_logins(self, logins: Logins, *, is_news: bool = True) -> None:
+        """The record notes only whether they name an endpoint, which is no secret."""
+        run = self._record.run
+        self._change(logins=logins, news="its login has changed" if is_news else self.news)
+        keys = [key for key in run.setup_keys if key != _ENDPOINT]
+        run.setup_keys = keys + [_ENDPOINT] * any(login.names_endpoint for login in logins)
+        self._journal.save()
+
+    def follow_logins(self, before: Logins, after: Logins) -> None:
+        """A follower has logged in or out. What another client set up is not its to take away."""
+        if self.logins != before:
+            after = merged(self.logins, *(login for login in after if not login.is_bare))
+        self.take_logins(after)
+
+    def begin_start(self) -> Logins:
+        """A new agent gets all as it is now. Raises `RpcError` if its endpoint is not known."""
+        is_known = any(login.names_endpoint for login in self.logins)
+        if _ENDPOINT in self._record.run.setup_keys and not is_known:
+            raise errors.failed(
+                "This session ran with an endpoint that its editor chose, by `providers/set` or a "
+                "gateway login. Logins are never stored, and without it the conversation would go "
+                "to the agent's default endpoint. Prompt it from that editor, or use `acphub fork` "
+                "to go on without.",
+                "agent_unavailable",
+            )
+        self._change(news=None)
+        return self.logins
+
+    def _offer_logins(self, offered: Logins) -> None:
+        """A bare login displaces none, and is no reason to start again."""
+        weighty = [login for login in offered if not login.is_bare]
+        if (logins := merged(self.logins or offered, *weighty)) != self.logins:
+            self.take_logins(logins, is_news=bool(weighty))
+
+    def _change(self, **fields: object) -> None:
+        self._setups.put(self._record.id, replace(self._setups.get(self._record.id), **fields))
 
     @property
     def own_environment(self) -> Mapping[str, str] | None:
@@ -89,7 +149,7 @@ class SessionSetup:
     def note_losses(self) -> None:
         """Say what an agent that has just started did not get."""
         run, setup = self._record.run, self._setups.get(self._record.id)
-        missing = [f"`{key}`" for key in run.setup_keys if key not in setup.params]
+        missing = [f"`{key}`" for key in run.setup_keys if key not in (*setup.params, _ENDPOINT)]
         if run.mcp_server_names and "mcpServers" not in setup.params:
             missing.append(f"MCP servers ({', '.join(run.mcp_server_names)})")
         if missing:

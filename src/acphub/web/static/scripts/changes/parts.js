@@ -1,0 +1,61 @@
+/** What the modules about changes share, and the link to them from a session's page. */
+
+import { fill, make } from "../dom.js";
+
+/** @param {string} id @param {number} [turn] */
+export const changesAddress = (id, turn) =>
+  `#/changes/${encodeURIComponent(id)}${turn ? `?turn=${turn}` : ""}`;
+
+/** @param {{files: number, added?: number, removed?: number}} totals */
+export function totalsOf({ files, added, removed }) {
+  const lines = added === undefined ? "" : ` +${added} −${removed}`;
+  return `${files.toLocaleString()} file${files === 1 ? "" : "s"}${lines}`;
+}
+
+/** @param {number} added @param {number} removed */
+export function countsOf(added, removed) {
+  return make(
+    "span",
+    { class: "counts" },
+    make("span", { class: "added" }, `+${added.toLocaleString()}`),
+    " ",
+    make("span", { class: "removed" }, `−${removed.toLocaleString()}`),
+  );
+}
+
+/** Keep `link` a link to the changes of the session `row`. @param {HTMLElement} link @param {Row} row */
+export function showChangesLink(link, row) {
+  const { changes } = row._meta.acphub;
+  link.hidden = !changes;
+  const label = changes ? `Changes: ${totalsOf(changes)}` : "";
+  if (!changes || link.title === label) return;
+  link.title = link.ariaLabel = label;
+  link.setAttribute("href", changesAddress(row.sessionId));
+  fill(link, countsOf(changes.added, changes.removed));
+}
+
+/**
+ * Fill `holder` with one piece now, and with the next whenever its end comes near the screen.
+ * @param {HTMLElement} holder @param {AbortSignal} signal
+ * @param {() => Promise<{elements: Element[], isLast: boolean}>} nextPiece
+ */
+export async function inPieces(holder, signal, nextPiece) {
+  const end = holder.appendChild(make("div", { class: "more-to-come" }));
+  for (;;) {
+    const { elements, isLast } = await nextPiece();
+    end.before(...elements);
+    if (isLast) return end.remove();
+    await new Promise((resolve) => {
+      const watcher = new IntersectionObserver(
+        (entries) => {
+          if (!entries.some((entry) => entry.isIntersecting)) return;
+          watcher.disconnect();
+          resolve(undefined);
+        },
+        { root: holder.closest(".page"), rootMargin: "800px" },
+      );
+      watcher.observe(end);
+    });
+    signal.throwIfAborted();
+  }
+}

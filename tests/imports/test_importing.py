@@ -240,6 +240,53 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_go_on(hub, history, tm
     assert "format that acphub knows" in history.take(folder / "other.json")["failures"][0]["cause"]
 
 
+def test_an_unknown_format_is_named_and_a_file_without_a_conversation_is_not(
+    hub, history, tmp_path
+):
+    unknown = w.write(tmp_path / "t/other.jsonl", [{"speaker": "me", "words": "hello"}])
+    w.write(tmp_path / "t/stub.jsonl", [{"type": "summary", "summary": "x", "leafUuid": "y"}])
+    for _ in range(2):
+        report = history.take(unknown.parent)
+        assert (report["unknownFiles"], report["skipped"]) == ([str(unknown)], 1)
+    done = hub.acphub("import", str(unknown.parent))
+    assert f"does not know: 1\n    {unknown}" in done.stdout and done.returncode == 0
+
+
+def test_look_alikes_carry_their_own_names(history, tmp_path):
+    def pi(name):
+        message = {"type": "message", "message": {"role": "user", "content": "hi"}}
+        return [{"type": "session", "id": name, "cwd": "/p"}, message]
+
+    w.write(tmp_path / "t/a.jsonl", w.claude_turn(1, session="session-1"))
+    w.write(tmp_path / "t/.openclaw/agents/main/sessions/b.jsonl", pi("b"))
+    late = w.write(tmp_path / "t/c.jsonl", pi("c"))
+    history.take(late.parent)
+    w.append(late, [{"type": "custom", "customType": "openclaw.cache-ttl"}])
+    history.take(late)
+    agents = {name: row["agent"] for name, row in history.rows().items()}
+    assert agents == {"session-1": "iflow", "b": "openclaw", "c": "openclaw"}
+
+
+async def test_nan_spoils_no_line_and_what_is_left_out_is_counted(history, tmp_path):
+    records = [r | {"took": float("nan")} for r in w.claude_turn(1)]
+    report = history.take(
+        w.write(tmp_path / "a.jsonl", [*records, w.claude("user", "x", isMeta=True)])
+    )
+    assert (report["malformedLines"], report["leftOut"]) == (0, {"injected message": 1})
+    assert await history.said(w.SESSION) == talk(1)
+
+
+async def test_an_export_that_was_cut_short_is_reported(history, tmp_path):
+    history.take(w.write(tmp_path / "a.jsonl", w.rollout(2)))
+    lines = history.exported(w.THREAD, "jsonl").splitlines(True)
+    history.remove(w.THREAD)
+    (tmp_path / "cut.jsonl").write_bytes(b"".join(lines[:8]))
+    for _ in range(2):
+        [failure] = history.take(tmp_path / "cut.jsonl")["failures"]
+        assert failure["cause"] == "the export was cut short: it has 7 of its 14 entries"
+    assert await history.said(w.THREAD) == talk(1)
+
+
 async def test_stdin(hub, history):
     done = hub.acphub("import", "--json", "-", input=w.jsonl(w.rollout(1)).decode() + '{"cut')
     assert json.loads(done.stdout)["malformedLines"] == 1
@@ -314,6 +361,34 @@ def test_the_agents_folders_are_kept_current_once_asked_for(hub, history):
     w.write(history.home / f".claude/projects/-p/{w.SESSION}.jsonl", w.claude_turn(1))
     history.until(lambda rows: len(rows) == 3)
     assert history.take(watch=False)["watching"] == []
+
+
+def test_a_recent_file_is_kept_current_when_the_system_tells_of_no_change(hub, history, tmp_path):
+    # Writing through a hard link in another folder raises no event in the watched one.
+    outside = w.write(tmp_path / "outside/a.jsonl", w.rollout(1))
+    (history.home / ".codex/sessions").mkdir(parents=True)
+    os.link(outside, history.home / ".codex/sessions/a.jsonl")
+    history.take()
+    for number in (2, 3):
+        w.append(outside, w.codex_turn(number))
+        history.until(lambda rows, calls=number: rows[w.THREAD]["toolCalls"] == calls)
+
+
+def test_every_agent_is_found_where_it_keeps_its_files(hub, history):
+    pi = [{"type": "session", "id": "p", "cwd": "/p"}]
+    pi.append({"type": "message", "message": {"role": "user", "content": "hi"}})
+    w.write(history.home / ".pi/agent/settings.json", [{"sessionDir": "~/talks"}])
+    for place, records in {
+        "talks/p.jsonl": pi,
+        ".cache/.gemini/tmp/p/chats/session-g.jsonl": [w.gemini_header("g"), *w.gemini_turn(1)],
+        f".copilot/session-state/{w.SESSION}/events.jsonl": w.copilot_session(),
+        ".qwen/projects/p/chats/q.jsonl": [r | {"sessionId": "q"} for r in w.qwen_session()],
+        ".cursor/projects/p/agent-transcripts/c/c.jsonl": w.cursor_session(),
+    }.items():
+        w.write(history.home / place, records)
+    history.take(watch=False)
+    agents = sorted(row["agent"] for row in history.rows().values())
+    assert agents == ["copilot", "cursor", "gemini", "pi", "qwen"]
 
 
 def test_an_agents_variable_moves_its_folder(hub, history, tmp_path):

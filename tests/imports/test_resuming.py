@@ -1,5 +1,6 @@
 """Prompting imported sessions. The scripted agent stands in for Claude Code."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
 from tests.support.hub import SCRIPTED_AGENT
 from tests.support.raw import Failed
+from tests.support.scripted_agent import steps
 from tests.transcripts import writing as w
 
 
@@ -89,6 +91,57 @@ async def test_turns_in_the_hub_and_elsewhere_each_appear_once(hub, history, tra
     assert history.exported(w.SESSION) == transcript.read_bytes()
     # The agent that had not heard of turn 4 did not get turn 5.
     assert len({message["pid"] for message in hub.received("session/prompt")}) == 2
+
+
+def say(path, number, text, at):
+    records = w.claude_turn(number, timestamp=iso_time(at))
+    records[0]["message"]["content"] = text
+    w.append(path, records)
+    os.utime(path, (number, number))
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+async def test_turns_made_elsewhere_during_a_turn_or_with_its_words_are_kept(
+    hub, history, transcript, is_recorded
+):
+    waiting = steps(["gate", "open"])
+    client = await hub.connect({"events": True, "probe": False})
+    await client.load(w.SESSION)
+    turn = asyncio.create_task(client.prompt(w.SESSION, waiting))
+    while not hub.received("session/prompt"):
+        await asyncio.sleep(0.01)
+    if is_recorded:
+        say(transcript, 2, waiting, now())
+    say(transcript, 3, "meanwhile", now())
+    hub.open_gate("open")
+    await turn
+    began = await prompt(hub, "continue")
+    if is_recorded:
+        say(transcript, 4, "continue", began)
+    for number in (5, 6):
+        say(transcript, number, "continue", now() + 1)
+    history.take(transcript)
+    expected = [
+        *("prompt 1", "answer 1", waiting, "meanwhile", "answer 3", "continue", "continue"),
+        *("continue", "answer 5", "continue", "answer 6"),
+    ]
+    assert await history.said(w.SESSION) == expected
+    for each in hub.clients:
+        each.close()
+
+    while not history.take(transcript, again=True)["reread"]:
+        await asyncio.sleep(0.01)  # Until the hub has seen the clients go.
+    assert await history.said(w.SESSION) == expected
+    assert history.exported(w.SESSION) == transcript.read_bytes()
+    await prompt(hub, "next")
+
+
+async def test_a_turn_left_unfinished_ends_before_the_hubs_begins(hub, history, transcript):
+    w.append(transcript, w.claude_turn(2, timestamp=iso_time(now() - 100_000))[:2])
+    os.utime(transcript, (2, 2))
+    await prompt(hub, "next")
+    ends = (await history.loaded(w.SESSION)).events("turn_ended")
+    assert [end["stopReason"] for end in ends] == ["end_turn", "cancelled", "end_turn"]
 
 
 async def test_a_rewrite_keeps_the_hubs_own_turns(hub, history, transcript):

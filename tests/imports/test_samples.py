@@ -1,6 +1,7 @@
 """Real transcripts, where the shared samples are at hand."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -36,6 +37,17 @@ async def test_every_expected_value(history):
             assert parent in client.events("noted")[0]["text"]
         with open_bytes(SAMPLES / name) as file:
             assert history.exported(session) == file.read(), name
+
+
+def test_the_samples_of_copilot_qwen_and_cursor(history):
+    report = history.take(SAMPLES.with_name("more"))
+    assert (report["failures"], report["unknownKinds"], report["unknownFormat"]) == ([], {}, 0)
+    rows = history.rows()
+    assert Counter(row["agent"] for row in rows.values()) == {"copilot": 6, "qwen": 3, "cursor": 3}
+    resumed = rows["aa737378-7ebd-4c0b-9c77-77c050d2df98"]
+    assert list(resumed["tokens"].values()) == [9287, 1536, 12602, 123]
+    [parent] = filter(None, (row["parent"] for row in rows.values()))
+    assert rows[parent]["title"] == "Run a subagent."
 
 
 async def test_the_newest_layouts(history):

@@ -1,68 +1,15 @@
-"""Each format's traps. Every transcript is also converted a record at a time, from saved state."""
+"""Each format's traps."""
 
 import copy
 import json
-from pathlib import Path
 from random import Random
 
 import pytest
 
 from acphub.protocol.rows import Tokens
-from acphub.store.imports import Transcript
-from acphub.transcripts.formats import FORMATS
-from acphub.transcripts.matching import restored_state, saved_state
-from acphub.transcripts.recording.recorder import Recorder
-from acphub.transcripts.recording.story import Story
 from tests.support import schema
 from tests.transcripts import writing as w
-
-SAID = {"user_message_chunk": ">", "agent_message_chunk": "<", "agent_thought_chunk": "~"}
-
-
-class Converted:
-    def __init__(self, records, path=Path("/nowhere/wire.jsonl"), resuming=False):
-        self.format, self.identity = next(
-            (format, identity)
-            for record in records
-            for format in FORMATS.values()
-            if (identity := format.identify(record, path))
-        )
-        format, claimed = self.format(), set()
-        out = Recorder("s", Story(), lambda key: not (key in claimed or claimed.add(key)), 1)
-        format.begin(self.identity)
-        for record in records:
-            out.guarded(format.read, record, out, path)
-            if resuming:
-                state = saved_state(out.story, format)
-                out.story, format = restored_state(Transcript("s", 0, format.name, state=state))
-        format.pause(out, path)
-        out.pause()
-        self.story, self.unknown, self.output = out.story, dict(out.unknown_kinds), out.take()
-        self.messages = list(map(json.loads, self.output.lines))
-        self.entries = [m["params"].get("update") or m["params"]["event"] for m in self.messages]
-
-    def of(self, kind):
-        return [e for e in self.entries if kind in (e.get("sessionUpdate"), e.get("type"))]
-
-    @property
-    def said(self):
-        return [
-            SAID[entry["sessionUpdate"]] + entry["content"].get("text", entry["content"]["type"])
-            for entry in self.entries
-            if entry.get("sessionUpdate") in SAID
-        ]
-
-    @property
-    def endings(self):
-        return [end.get("stopReason") or end["error"]["message"] for end in self.of("turn_ended")]
-
-
-def convert(records, *path):
-    whole = Converted(records, *path)
-    assert Converted(records, *path, resuming=True).entries == whole.entries
-    for message in whole.messages:
-        schema.check(message)
-    return whole
+from tests.transcripts.converting import Converted, convert
 
 
 def test_codex_shows_one_view_and_keeps_a_repeated_prompt():
@@ -407,6 +354,9 @@ def places(value):
         gemini_records,
         pi_records,
         kimi_records,
+        w.copilot_session,
+        w.qwen_session,
+        w.cursor_session,
     ],
 )
 def test_a_value_of_the_wrong_type_never_stops_an_import_or_breaks_the_schema(make):

@@ -117,3 +117,107 @@ def gemini_turn(number):
         {"id": f"u{number}", "timestamp": stamp(), "type": "user", "content": f"prompt {number}"},
         {"id": f"g{number}", "type": "gemini", "content": f"answer {number}", "tokens": tokens},
     ]
+
+
+def copilot(kind, **data):
+    time = stamp()
+    return {"type": kind, "id": time, "timestamp": time, "data": data}
+
+
+def copilot_exit(**models):
+    names = ("inputTokens", "cacheReadTokens", "outputTokens")
+    metrics = {name: {"usage": dict(zip(names, n, strict=True))} for name, n in models.items()}
+    return copilot("session.shutdown", modelMetrics=metrics)
+
+
+def copilot_session():
+    edit = {"path": "a.py", "old_str": "x", "new_str": "y"}
+    patch = {
+        "content": "Edited",
+        "detailedContent": "--- a/a.py\n+++ b/a.py\n@@ -7 +7 @@\n-x\n+y\n",
+    }
+    request = {"toolCallId": "c", "name": "edit", "arguments": edit}
+    return [
+        copilot("session.start", sessionId=SESSION, context={"cwd": "/project"}),
+        copilot("system.message", role="system", content="rules"),
+        copilot("user.message", content="Fix it", transformedContent="<now>1</now> Fix it"),
+        copilot("user.message", content="A skill's text", source="skill-pdf"),
+        copilot("assistant.message", model="a", content="", toolRequests=[request], outputTokens=4),
+        copilot("tool.execution_start", toolCallId="c", toolName="edit", arguments=edit),
+        copilot("tool.execution_complete", toolCallId="c", success=True, result=patch),
+        copilot("assistant.turn_end"),
+        copilot("assistant.turn_start"),
+        copilot("assistant.message", model="a", content="aside", outputTokens=1) | {"agentId": "c"},
+        copilot("assistant.message", model="a", content="Fixed", outputTokens=5),
+        copilot("assistant.turn_end"),
+        copilot("tool.user_requested", toolCallId="u", arguments={"command": "ls"}),
+        copilot(
+            "tool.execution_complete",
+            toolCallId="u",
+            isUserRequested=True,
+            result={"content": "a.py"},
+        ),
+        copilot_exit(a=(100, 30, 10)),
+    ]
+
+
+def qwen(kind, *parts, **more):
+    time = stamp()
+    line = {"type": kind, "uuid": time, "sessionId": SESSION, "cwd": "/project", "timestamp": time}
+    return line | ({"message": {"parts": list(parts)}} if parts else {}) | more
+
+
+def qwen_telemetry(**event):
+    return qwen("system", subtype="ui_telemetry", systemPayload={"uiEvent": event})
+
+
+def qwen_session():
+    call = {"id": "c", "name": "edit", "args": {"file_path": "/project/a.py", "new_string": "y"}}
+    usage = {"promptTokenCount": 100, "cachedContentTokenCount": 30, "candidatesTokenCount": 10}
+    usage |= {"thoughtsTokenCount": 4, "totalTokenCount": 110}
+    logged = {"input_token_count": 100, "cached_content_token_count": 30, "output_token_count": 10}
+    outcome = {"callId": "c", "resultDisplay": {"fileDiff": "@@ -7 +7 @@\n-x\n+y\n"}}
+    return [
+        qwen("user", {"text": "Fix it"}, {"text": "<system-reminder>Plan mode</system-reminder>"}),
+        qwen_telemetry(model="coder", **logged),
+        qwen(
+            "assistant",
+            {"text": "hm", "thought": True},
+            {"functionCall": call},
+            usageMetadata=usage,
+        ),
+        qwen(
+            "tool_result",
+            {"functionResponse": {"id": "c", "response": {"output": "Edited"}}},
+            toolCallResult=outcome,
+        ),
+        qwen("assistant", {"text": "Fixed"}, model="coder"),
+        qwen_telemetry(model="flash", input_token_count=7, output_token_count=1),
+        qwen("user", {"text": "Tests pass"}, subtype="notification"),
+        qwen("user", {"text": "expanded"}, systemPayload={"displayText": "And @b"}),
+        qwen_telemetry(**{"event.name": "qwen-code.api_error", "error_message": "quota"}),
+    ]
+
+
+def cursor(role, *content):
+    blocks = [{"type": "text", "text": each} if isinstance(each, str) else each for each in content]
+    return {"role": role, "message": {"content": blocks}}
+
+
+def cursor_session():
+    time = "<timestamp>Monday, Aug 24, 2026, 3:01 PM (UTC-5:30)</timestamp>"
+    edit = {"path": "/project/a.py", "old_string": "x", "new_string": "y"}
+    return [
+        cursor("user", f"<novel>context</novel>\n{time}\n<user_query>\nFix it\n</user_query>"),
+        cursor(
+            "assistant",
+            "Looking\n\n[REDACTED]",
+            {"type": "tool_use", "name": "StrReplace", "input": edit},
+        ),
+        cursor("assistant", "Fixed"),
+        {"type": "turn_ended", "status": "success"},
+        cursor("user", "More"),
+        {"type": "turn_ended", "status": "error", "error": "User aborted request"},
+        cursor("user", "Again"),
+        {"type": "turn_ended", "status": "error", "error": "limit"},
+    ]

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from acphub.hub.api import Call, Hub, Params, errors
 from acphub.imports.importer import Importer
 from acphub.imports.resuming import Resumer, agent_environment
+from acphub.imports.revising import Reviser
 from acphub.imports.watching import Watcher
 from acphub.protocol import jsonrpc
 from acphub.protocol.imports import IMPORT, IMPORT_PROGRESS, Progress, Report
@@ -30,6 +31,7 @@ class _Import(Params):
 class _Imports:
     def __init__(self, hub: Hub) -> None:
         self.importer = Importer(hub)
+        self.reviser = Reviser(hub, self.importer)
         self.watcher = Watcher(hub, self.importer)
 
     async def import_(self, call: Call, params: _Import) -> Report:
@@ -58,6 +60,10 @@ class _Imports:
             named=params.paths is not None,
             on_progress=tell if params.progress else None,
         )
+        if params.again:
+            await self.reviser.repair(run.transcripts, run.report)
+        else:
+            await self.reviser.reread(run.report)
         if params.paths is None and params.watch and not call.hub.store.is_backup:
             self.watcher.watch(paths)
             self.watcher.busy |= run.busy
@@ -83,7 +89,10 @@ async def open_imports(hub: Hub) -> AsyncIterator[None]:
     hub.methods.add(IMPORT)(imports.import_)
     hub.hooks.before_agent.append(Resumer(hub, imports.importer).prepare)
     async with contextlib.AsyncExitStack() as stack:
-        services = {"import workers": imports.importer.workers.run}
+        services = {
+            "import workers": imports.importer.workers.run,
+            "revising imports": imports.reviser.run,
+        }
         if not hub.store.is_backup:
             services["watching transcripts"] = imports.watcher.run
         for name, run in services.items():

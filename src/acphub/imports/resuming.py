@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from acphub.agents.registry import AgentUnavailable
 from acphub.hub.api import Hub, Session, errors
 from acphub.imports.importer import Importer
-from acphub.imports.run import UNKNOWN_FOLDER
+from acphub.imports.steps import UNKNOWN_FOLDER
 from acphub.store import imports
 from acphub.transcripts.messages import Job
 from acphub.transcripts.sources import cause_of
@@ -62,6 +62,8 @@ class Resumer:
                     "its turn, then prompt again.",
                     "transcript_in_use",
                 )
+            if resumption.story.in_turn and not resumption.story.muted:
+                await self._importer.revise(Job.about([name], "end_turn", only=name))
             if resumption.is_missing:
                 session.setup.check_folder()
                 command = command or hub.pool.launch(record.agent, environment).argv

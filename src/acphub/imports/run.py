@@ -4,22 +4,18 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-import apsw
-
 from acphub.hub.api import Hub
 from acphub.imports.link import Worker
+from acphub.imports.replacing import Replacer
+from acphub.imports.steps import UNKNOWN_FOLDER, apply_step
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
 from acphub.protocol.limits import MIB
-from acphub.protocol.rows import Tokens
-from acphub.store import archive, catalogue, imports
+from acphub.store import catalogue, imports
 from acphub.store.imports import Seen
 from acphub.store.journal import Journal
 from acphub.store.records import Record, RunState
-from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Step
+from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Reread, Step
 from acphub.transcripts.sources import File, shown
-
-#: The folder of a session whose transcript names none.
-UNKNOWN_FOLDER = "/"
 
 # What may wait for the writer. Live sessions' commits queue behind it, so it is small.
 _MAX_STAGED_BYTES = MIB
@@ -33,18 +29,23 @@ class Run:
     def __init__(
         self,
         hub: Hub,
-        importing: dict[str, "Run"],
+        importing: dict[str, object],
+        replacer: Replacer,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> None:
         self._hub, self._store = hub, hub.store
-        self._importing = importing
+        self._importing, self._replacer = importing, replacer
         self._on_progress = on_progress
         self.report = Report()
         self.progress = Progress()
         #: Files whose sessions were in a turn, with those sessions' ids.
         self.busy: dict[bytes, str] = {}
+        #: The transcripts of all the files looked at, and the files that were written lately.
+        self.transcripts: set[str] = set()
+        self.recent: list[File] = []
         self._changed: set[str] = set()
         self._unknown_kinds = Counter[str]()
+        self._left_out = Counter[str]()
         self._seen: list[Seen] = []
         self._kept_out: list[str] = []
         self._staged_bytes = self._staged_steps = 0
@@ -56,6 +57,11 @@ class Run:
         self.report.failed += 1
         if len(self.report.failures) < MAX_NAMED_FILES:
             self.report.failures.append(Failed(shown(path), cause))
+
+    def note_unknown(self, path: bytes) -> None:
+        self.report.unknown_format += 1
+        if len(self.report.unknown_files) < MAX_NAMED_FILES:
+            self.report.unknown_files.append(shown(path))
 
     async def take(
         self, worker: Worker, job: Job, finished: list[File], overtaken: list[File]
@@ -69,13 +75,18 @@ class Run:
                 finished.append(file)
         finally:
             self._current, self._refused = None, False
+            self.report.left_out = dict(self._left_out.most_common(_MAX_UNKNOWN_KINDS))
             await self._hub.finish(self._commit())
 
     async def _take_file(self, worker: Worker, file: File, job: Job) -> bool:
         progress, is_whole = self.progress, True
         before = progress.bytes
         while not isinstance(message := await worker.receive(), FileDone):
-            if isinstance(message, Step):
+            if isinstance(message, Reread):
+                self.report.reread += await self._hub.finish(self._replacer.replace(message))
+            elif isinstance(message, Step) and job.task == "reread":
+                await self._replacer.stage(message)
+            elif isinstance(message, Step):
                 self._refused = self._refused or not await self._apply(message, job)
                 progress.bytes = before + min(message.original.size, file.size)
             elif isinstance(message, Done):
@@ -112,14 +123,10 @@ class Run:
         if journal is None or journal.removed or journal.end != step.position:
             return False
         self._current = step.transcript.id, journal
-        step.transcript.session = journal.key
-        for batch in step.batches:
-            journal.append_packed(batch, at=step.summary.updated_at)
-            self._staged_bytes += len(batch.data)
+        apply_step(journal, step)
+        self._staged_bytes += sum(len(batch.data) for batch in step.batches)
         self._staged_bytes += sum(len(chunk.data) for chunk in step.chunks)
         self._staged_steps += 1
-        _update(journal, step)
-        journal.also(partial(_write, step=step))
         if step.summary.prompts and journal.record.is_hosted:
             self._hub.session_of(journal).stop_agent("another process continued the session")
         return True
@@ -171,6 +178,12 @@ class Run:
         if done.unknown_kinds:
             self._unknown_kinds.update(done.unknown_kinds)
             report.unknown_kinds = dict(self._unknown_kinds.most_common(_MAX_UNKNOWN_KINDS))
+        if done.left_out:
+            self._left_out.update(done.left_out)
+        if done.shortfall:
+            self.fail(file.path, done.shortfall)
+        if done.seen.transcript:
+            self.transcripts.add(done.seen.transcript)
         match done.outcome:
             case "imported" if done.detail not in self._changed:
                 self._changed.add(done.detail)
@@ -186,6 +199,8 @@ class Run:
                 self._kept_out.append(done.detail)
             case "skipped":
                 report.skipped += 1
+            case "unknown":
+                self.note_unknown(file.path)
             case "failed":
                 self.fail(done.seen.path, done.detail)
             case "busy":
@@ -194,26 +209,3 @@ class Run:
                 return
         if done.seen.version:
             self._seen.append(done.seen)
-
-
-def _update(journal: Journal, step: Step) -> None:
-    record, summary = journal.record, step.summary
-    before = record.cwd, record.title
-    if record.cwd == UNKNOWN_FOLDER:
-        record.cwd = summary.cwd or UNKNOWN_FOLDER
-    if not record.title or (summary.title_is_chosen and not record.run.title_is_chosen):
-        record.title = summary.title
-    if step.batches:
-        record.updated_at = max(record.updated_at, summary.updated_at)
-        record.tool_calls += summary.tool_calls
-        if summary.recent_calls:
-            record.recent_tool_calls = summary.recent_calls
-        if summary.tokens:
-            record.tokens = (record.tokens or Tokens()) + summary.tokens
-    if step.batches or before != (record.cwd, record.title):
-        journal.save()
-
-
-def _write(db: apsw.Connection, step: Step) -> None:
-    imports.write(db, step.transcript, step.requests)
-    archive.write(db, step.original, step.chunks)

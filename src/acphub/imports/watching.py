@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
+from heapq import nlargest
+from operator import attrgetter
 
 import msgspec
 
 from acphub.hub.api import Hub
 from acphub.imports.importer import Importer
 from acphub.protocol.jsonrpc import RpcError
-from acphub.transcripts.sources import may_be_transcript
+from acphub.transcripts.sources import File, look_at, may_be_transcript
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +25,10 @@ _GATHER_MILLISECONDS = 1000
 _TICK_SECONDS = 3
 # Without change notifications, as when the system has run out of them.
 _POLL_SECONDS = 30
+# macOS tells of no change to a file that is held open, as Codex holds its own. So each tick looks
+# at the files that were written last, and all are looked at now and then.
+_RECENT_FILES = 100
+_SCAN_SECONDS = 300
 
 
 class Watcher:
@@ -36,6 +43,7 @@ class Watcher:
         self._due = asyncio.Event()
         #: Files that wait for a turn to end, with their sessions' ids.
         self.busy: dict[bytes, str] = {}
+        self._recent: dict[bytes, File] = {}
 
     def watch(self, paths: list[bytes]) -> None:
         """Keep these current, in place of any others."""
@@ -60,7 +68,8 @@ class Watcher:
     async def _follow_while_unchanged(self, present: list[bytes]) -> None:
         folders = list(filter(os.path.isdir, present))
         databases = [path for path in present if path not in folders]
-        stop = asyncio.Event()
+        stop, next_scan = asyncio.Event(), time.monotonic() + _SCAN_SECONDS
+        self._recent.clear()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow(folders, folders, stop))
             tasks.create_task(self._follow([*map(os.path.dirname, databases)], databases, stop))
@@ -68,6 +77,11 @@ class Watcher:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._chosen.wait(), _TICK_SECONDS)
                 self._note([path for path in self.busy if not self._is_busy(path)])
+                if self._recent:
+                    self._note(await asyncio.to_thread(_changed_since, [*self._recent.values()]))
+                if time.monotonic() > next_scan:
+                    self._note(present)
+                    next_scan = time.monotonic() + _SCAN_SECONDS
             stop.set()
 
     async def _follow(self, folders: list[bytes], wanted: list[bytes], stop: asyncio.Event) -> None:
@@ -120,6 +134,7 @@ class Watcher:
             self._changed.clear()
             for path in paths:
                 self.busy.pop(path, None)
+                self._recent.pop(path, None)
             try:
                 run = await self._importer.run(paths)
             except RpcError as error:
@@ -128,8 +143,21 @@ class Watcher:
                 self._note(paths)
                 continue
             self.busy |= run.busy
+            recent = self._recent | {file.path: file for file in run.recent}
+            latest = nlargest(_RECENT_FILES, recent.values(), key=attrgetter("modified"))
+            self._recent = {file.path: file for file in latest}
             for failure in run.report.failures:
                 logger.warning("Cannot import %a: %a", failure.path, failure.cause)
+
+
+def _changed_since(files: list[File]) -> list[bytes]:
+    def has_changed(file: File) -> bool:
+        try:
+            return look_at(file.path).version != file.version
+        except OSError:
+            return True
+
+    return [file.path for file in files if has_changed(file)]
 
 
 def _as_given(path: bytes, given: dict[bytes, bytes]) -> list[bytes]:

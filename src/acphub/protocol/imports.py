@@ -32,12 +32,18 @@ class Report(msgspec.Struct, rename="camel"):
     duplicates: int = 0
     removed: int = 0
     busy: int = 0
-    #: Files that hold no conversation in a known format.
+    #: Files that hold no conversation; files in a format that acphub does not know, and the first.
     skipped: int = 0
+    unknown_format: int = 0
+    unknown_files: list[str] = []
+    #: Sessions that were read anew from their archives.
+    reread: int = 0
     lines: int = 0
     malformed_lines: int = 0
     unfinished_lines: int = 0
     unknown_kinds: dict[str, int] = {}
+    #: What is of a known kind and only in the archive, such as injected text.
+    left_out: dict[str, int] = {}
     failed: int = 0
     failures: list[Failed] = []
     #: The first of the sessions made or changed.

@@ -79,6 +79,49 @@ def expect_replacement(db: apsw.Connection, transcript_id: str) -> None:
     db.execute("REPLACE INTO tombstones VALUES (?, 1)", (transcript_id,))
 
 
+def expect_no_replacement(db: apsw.Connection, transcript_id: str) -> None:
+    """If the session is gone after all, somebody removed it."""
+    db.execute("UPDATE tombstones SET wanted = 0 WHERE id = ?", (transcript_id,))
+    db.execute(
+        "DELETE FROM tombstones WHERE id = ?1 AND EXISTS (SELECT 1 FROM transcripts WHERE id = ?1)",
+        (transcript_id,),
+    )
+
+
+def outdated(db: apsw.Connection) -> list[tuple[str, str]]:
+    """The transcripts that older readers converted, with their sessions' ids.
+
+    They are in the order of their import, which gave copied requests to the right session. A
+    hub's export has no reader to improve.
+    """
+    return _with_sessions(db, "readers < ? AND format != 'acphub'", READERS)
+
+
+def unfinished(db: apsw.Connection, at: int) -> list[tuple[str, str]]:
+    """As `outdated`, for the transcripts whose last turn counts as abandoned by then."""
+    return _with_sessions(db, "abandoned_at AND abandoned_at <= ?", at)
+
+
+def outdate_shared(db: apsw.Connection, transcript_ids: set[str]) -> list[str]:
+    """Count those as outdated whose journals have other turns too. Returns their sessions' ids."""
+    shared = "instr(state, CAST('is_shared' AS BLOB))"
+    grown = (
+        "EXISTS (SELECT 1 FROM batches WHERE session = key AND position >= transcripts.position)"
+    )
+    found = _with_sessions(db, f"format != ? AND ({shared} OR {grown})", "acphub")
+    found = [each for each in found if each[0] in transcript_ids]
+    db.executemany("UPDATE transcripts SET readers = 0 WHERE id = ?", [each[:1] for each in found])
+    return [session_id for _, session_id in found]
+
+
+def _with_sessions(db: apsw.Connection, condition: str, value: int | str) -> list[Any]:
+    return db.execute(
+        "SELECT transcripts.id, sessions.id FROM transcripts CROSS JOIN sessions ON key = session"
+        f" WHERE {condition} ORDER BY +key",
+        (value,),
+    ).fetchall()
+
+
 def last_seen(db: apsw.Connection, path: bytes) -> tuple[str | None, str | None, bool]:
     """The version of a file that was last read, its transcript, and whether that was removed."""
     found: Any = db.execute(

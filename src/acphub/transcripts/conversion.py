@@ -101,7 +101,7 @@ class Conversion:
             if self._plan.transcript.version or self._plan.position or self._out.output.lines:
                 yield self._step(held)
 
-    def settled(self) -> Unpacked:
+    def end_turn(self) -> Unpacked:
         """A step that reads nothing, and ends the turn that the transcript left unfinished."""
         self._out.pause(final=True)
         return self._step([])
@@ -128,6 +128,7 @@ class Conversion:
         summary = Summary(
             session_id=plan.session_id,
             agent=story.agent or plan.format.agent or None,
+            look_alike=story.agent if plan.format.agent else None,
             parent=plan.parent,
             name=story.name,
             cwd=story.cwd,
@@ -145,7 +146,6 @@ class Conversion:
         plan.transcript = msgspec.structs.replace(
             plan.transcript,
             version=plan.transcript.version + 1,
-            position=plan.position,
             state=saved_state(story, plan.format),
             abandoned_at=self._out.abandoned_at(),
         )

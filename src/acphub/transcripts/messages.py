@@ -17,6 +17,9 @@ Outcome: TypeAlias = Literal[
     "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "unknown", "failed"
 ]
 
+#: Besides importing: reading anew from the archive, and ending a turn that was left unfinished.
+Task: TypeAlias = Literal["import", "reread", "end_turn"]
+
 
 class Job(msgspec.Struct):
     files: list[File]
@@ -26,9 +29,12 @@ class Job(msgspec.Struct):
     final: bool = False
     #: Read only this transcript, whose session waits for it before its next turn.
     only: str | None = None
-    #: In place of files: transcripts to read anew from the archive, or whose last turn to end.
-    reread: list[str] = []
-    settle: list[str] = []
+    task: Task = "import"
+
+    @classmethod
+    def about(cls, transcripts: list[str], task: Task, only: str | None = None) -> "Job":
+        """A job for what the store has. Its files stand for transcripts, and are named by id."""
+        return cls([File(name.encode(), 0, 0, "") for name in transcripts], only=only, task=task)
 
 
 class Summary(msgspec.Struct, array_like=True):
@@ -36,6 +42,8 @@ class Summary(msgspec.Struct, array_like=True):
 
     session_id: str
     agent: str | None
+    #: The agent, if the transcript only looks like that of its format's.
+    look_alike: str | None
     parent: str | None
     name: str | None
     cwd: str
@@ -85,6 +93,7 @@ class Reread(msgspec.Struct, array_like=True, tag=True):
     """The end of a rereading's steps, which hold while the session and transcript are as here."""
 
     transcript: str
+    session_id: str
     session: int
     version: int
     end: int

@@ -49,6 +49,7 @@ class Rereading:
             #: What the steps hold for.
             self.basis = Reread(
                 transcript_id,
+                record.id,
                 transcript.session,
                 transcript.version,
                 stored_end(db, transcript.session),
@@ -186,7 +187,7 @@ class _Clock(Recorder):
             self.times.append(at)
 
 
-def settling(db: apsw.Connection, transcript_id: str) -> Unpacked:
+def turn_ending(db: apsw.Connection, transcript_id: str) -> Unpacked:
     """The step that ends a transcript's unfinished turn. Raises `OSError`."""
     with db:
         transcript, record = _stored(db, transcript_id)
@@ -197,7 +198,7 @@ def settling(db: apsw.Connection, transcript_id: str) -> Unpacked:
     plan.title = story.title
     document = Document(File(original.path, 0, record.updated_at, ""), BytesIO)
     found = Recognised(type(format), Identity(transcript_id), False)
-    return Conversion(document, found, plan, lambda _: False).settled()
+    return Conversion(document, found, plan, lambda _: False).end_turn()
 
 
 def _stored(db: apsw.Connection, transcript_id: str) -> tuple[Transcript, Record]:

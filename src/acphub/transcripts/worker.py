@@ -29,7 +29,7 @@ from acphub.transcripts.documents import (
 from acphub.transcripts.matching import Left, Matcher
 from acphub.transcripts.messages import LENGTH, Barrier, Done, FileDone, Job, Message, Step, framed
 from acphub.transcripts.opening import open_bytes
-from acphub.transcripts.rereading import Rereading, settling
+from acphub.transcripts.rereading import Rereading, turn_ending
 from acphub.transcripts.sources import File, cause_of, unread
 
 # Compression takes twice as long as the rest, and needs no GIL.
@@ -96,7 +96,10 @@ class _Run:
         for file in self._job.files:
             seen = None
             try:
-                seen = self._read_file(file)
+                if self._job.task == "import":
+                    seen = self._read_file(file)
+                else:
+                    self._revise(file.path.decode())
             except Unfinished:
                 self._link.send(Done("skipped", Seen(file.path, "", None), unfinished=1))
             except Unrecognised as error:
@@ -106,19 +109,12 @@ class _Run:
             except Exception as error:
                 self._link.send(_failed(file, error))
             self._link.send(FileDone(seen))
-        for name in (*self._job.reread, *self._job.settle):
-            try:
-                if name in self._job.settle:
-                    self._link.send(settling(self._db, name))
-                else:
-                    self._reread(name)
-            except BrokenPipeError:
-                raise
-            except Exception as error:
-                self._link.send(_failed(File(name.encode(), 0, 0, ""), error))
-            self._link.send(FileDone())
 
-    def _reread(self, name: str) -> None:
+    def _revise(self, name: str) -> None:
+        if self._job.task == "end_turn":
+            self._link.send(turn_ending(self._db, name))
+            self._link.send(Done("unchanged", Seen(b"", "", None)))
+            return
         rereading = Rereading(self._db, name, self._is_uncounted)
         for step in rereading.steps():
             self._link.send(step)
@@ -141,9 +137,9 @@ class _Run:
 
     def _read_session(self, document: Document) -> Done:
         file = document.file
-        version, _, is_removed = imports.last_seen(self._db, file.path)
+        version, name, is_removed = imports.last_seen(self._db, file.path)
         if version == file.version and not is_removed:
-            return Done("unchanged", Seen(file.path, "", None))
+            return Done("unchanged", Seen(file.path, "", name))
         try:
             return self._read(document)
         except (Unrecognised, apsw.Error, TypeError, ValueError) as error:

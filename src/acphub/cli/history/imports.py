@@ -18,7 +18,8 @@ from acphub.protocol.imports import IMPORT, IMPORT_PROGRESS, Progress, Report
 from acphub.protocol.jsonrpc import Envelope, Json
 from acphub.protocol.text import printable
 
-_NAMED_KINDS = 8
+_NAMED_KINDS = 5
+_NAMED_FILES = 5
 
 
 @command(
@@ -28,14 +29,20 @@ _NAMED_KINDS = 8
     name="import",
 )
 @click.argument("paths", nargs=-1, type=click.Path(allow_dash=True, readable=False))
-@click.option("--again", is_flag=True, help="Also import sessions that were removed with `rm`.")
+@click.option(
+    "--again",
+    is_flag=True,
+    help="Bring back removed sessions, and look for turns that were missed.",
+)
 @click.option("--no-watch", is_flag=True, help="Do not keep the agents' folders current.")
 @click.option("--hub", envvar="ACPHUB_URL", hidden=True)
 @json_option
 def import_(
     paths: tuple[str, ...], again: bool, no_watch: bool, hub: str | None, as_json: bool
 ) -> None:
-    """Import the transcripts of Codex, Claude Code, Gemini CLI, OpenCode, pi and Kimi.
+    """Import the transcripts of Codex, Claude Code and seven other agents.
+
+    The others are Gemini CLI, OpenCode, pi, Kimi, Copilot CLI, Qwen Code and Cursor.
 
     PATHS are files or folders; - is stdin. Without any, each agent's own folder is imported, and
     the hub then keeps it current. Sources are never changed. It is safe to interrupt or repeat.
@@ -126,6 +133,11 @@ def _progress_bar() -> Iterator[Callable[[Envelope], None]]:
         yield show
 
 
+def _tally(kinds: dict[str, int]) -> str:
+    named = ", ".join(f"{kind} ({n:,})" for kind, n in [*kinds.items()][:_NAMED_KINDS])
+    return printable(named + (", …" if len(kinds) > _NAMED_KINDS else ""))
+
+
 def _describe(report: Report, *, searched: bool) -> None:
     kinds = report.unknown_kinds
     updated = report.sessions - report.new_sessions
@@ -136,19 +148,23 @@ def _describe(report: Report, *, searched: bool) -> None:
         + f" and {counted(len(kinds), 'unknown record kind')}."
     )
     if kinds:
-        named = ", ".join(f"{kind} ({n:,})" for kind, n in [*kinds.items()][:_NAMED_KINDS])
-        more = ", …" if len(kinds) > _NAMED_KINDS else ""
-        click.echo(printable(f"  Archived but not shown: {named}{more}"))
+        click.echo(f"  Archived but not shown: {_tally(kinds)}")
+    if report.left_out:
+        click.echo(f"  Injected text and bookkeeping, only archived: {_tally(report.left_out)}")
     for label, number in (
+        ("Read anew from the archive", report.reread),
         ("Unchanged", report.unchanged),
         ("Already here from another source", report.duplicates),
         ("Removed earlier (--again brings them back)", report.removed),
-        ("Waiting for a turn in the hub to end", report.busy),
+        ("Waiting for a session that is in use", report.busy),
         ("Unfinished last lines, left for later", report.unfinished_lines),
         ("Files without a conversation", report.skipped),
+        ("Files in a format that acphub does not know", report.unknown_format),
     ):
         if number:
             click.echo(f"  {label}: {number:,}")
+    for path in report.unknown_files[:_NAMED_FILES]:
+        click.echo(printable(f"    {path}"))
     if report.watching:
         note("Keeping current (--no-watch stops it):\n  " + "\n  ".join(report.watching))
     elif searched and report == Report():

@@ -8,7 +8,15 @@ from typing import Literal, cast
 
 import msgspec
 
-from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, Malformed, Oversized, as_utf8, repair
+from acphub.protocol.framer import (
+    DECODE_ERRORS,
+    LineDecoder,
+    Malformed,
+    Oversized,
+    as_utf8,
+    repair,
+    without_non_numbers,
+)
 from acphub.protocol.jsonrpc import (
     Code,
     Envelope,
@@ -60,7 +68,6 @@ class _Reply(msgspec.Struct):
     method: None = None
 
 
-_STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 # Titles and colours that a shell or a library writes to stdout, with no line end after them.
 _ESCAPES = re.compile(
     rb"\A(?:\x1b(?:[]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)|\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])|[\0- ])+"
@@ -111,7 +118,7 @@ def _sort_one(line: bytes | Oversized) -> Updates | Other | Malformed | None:
     try:
         message = _decode_envelope(line)
     except DECODE_ERRORS:
-        line = _without_non_numbers(repair(_ESCAPES.sub(b"", line.removeprefix(BOM_UTF8))))
+        line = without_non_numbers(repair(_ESCAPES.sub(b"", line.removeprefix(BOM_UTF8))))
         try:
             return Updates([line], [_decode_route(line)])
         except DECODE_ERRORS:
@@ -130,10 +137,3 @@ def unreadable_response(request_id: RequestId, line: Malformed) -> Other:
     """The error that stands for it."""
     error = RpcError(Code.INTERNAL_ERROR, f"The agent's response cannot be read: {line.reason}")
     return Other(Envelope(request_id, error=error.object), error_response(request_id, error))
-
-
-def _without_non_numbers(line: bytes) -> bytes:
-    """Python's `json` writes NaN and Infinity, which JavaScript writes as null."""
-    if b"NaN" not in line and b"Infinity" not in line:
-        return line
-    return _STRING_OR_NON_NUMBER.sub(lambda found: b"null" if found[1] else found[0], line)

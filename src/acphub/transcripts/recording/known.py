@@ -17,6 +17,7 @@ OPEN = 2**62
 _GIST_CHARACTERS = 200
 # An agent records a prompt at once. This allows for a slow start.
 _RECORDED_WITHIN = 120_000
+_SHORTEST_PREFACE = 30
 _END = attrgetter("end")
 
 
@@ -48,6 +49,10 @@ class KnownPrompt(msgspec.Struct, array_like=True):
             name = self.gist.partition(" ")[0].rpartition(":")[2].lstrip("/")
             is_named = text.startswith("/") and name in text.partition(" ")[0]
             return is_named or len(text) > _GIST_CHARACTERS
+        # The hub may have sent a text of its own first, such as where the project has moved.
+        is_last = text.endswith(self.gist) or len(self.gist) == _GIST_CHARACTERS
+        if is_last and text.find(self.gist, _SHORTEST_PREFACE) > 0:
+            return True
         return self.may_differ and (self.gist in text or text[:_GIST_CHARACTERS] in self.gist)
 
 

@@ -86,4 +86,4 @@ async def test_odd_rows_reach_peers(fleet):
     assert "title" in ada.call("_acphub/info", {"session": "huge"})["session"]
     assert secret_id not in str(rows)
     for session in [key for key, row in rows.items() if row.get("title", "").endswith(" id")]:
-        assert bob.call("_acphub/queue", {"sessionId": session}) == {"turns": []}
+        assert bob.call("_acphub/queue", {"sessionId": session}) == {"turns": [], "running": None}

@@ -2,6 +2,9 @@
 
 An owner answers within seconds, if only to say that it is still working, and the caller then asks
 again. So a call of any length survives a restart of NATS or of the owner, which runs it once.
+
+Each try expires, and no failure is reported before that. So a call that lay unread while its owner
+was stalled never runs behind the user's back.
 """
 
 import asyncio
@@ -9,6 +12,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
 
+import msgspec
 from nats.aio.msg import Msg
 
 from acphub.fleet import subjects, wire
@@ -18,11 +22,19 @@ from acphub.fleet.secrets import Secrets
 from acphub.fleet.wire import Call, Reply
 from acphub.hub.api import errors
 from acphub.protocol.jsonrpc import RpcError
+from acphub.protocol.limits import KIB
+from acphub.system.stopwatch import Stopwatch
 
 _PATIENCE_SECONDS = 30
 # Enough for a hub that is restarting.
 _OFFLINE_PATIENCE_SECONDS = 2
 _RETRY_SECONDS = 0.25
+_EXPIRY_SECONDS = 5
+_SLOWEST_BYTES_A_SECOND = 64 * KIB
+
+
+class _NobodyListens(Exception):
+    """The message has certainly reached no hub."""
 
 
 class Caller:
@@ -58,36 +70,52 @@ class Caller:
 
         While `outlasts` holds, a call that the peer has taken waits for the peer's return.
         """
-        request = wire.pack(call, self._secrets)
-        again = wire.pack(Call(call.id), self._secrets)
-        heard_at, is_taken, message = time.monotonic(), False, request
+        seconds = _EXPIRY_SECONDS + len(msgspec.json.encode(call.params)) / _SLOWEST_BYTES_A_SECOND
+        silence, is_taken, is_known = Stopwatch(_PATIENCE_SECONDS / 4), False, False
+        expiry = 0.0
         while True:
-            if answer := await self.exchange(peer, message):
-                if answer[0].state == "done":
-                    return answer
-                heard_at, is_taken = time.monotonic(), True
-                message = again if answer[0].state == "working" else request
+            call.expires, sent_at = self._peers.time_at(peer, seconds), time.monotonic()
+            message = wire.pack(Call(call.id) if is_known else call, self._secrets)
+            try:
+                answer = await self._exchange(peer, message)
+                expiry = sent_at + seconds
+            except _NobodyListens:
+                answer = None
+            if answer and answer[0].state == "done":
+                return answer
+            if answer and (is_known or answer[0].state == "working"):
+                silence, is_taken = Stopwatch(_PATIENCE_SECONDS / 4), True
+                is_known = answer[0].state == "working"
                 continue
             if self._is_closed:
                 raise errors.failed("This hub has left the fleet.", "peer_offline")
             is_online = self._peers.is_online(peer)
             patience = _PATIENCE_SECONDS if is_online else _OFFLINE_PATIENCE_SECONDS
             may_return = is_taken and outlasts and outlasts() and peer in self._peers.known
-            if time.monotonic() - heard_at > patience and not may_return:
+            if silence.read() > patience and not may_return:
+                await asyncio.sleep(expiry - time.monotonic())
                 raise self._unreachable(peer, is_taken)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def exchange(self, peer: str, message: bytes) -> tuple[Reply, list[bytes]] | None:
+    async def is_answered(self, hub: str) -> bool:
+        """Whether any hub answers to this name."""
+        with contextlib.suppress(_NobodyListens):
+            return bool(await self._exchange(hub, wire.pack(Call(wire.new_id()), self._secrets)))
+        return False
+
+    async def _exchange(self, peer: str, message: bytes) -> tuple[Reply, list[bytes]] | None:
         """One request and its reply, or None if none comes."""
         if (link := self._link) is None:
-            return None
+            raise _NobodyListens
         subject = subjects.reply(self._name, peer, wire.new_id())
         reply = self._awaited[subject] = asyncio.get_running_loop().create_future()
         try:
             async with self._sending:
                 await link.send(subjects.call(peer, self._name), message, subject)
-            return wire.unpack(await link.wait(reply), Reply)
-        except (LinkDown, wire.Unreadable):  # "No responders" has no payload, so it ends here too.
+            if not (data := await link.wait(reply)):  # NATS says "no responders".
+                raise _NobodyListens
+            return wire.unpack(data, Reply)
+        except (LinkDown, wire.Unreadable):
             return None
         finally:
             del self._awaited[subject]

@@ -11,7 +11,8 @@ from acphub.fleet.link import Link, LinkDown
 from acphub.fleet.membership import FleetError, Level, Membership
 from acphub.fleet.secrets import Secrets
 from acphub.fleet.streams import DELETION
-from acphub.fleet.wire import Beat, Call
+from acphub.fleet.wire import Beat
+from acphub.protocol.events import now
 
 _THIS_RUN = wire.new_id()
 _WRONG_SEQUENCE = (10071, 10164)
@@ -41,8 +42,7 @@ class Claim:
         if holder is None or (holder.identity, holder.run) == (self._identity, _THIS_RUN):
             return
         is_own = holder.identity == self._identity
-        probe = wire.pack(Call(wire.new_id()), self._secrets)
-        if holder.interval and await caller.exchange(self._name, probe):
+        if holder.interval and await caller.is_answered(self._name):
             who = "a copy of this hub's folder" if is_own else "another hub"
             raise FleetError(
                 f"The name {self._name} is taken by {who}, which is online. Choose another name."
@@ -54,7 +54,7 @@ class Claim:
             )
 
     async def beat(self, share: Level, interval: float, checksum: int | None = None) -> None:
-        beat = Beat(self._identity, _THIS_RUN, __version__, share, interval, checksum)
+        beat = Beat(self._identity, _THIS_RUN, __version__, share, interval, checksum, now())
         await self._write(wire.pack(beat, self._secrets), {})
 
     async def release(self) -> None:

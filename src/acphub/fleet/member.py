@@ -20,6 +20,7 @@ from acphub.fleet.known_secrets import KnownSecrets
 from acphub.fleet.link import Link, LinkDown, connect, describe
 from acphub.fleet.membership import FleetError, Membership, Sharing
 from acphub.fleet.mirrors import Mirrors
+from acphub.fleet.owed_stops import OwedStops
 from acphub.fleet.owner import Owner
 from acphub.fleet.peers import Peers
 from acphub.fleet.publisher import Publisher
@@ -27,6 +28,7 @@ from acphub.fleet.retention import Retention
 from acphub.fleet.secrets import Secrets
 from acphub.hub.api import Hub
 from acphub.protocol.jsonrpc import RpcError
+from acphub.system import timeouts
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +60,10 @@ class Member:
         self.peers = Peers(hub.store)
         self.mirrors = Mirrors(hub, self.peers)
         self._caller = Caller(membership.name, self.peers, self._secrets)
-        self._forwarder = Forwarder(hub, self._caller, self.peers, self.mirrors, self._rows_read)
+        self._stops = OwedStops(hub.store, self._caller, self.peers)
+        self._forwarder = Forwarder(
+            hub, self._caller, self.peers, self.mirrors, self._stops, self._rows_read
+        )
         #: Why there is no link.
         self.problem: str | None = "Connecting."
         self._running: _Running | None = None
@@ -141,6 +146,7 @@ class Member:
         await self.mirrors.restore_questions()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch_peers())
+            tasks.create_task(self._stops.deliver())
             while True:
                 problem = await tasks.create_task(self._try_link(take_over, on_claim))
                 if problem != self.problem:
@@ -235,7 +241,7 @@ class Member:
 
     async def _until(self, holds: Callable[[_Running], bool], seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with timeouts.timeout(seconds):
                 while self._running and not holds(self._running):
                     await asyncio.sleep(0.01)
                 return self._running is not None

@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 import logging
-import operator
 from collections.abc import Iterable
-from functools import partial, reduce
-from typing import Any
+from functools import partial
 
 import msgspec
 
 from acphub.fleet.incoming import Checked
 from acphub.fleet.peers import Peers
 from acphub.fleet.subjects import slot_of
-from acphub.fleet.wire import History, Question, Row
+from acphub.fleet.wire import History, Question, Queued, Row
 from acphub.hub.api import Hub
 from acphub.protocol.events import Noted, event_line
-from acphub.protocol.rows import Status
+from acphub.protocol.rows import Outcome, Status
+from acphub.store import fleet as tables
 from acphub.store.batches import Batch
-from acphub.store.database import value_of
 from acphub.store.journal import Journal
 from acphub.store.records import Ask, Record
 
@@ -39,6 +37,9 @@ class _State(msgspec.Struct, omit_defaults=True):
     questions: list[Question] = []
     #: Set if expired history was passed over: how far positions here are behind the owner's.
     skipped: int | None = None
+    outcome: Outcome | None = None
+    turn: str | None = None
+    queue: list[Queued] = []
 
 
 class Mirror(msgspec.Struct):
@@ -83,28 +84,25 @@ class Mirrors:
 
     def find(self, peer: str, shared_id: str) -> Mirror | None:
         journal = self._store.open(f"{shared_id}@{peer}")
-        query = "SELECT state FROM mirrors WHERE session = ?"
-        state = journal and value_of(self._store.db, query, journal.key)
+        state = journal and tables.mirror_state(self._store.db, journal.key)
         if not (journal and state):
             return None
         return Mirror(journal, peer, msgspec.json.decode(state, type=_State))
 
     def slots(self, peer: str) -> set[str]:
-        return set(self._column("SELECT slot FROM mirrors WHERE peer = ?", peer))
+        return tables.slots_of(self._store.db, peer)
 
     def counts(self) -> dict[str, int]:
-        query = "SELECT peer, count(*) FROM mirrors GROUP BY peer"
-        return dict(self._store.db.execute(query))
+        return tables.mirror_counts(self._store.db)
 
     def checksum(self, peer: str) -> int:
         if peer not in self._checksums:
-            marks = self._column("SELECT mark FROM mirrors WHERE peer = ?", peer)
-            self._checksums[peer] = reduce(operator.xor, marks, 0)
+            self._checksums[peer] = tables.checksum_of(self._store.db, peer)
         return self._checksums[peer]
 
     def incomplete(self) -> list[tuple[str, str]]:
         """The peer and the shared id of each mirror that lacks history."""
-        return self._where("behind")
+        return list(map(_place, tables.mirrors_behind(self._store.db)))
 
     async def take_rows(self, rows: Iterable[tuple[str, str, Row | None]]) -> None:
         """Apply a row, or its withdrawal, for each peer and slot."""
@@ -168,16 +166,17 @@ class Mirrors:
 
     async def refresh(self, peer: str) -> None:
         """Mark a peer's rows as online or offline."""
-        await self._show_all(self._where("mirrors.peer = ?", peer))
+        await self._show_all(tables.mirrors_of(self._store.db, peer))
 
     async def restore_questions(self) -> None:
-        await self._show_all(self._where("asking"))
+        await self._show_all(tables.mirrors_asking(self._store.db))
 
     async def drop(self, peer: str, slots: Iterable[str]) -> None:
         await self.take_rows((peer, slot, None) for slot in slots)
 
     def _take_row(self, peer: str, row: Row, mirror: Mirror | None) -> None:
         state = _State(row.epoch, row.digest, row.status, row.length, row.questions)
+        state.outcome, state.turn, state.queue = row.outcome, row.turn, row.queue
         if mirror:
             journal, state.skipped = mirror.journal, mirror.state.skipped
         elif self._store.open(session_id := f"{row.id}@{peer}"):
@@ -185,7 +184,7 @@ class Mirrors:
             return
         else:
             record = Record(id=session_id, cwd=row.cwd, peer=peer, created_at=row.created_at)
-            record.status = row.status
+            record.status, record.outcome = row.status, row.outcome
             journal = self._store.create(record)
         record, run = journal.record, journal.record.run
         record.cwd, record.agent, record.title = row.cwd, row.agent, row.title
@@ -193,6 +192,8 @@ class Mirrors:
         record.parent = row.parent and f"{row.parent}@{peer}"
         record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
         record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
+        if row.share == "list":  # With the history, this hub prices it by itself.
+            record.cost = row.cost
         run.modes, run.models = row.modes, row.models
         run.config_options = row.config_options
         self._show(Mirror(journal, peer, state))
@@ -202,19 +203,18 @@ class Mirrors:
         journal, state, record = mirror.journal, mirror.state, mirror.journal.record
         record.offline = not self._peers.is_online(mirror.peer)
         if record.offline or not mirror.is_behind:
-            record.status = state.status
+            record.status, record.outcome = state.status, state.outcome
             self._ask(record.id, [] if record.offline else state.questions)
         elif state.status == "running":
             record.status = state.status
             self._ask(record.id, [])
         journal.save()
-        values = (
+        saved = tables.SavedMirror(
             *(journal.key, mirror.peer, slot_of(mirror.shared_id), state.mark),
             *(mirror.is_behind or state.skipped is not None, bool(state.questions)),
             msgspec.json.encode(state),
         )
-        statement = "REPLACE INTO mirrors VALUES (?, ?, ?, ?, ?, ?, ?)"
-        journal.also(lambda db: db.execute(statement, values).fetchall())
+        journal.also(lambda db: tables.save_mirror(db, saved))
 
     def _ask(self, session_id: str, questions: list[Question]) -> None:
         if questions or self._hub.has_asks:
@@ -233,11 +233,11 @@ class Mirrors:
         mirror.state.skipped = position - mirror.journal.end
         self._show(mirror)
 
-    async def _show_all(self, sessions: list[tuple[str, str]]) -> None:
+    async def _show_all(self, sessions: list[str]) -> None:
         for start in range(0, len(sessions), _SESSIONS_A_COMMIT):
             async with self._writing:
-                for peer, shared_id in sessions[start : start + _SESSIONS_A_COMMIT]:
-                    if mirror := self.find(peer, shared_id):
+                for session_id in sessions[start : start + _SESSIONS_A_COMMIT]:
+                    if mirror := self.find(*_place(session_id)):
                         self._show(mirror)
                 await self._committed()
 
@@ -248,16 +248,14 @@ class Mirrors:
         await self._store.write(lambda db: None)
 
     def _in_slot(self, peer: str, slot: str) -> Mirror | None:
-        found = self._where("mirrors.peer = ? AND slot = ?", peer, slot)
-        return self.find(*found[0]) if found else None
+        found = tables.mirror_in_slot(self._store.db, peer, slot)
+        return self.find(*_place(found)) if found else None
 
-    def _where(self, condition: str, *values: str) -> list[tuple[str, str]]:
-        query = f"SELECT id FROM mirrors JOIN sessions ON key = session WHERE {condition}"
-        ids = (session_id.rpartition("@") for session_id in self._column(query, *values))
-        return [(peer, shared_id) for shared_id, _, peer in ids]
 
-    def _column(self, query: str, *values: str) -> list[Any]:
-        return [value for (value,) in self._store.db.execute(query, values)]
+def _place(session_id: str) -> tuple[str, str]:
+    """A mirror's peer and shared id."""
+    shared_id, _, peer = session_id.rpartition("@")
+    return peer, shared_id
 
 
 def _is_outdated(mirror: Mirror, row: Row | None) -> bool:

@@ -17,6 +17,7 @@ from acphub.fleet.secrets import Secrets
 from acphub.fleet.shared_rows import shared_id
 from acphub.fleet.wire import Call, History, Reply
 from acphub.hub.api import Hub, Session, call_inside, errors
+from acphub.protocol.events import now
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
 from acphub.protocol.methods import traits_of
 from acphub.protocol.shapes import member
@@ -83,7 +84,8 @@ class Owner:
 
     async def _respond(self, caller: str, call: Call, subject: str) -> None:
         key = (caller, call.id)
-        if key not in self._calls and call.method:
+        is_expired = call.expires is not None and call.expires < now()
+        if key not in self._calls and call.method and not is_expired:
             self._calls[key] = self._tasks.create_task(self._outcome(caller, call))
         # The caller of a prompt learns at once that it was taken, and then outwaits any outage.
         seconds = 0 if call.method == "session/prompt" else _POLL_SECONDS

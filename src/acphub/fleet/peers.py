@@ -2,12 +2,12 @@
 
 import time
 
-import apsw
 import msgspec
 
 from acphub.fleet.membership import Level
 from acphub.fleet.wire import Beat
 from acphub.protocol.events import now
+from acphub.store import fleet as tables
 from acphub.store.store import Store
 
 _MISSED_BEATS = 3
@@ -21,19 +21,28 @@ class Peer(msgspec.Struct):
     version: str
     seen_at: int
     online: bool
+    #: How many milliseconds its clock is ahead of this hub's, if it has said.
+    ahead: int | None = None
 
 
 class Peers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.known: dict[str, Peer] = {
-            str(name): msgspec.json.decode(data, type=Peer)
-            for name, data in store.db.execute("SELECT name, data FROM peers")
+            name: msgspec.json.decode(data, type=Peer)
+            for name, data in tables.peers(store.db).items()
         }
         self._deadlines = dict.fromkeys(self.known, time.monotonic() + _GRACE_SECONDS)
 
     def is_online(self, name: str) -> bool:
         return name in self.known and self.known[name].online
+
+    def time_at(self, name: str, seconds: float) -> int | None:
+        """What a peer's clock will show so many seconds from now."""
+        peer = self.known.get(name)
+        if peer is None or peer.ahead is None:
+            return None
+        return max(0, now() + peer.ahead + int(seconds * 1000))
 
     def hear(self, name: str, beat: Beat, age: float) -> bool:
         """Note a beat that is `age` seconds old. Returns whether the peer is new, came or went."""
@@ -41,7 +50,9 @@ class Peers:
         before = self.known.get(name)
         # An old beat may have a newer one behind it, so only `lapse` judges silence.
         is_online = beat.interval > 0 and (left > 0 or self.is_online(name))
-        self.known[name] = Peer(beat.share, beat.version, now() - int(age * 1000), is_online)
+        seen_at = now() - int(age * 1000)
+        ahead = None if beat.at is None else beat.at - seen_at
+        self.known[name] = Peer(beat.share, beat.version, seen_at, is_online, ahead)
         self._deadlines[name] = time.monotonic() + left
         return before is None or before.online != is_online
 
@@ -64,9 +75,4 @@ class Peers:
 
     async def save(self) -> None:
         rows = [(name, msgspec.json.encode(peer)) for name, peer in self.known.items()]
-
-        def replace(db: apsw.Connection) -> None:
-            db.execute("DELETE FROM peers")
-            db.executemany("INSERT INTO peers VALUES (?, ?)", rows)
-
-        await self._store.write(replace)
+        await self._store.write(lambda db: tables.save_peers(db, rows))

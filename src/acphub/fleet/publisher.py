@@ -23,6 +23,7 @@ from acphub.fleet.shared_rows import pack_row, read_row, row_of, shared_id
 from acphub.fleet.wire import History, Question, Row
 from acphub.protocol.limits import KIB
 from acphub.protocol.rows import Status
+from acphub.store.fleet import own_sessions
 from acphub.store.journal import Journal
 from acphub.store.store import Store
 
@@ -52,10 +53,11 @@ class _Stored(NamedTuple):
     may_have_history: bool = True
     status: Status = "idle"
     questions: list[Question] = []  # noqa: RUF012
+    turn: str | None = None
 
     @classmethod
     def of(cls, row: Row, data: bytes, sequence: int, age: float) -> "_Stored":
-        about = (row.mark, row.epoch, row.share != "list", row.status, row.questions)
+        about = (row.mark, row.epoch, row.share != "list", row.status, row.questions, row.turn)
         return cls(sequence, time.time() - age, wire.digest(data), *about)
 
 
@@ -140,8 +142,7 @@ class Publisher:
         if not self._has_read_back.is_set():
             return
         # Oldest first, so that the newest history is the last to leave a full stream.
-        query = "SELECT id FROM sessions WHERE peer IS NULL ORDER BY updated_at"
-        local = [self._session(str(local_id)).slot for (local_id,) in self._store.db.execute(query)]
+        local = [self._session(local_id).slot for local_id in own_sessions(self._store.db)]
         self._unvisited = set(self._sessions)
         for slot in [*self._unvisited.difference(local), *local]:
             self._sessions[slot].changed = True
@@ -259,8 +260,8 @@ class Publisher:
     async def _conclude(self, session: _Session, snapshot: _Snapshot) -> None:
         row, stored = snapshot.row, session.stored
         session.snapshot = None
-        is_news = not stored or (stored.mark, stored.status, stored.questions) != (
-            *(row.mark, row.status, row.questions),
+        is_news = not stored or (stored.mark, stored.status, stored.questions, stored.turn) != (
+            *(row.mark, row.status, row.questions, row.turn),
         )
         wait = stored.at + _ROW_SECONDS - time.time() if stored else 0
         if is_news or snapshot.waiters or not 0 < wait <= _ROW_SECONDS:

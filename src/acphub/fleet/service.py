@@ -26,6 +26,7 @@ from acphub.home import Home
 from acphub.hub.api import Call, Hub, Methods, Params, errors
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import iso_time
+from acphub.store import fleet as tables
 from acphub.store import pages
 from acphub.store.pages import Key, digest
 
@@ -191,12 +192,10 @@ class Fleet:
         hub, store = self._hub, self._hub.store
         if self._member:
             return
-        query = "SELECT id FROM mirrors JOIN sessions ON key = session LIMIT ?"
-        while found := store.db.execute(query, (_REMOVALS_A_COMMIT,)).fetchall():
-            await asyncio.gather(*(hub.delete(hub.session(str(each))) for (each,) in found))
-        if store.db.execute("SELECT 1 FROM memos WHERE key LIKE 'fleet %'").fetchall():
-            forget = "DELETE FROM peers; DELETE FROM memos WHERE key LIKE 'fleet %'"
-            await store.write(lambda db: db.execute(forget).fetchall())
+        while found := tables.some_mirrors(store.db, _REMOVALS_A_COMMIT):
+            await asyncio.gather(*(hub.delete(hub.session(each)) for each in found))
+        if tables.has_memos(store.db):
+            await store.write(tables.forget)
 
     def _set_sharing(self, sharing: Sharing) -> None:
         member = self._joined()

@@ -6,13 +6,14 @@ from acphub.fleet import wire
 from acphub.fleet.membership import Level
 from acphub.fleet.secrets import Secrets
 from acphub.fleet.subjects import slot_of
-from acphub.fleet.wire import Question, Row
+from acphub.fleet.wire import Question, Queued, Row
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
 from acphub.protocol.standin import shortened
 from acphub.store.journal import Journal
 
 _LONGEST_ID = KIB
+_LONGEST_QUEUE = 100
 # (characters of a string, items of a list), tried in turn until a row fits in a message.
 _CUTS = ((16 * KIB, 200), (KIB, 20))
 
@@ -34,11 +35,18 @@ def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets:
         parent=record.parent and shared_id(record.parent, secrets),
         tool_calls=record.tool_calls,
         tokens=record.tokens,
+        cost=record.cost,
+        outcome=record.outcome,
     )
     if level != "list":
         row.title, row.recent_tool_calls = record.title, list(record.recent_tool_calls)
         asks = record.asks
         row.questions = [Question(key, ask.at, ask.method, ask.params) for key, ask in asks.items()]  # type: ignore[arg-type]
+        row.turn = run.turn.id if run.turn else None
+        row.queue = [
+            Queued(turn.id, turn.by, turn.at, turn.preview, turn.phase == "held")
+            for turn in run.queue[:_LONGEST_QUEUE]
+        ]
         row.modes, row.models = run.modes, run.models
         row.config_options = run.config_options
     return row

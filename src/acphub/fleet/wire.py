@@ -20,7 +20,7 @@ from acphub.fleet.subjects import slot_of
 from acphub.protocol.framer import DECODE_ERRORS
 from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
-from acphub.protocol.rows import RecentToolCall, Status, Tokens
+from acphub.protocol.rows import Outcome, RecentToolCall, Status, Tokens
 
 T = TypeVar("T")
 
@@ -58,6 +58,8 @@ class Beat(_Message):
     interval: Annotated[float, msgspec.Meta(ge=0, le=3600)]
     #: The XOR of the digests of its rows, once it has published them all.
     checksum: int | None = None
+    #: Its own clock, by which calls to it expire.
+    at: Time | None = None
 
 
 class Question(_Message):
@@ -67,6 +69,16 @@ class Question(_Message):
     at: Time
     method: Literal["session/request_permission", "elicitation/create"]
     params: Json
+
+
+class Queued(msgspec.Struct):
+    """A prompt that has not begun, as `_acphub/queue` lists it."""
+
+    turn: str
+    by: str
+    at: Time
+    preview: str
+    held: bool
 
 
 class Row(_Message):
@@ -83,11 +95,16 @@ class Row(_Message):
     parent: str | None = None
     tool_calls: Count = 0
     tokens: Tokens | None = None
+    cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    outcome: Outcome | None = None
     #: How much of the history is published. This and what follows need `read`.
     length: Count = 0
     title: str | None = None
     recent_tool_calls: list[RecentToolCall] = []
     questions: list[Question] = []
+    #: The turn under way.
+    turn: str | None = None
+    queue: list[Queued] = []
     modes: Json | None = None
     models: Json | None = None
     config_options: list[Json] | None = None
@@ -117,6 +134,8 @@ class Call(_Message):
     session: str | None = None
     params: Json = {}
     by: str = ""
+    #: On the owner's clock. After this the caller may have reported a failure, so it must not run.
+    expires: Time | None = None
 
 
 class Reply(_Message):

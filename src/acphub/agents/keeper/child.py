@@ -22,15 +22,7 @@ class Child:
         self.stdout, its_stdout = os.pipe()
         self.stderr, its_stderr = os.pipe()
         its_ends = (its_stdin, its_stdout, its_stderr)
-        self.pid = os.posix_spawn(
-            argv[0],
-            argv,
-            env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(its_ends)],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP),
-        )
+        self.pid = _spawn(argv, env, its_ends)
         for fd in its_ends:
             os.close(fd)
         for fd in (self.stdin, self.stdout, self.stderr):
@@ -106,3 +98,31 @@ class Child:
             self.returncode = -signal.SIGKILL
         if self.stderr >= 0:
             self.read_stderr()
+
+
+def _spawn(argv: list[bytes], env: dict[bytes, bytes], streams: tuple[int, ...]) -> int:
+    """Start a program in a session of its own. Raises OSError or ValueError.
+
+    `posix_spawn` cannot make a session in Pythons built for old systems, such as conda's.
+    """
+    faults, report = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            os.setsid()
+            for number, descriptor in enumerate(streams):
+                os.dup2(descriptor, number)
+            for ignored in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP):
+                signal.signal(ignored, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            os.execve(argv[0], argv, env)
+        except (OSError, ValueError) as error:
+            os.write(report, f"{getattr(error, 'errno', 0)} {error}".encode(errors="replace"))
+        finally:
+            os._exit(127)
+    os.close(report)
+    with open(faults, "rb") as pipe:
+        code, _, text = pipe.read().decode().partition(" ")
+    if code:
+        os.waitpid(pid, 0)
+        raise OSError(int(code), os.strerror(int(code))) if int(code) else ValueError(text)
+    return pid

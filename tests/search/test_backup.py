@@ -53,6 +53,8 @@ async def test_a_backup_taken_in_mid_turn_is_a_working_home(hub, tmp_path):
     try:
         hits = restored.call("_acphub/search", {"query": "numbat", "wait": 60})["hits"]
         restored.call("_acphub/wait")
+        [held] = restored.call("_acphub/queue", {"sessionId": session})["turns"]
+        assert (held["preview"], held["held"]) == ("queued", True)
     finally:
         restored.stop()
     assert [hit["snippet"] for hit in hits if hit["kind"] == "answer"] == ["numbat"]

@@ -8,15 +8,18 @@ import secrets
 import time
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import apsw
 import msgspec
 
 from acphub.hub.workers import start_worker
 from acphub.protocol.history import Behind
+from acphub.store.costs.rates import Prices
 from acphub.store.journal import Journal
+from acphub.store.origin import IDENTITY
 from acphub.store.search import index
-from acphub.store.search.reports import EXIT_DAMAGED, Backlog, Report
+from acphub.store.search.reports import EXIT_DAMAGED, Backlog, Report, Request
 from acphub.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -30,19 +33,28 @@ _LINGER_SECONDS = 2.0
 # After a failure. The next try also waits for a search or a commit.
 _PAUSE_SECONDS = 3.0
 
+#: What a caller waits for. Each is indexed before the next.
+Need: TypeAlias = Literal["usage", "messages", "erasure", "everything"]
+
 _decode_report = msgspec.json.Decoder(Report).decode
 
 
 class Indexing:
     """Make it before anything is appended to the store, and let a task own `run`."""
 
-    def __init__(self, store: Store, is_delivering: Callable[[], bool]) -> None:
+    def __init__(
+        self, store: Store, is_delivering: Callable[[], bool], prices: Callable[[], Prices]
+    ) -> None:
         """`is_delivering` says whether a client is catching up, which is no lull either."""
         self._store = store
         self._is_delivering = is_delivering
+        self._current_prices = prices
+        self._prices = prices()
         self._worker: Process | None = None
         self._request = self._drained_request = 0
         self._failed_request = -1
+        #: The request that brings the latest prices to the worker.
+        self._repricing = 0
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
         self._problem: str | None = None
@@ -54,13 +66,17 @@ class Indexing:
         self._wanted = asyncio.Event()
         self._progress = asyncio.Event()
 
-        self._identity: str = store.memo(index.IDENTITY) or secrets.token_hex()
-        store.set_memo(index.IDENTITY, self._identity)
+        self._identity: str = store.memo(IDENTITY) or secrets.token_hex()
+        if self._identity != store.memo(IDENTITY):
+            store.set_memo(IDENTITY, self._identity)
         try:
-            if index.prepare(store.path, self._identity, found=store.last_batch_found):
-                self._changed.set()
-                self._last_activity = now = time.monotonic()
-                self._deadline = now + _MAX_DELAY_SECONDS
+            if index.prepare(
+                store.path, self._identity, self._prices, found=store.last_batch_found
+            ):
+                self._last_activity = time.monotonic()
+                self.hurry(_MAX_DELAY_SECONDS)
+                if not index.is_priced_at(store.path, self._prices):
+                    self._repricing = self.next_request
         except (apsw.Error, OSError):
             self.discard()
 
@@ -74,33 +90,48 @@ class Indexing:
         finally:
             self._store.listeners.discard(self._note)
 
-    async def catch_up(self, seconds: float, *, everything: bool = False) -> Behind | None:
-        """Wait a while for what is committed now to be indexed. Returns what is missing then.
+    @property
+    def next_request(self) -> int:
+        """The number of the first request that will cover what is committed now."""
+        return self._request + 1
 
-        Without `everything`, a large backlog of anything but messages and usage is not waited for.
-        """
+    def has_summed(self, request: int) -> bool:
+        """Whether usage is summed up to that request, at the prices that are set now."""
+        self._check_prices()
+        return self._report.request >= max(request, self._repricing) and (
+            not self._report.backlog.usage
+        )
+
+    def hurry(self, seconds: float) -> None:
+        """Begin on what is committed within this time, lull or not."""
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
+        self._changed.set()
+
+    async def progress(self) -> None:
+        """Wait for the worker's next step."""
+        await self._progress.wait()
+
+    async def catch_up(self, seconds: float, need: Need) -> Behind | None:
+        """Wait a while for what is committed now to be indexed. Returns what is missing then."""
+        self._check_prices()
         if self._changed.is_set() or self._problem:
             self._ask()
         request = self._request
 
         def is_enough() -> bool:
-            messages, *rest = self._report.backlog.sizes
-            return self._report.request >= request and (
-                self._report.backlog.is_empty
-                or (not everything and not messages and not 0 < sum(rest) <= index.SMALL_BACKLOG)
-            )
+            return self._report.request >= request and _meets(self._report.backlog, need)
 
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not is_enough() and self._failed_request < request:
                     await self._progress.wait()
         backlog, is_old = self._report.backlog, self._report.request < request
-        if not backlog.sessions and not is_old:
+        if not is_old and not (backlog.usage if need == "usage" else backlog.sessions):
             return None
         left = sum(backlog.sizes)
         return Behind(
             sessions=max(backlog.sessions, 1),
-            messages=is_old or backlog.sizes[0] > 0,
+            messages=is_old or bool(backlog.usage or backlog.sizes[0]),
             percent=100 * (self._most_left - left) // self._most_left if left else 0,
             problem=self._problem,
         )
@@ -114,13 +145,16 @@ class Indexing:
             self._ask()
 
     def _note(self, journal: Journal) -> None:
-        if journal.size:
-            self._last_activity = now = time.monotonic()
-            record = journal.record
+        record = journal.record
+        if journal.size or record.title:
+            self._last_activity = time.monotonic()
             is_live = record.is_hosted or record.peer
-            delay = _MAX_DELAY_SECONDS if is_live and not journal.removed else _SOON_SECONDS
-            self._deadline = min(self._deadline, now + delay)
-            self._changed.set()
+            self.hurry(_MAX_DELAY_SECONDS if is_live and not journal.removed else _SOON_SECONDS)
+
+    def _check_prices(self) -> None:
+        if (prices := self._current_prices()) != self._prices:
+            self._prices, self._repricing = prices, self.next_request
+            self.hurry(0)
 
     async def _ask_after_changes(self) -> None:
         while True:
@@ -152,7 +186,8 @@ class Indexing:
     def _send_request(self) -> None:
         if self._worker and self._worker.stdin and not self._worker.stdin.is_closing():
             self._wanted.clear()
-            self._worker.stdin.write(b"%d\n" % self._drained_request)
+            request = Request(self._drained_request, self._prices)
+            self._worker.stdin.write(msgspec.json.encode(request) + b"\n")
 
     def _dismiss(self) -> None:
         worker, self._worker = self._worker, None
@@ -225,3 +260,16 @@ class Indexing:
         self._problem = problem
         self._progress.set()
         self._progress.clear()
+
+
+def _meets(backlog: Backlog, need: Need) -> bool:
+    messages, *rest = backlog.sizes
+    match need:
+        case "usage":
+            return not backlog.usage
+        case "messages":  # A small backlog of the rest is soon done, and so is waited for too.
+            return not messages and not 0 < sum(rest) <= index.SMALL_BACKLOG
+        case "erasure":
+            return not backlog.purging
+        case "everything":
+            return backlog.is_empty

@@ -1,4 +1,4 @@
-"""`_acphub/search`, `_acphub/usage` and `_acphub/export`, each answered off the event loop."""
+"""The methods about history. What reads much is answered off the event loop."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,10 @@ from typing import Annotated, Literal, TypeVar
 import apsw
 import msgspec
 
-from acphub.history.indexing import Indexing
+from acphub.history import erasing
+from acphub.history.indexing import Indexing, Need
 from acphub.hub.api import Call, Hub, Params, errors
-from acphub.protocol.history import EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported
+from acphub.protocol.history import ERASE, EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported
 from acphub.protocol.jsonrpc import Json
 from acphub.store import export, usage
 from acphub.store.database import open_reader
@@ -53,13 +54,19 @@ class _History:
 
     async def search(self, call: Call, params: _Search) -> Json:
         query.parse(params.query)  # To refuse it before any wait.
-        return await self._from_index(params, partial(find.find, search=params))
+        return await self._from_index(params, params.wait_for, partial(find.find, search=params))
 
     async def usage(self, call: Call, params: _Usage) -> Json:
-        reply = await self._from_index(params, partial(usage.summed, question=params))
+        need: Need = "everything" if params.wait_for == "everything" else "usage"
+        reply = await self._from_index(params, need, partial(usage.summed, question=params))
         if "behind" in reply and not reply["behind"].messages:
             del reply["behind"]
         return reply
+
+    async def erase(self, call: Call, params: Params) -> Json:
+        self._hub.check_writable()
+        await erasing.erase(self._hub.store, self._indexing)
+        return {}
 
     async def export(self, call: Call, params: _Export) -> Exported:
         session = self._hub.resolve(params.session).journal
@@ -78,15 +85,13 @@ class _History:
         return exported
 
     async def _from_index(
-        self, params: _Search | _Usage, answer: Callable[[apsw.Connection], Json]
+        self, params: _Search | _Usage, need: Need, answer: Callable[[apsw.Connection], Json]
     ) -> Json:
         if params.session is not None:
             params.session = self._hub.resolve(params.session).id
         seconds = params.wait if params.cursor is None else 0
         for _ in range(2):
-            behind = await self._indexing.catch_up(
-                seconds, everything=params.wait_for == "everything"
-            )
+            behind = await self._indexing.catch_up(seconds, need)
             try:
                 reply = await self._aside(partial(index.reading, self._hub.store.path), answer)
             except index.DAMAGE:
@@ -115,14 +120,22 @@ class _History:
 @contextlib.asynccontextmanager
 async def open_history(hub: Hub) -> AsyncIterator[None]:
     """Keep the index current and serve the methods. Enter it before anything is appended."""
-    indexing = Indexing(hub.store, lambda: any(c.outbox.has_ready_feed for c in hub.connections))
+    indexing = Indexing(
+        hub.store, lambda: any(c.outbox.has_ready_feed for c in hub.connections), dict
+    )
     threads = ThreadPoolExecutor(_THREADS, "history")
     history = _History(hub, indexing, threads)
     hub.methods.add(SEARCH)(history.search)
     hub.methods.add(USAGE)(history.usage)
     hub.methods.add(EXPORT)(history.export)
+    hub.methods.add(ERASE)(history.erase)
     try:
         async with hub.services.running("indexing", indexing.run):
             yield
+            # After a restart, the next hub goes on with it at once.
+            if is_stopping := hub.stop_requested.done() and not hub.stop_requested.result():
+                await erasing.finish_before_stop(hub.store, indexing)
+        if is_stopping:
+            erasing.drop_unpurged_index(hub.store)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

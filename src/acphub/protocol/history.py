@@ -8,6 +8,8 @@ from acphub.protocol.rows import Tokens
 
 SEARCH = "_acphub/search"
 USAGE = "_acphub/usage"
+PRICED = "_acphub/priced"
+ERASE = "_acphub/erase"
 EXPORT = "_acphub/export"
 
 #: The longest that a request may wait for the index.

@@ -48,7 +48,7 @@ def copy_store(
             if (verdict := value_of(copy, "PRAGMA quick_check(1)")) != "ok":
                 raise damaged(source, verdict.splitlines()[-1])
             with copy:
-                _drop_queues(copy)
+                _hold_queues(copy)
                 copy.execute("UPDATE tokens SET suspended = 1")
                 if as_backup:
                     _mark(copy, source.parent)
@@ -80,18 +80,18 @@ def _mark(copy: apsw.Connection, taken_from: Path) -> None:
     )
 
 
-def _drop_queues(copy: apsw.Connection) -> None:
-    """A hub on the copy must not run the original's prompts again."""
+def _hold_queues(copy: apsw.Connection) -> None:
+    """A hub on the copy must not run the original's prompts again unasked."""
     hosted: list[Any] = copy.execute("SELECT key, revision FROM sessions WHERE hosted").fetchall()
     for key, revision in hosted:
         record = catalogue.read(copy, key)
         assert record is not None
-        copy.executemany(
-            "DELETE FROM turns WHERE session = ? AND id = ?",
-            [(key, turn.id) for turn in record.hosting.queue],
-        )
-        record.hosting.queue.clear()
-        # A turn that has an agent is closed by that hub, as after a power cut.
-        if record.hosting.process is None and record.status == "running":
-            record.status = "idle"
+        run = record.run
+        # A later phase is closed by that hub, as after a power cut.
+        if run.turn and run.turn.phase in ("preparing", "prepared"):
+            run.queue, run.turn = [run.turn, *run.queue], None
+        for turn in run.queue:
+            turn.phase, turn.now = "held", False
+        if run.queue and not run.turn:
+            record.status = "waiting"
         catalogue.write(copy, [catalogue.Saved.of(key, revision, record)])

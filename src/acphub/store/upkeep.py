@@ -63,13 +63,16 @@ class Upkeep:
             tasks.create_task(self._keep_synced())
             tasks.create_task(self._keep_tidy())
 
-    async def tidy_now(self) -> None:
-        """Empty the append log and the WAL, and give free pages back to the file system."""
+    async def tidy_now(self) -> bool:
+        """Empty the append log and the WAL, and give free pages back to the file system.
+
+        Returns False if a reader or the writer kept the WAL from being emptied.
+        """
         async with self._tidying:
             await self._empty_log()
             while await self._writer.run(_free_some_pages):
                 pass
-            await asyncio.to_thread(_checkpoint, self._path)
+            return await asyncio.to_thread(_checkpoint, self._path)
 
     async def close(self, *, is_drained: bool) -> None:
         """Sync for the last time. The log stays for the next hub unless it `is_drained`."""
@@ -141,7 +144,7 @@ def _free_some_pages(db: apsw.Connection) -> bool:
     return bool(db.pragma("freelist_count"))
 
 
-def _checkpoint(path: Path) -> None:
+def _checkpoint(path: Path) -> bool:
     with contextlib.closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE)) as db:
         db.pragma("checkpoint_fullfsync", True)
         db.pragma("schema_version")  # A connection finds the WAL with its first read.
@@ -152,3 +155,5 @@ def _checkpoint(path: Path) -> None:
         db.set_busy_timeout(20)
         with contextlib.suppress(apsw.BusyError):
             db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            return True
+        return False

@@ -13,6 +13,7 @@ from acphub.cli.common import (
     print_json,
     session_argument,
 )
+from acphub.protocol.history import ERASE
 from acphub.protocol.text import printable
 
 sessions_argument = click.argument(
@@ -80,3 +81,4 @@ async def rm(sessions: tuple[str, ...], force: bool, hub: str | None) -> None:
         for row in rows:
             await client.request("session/delete", {"sessionId": row.session_id})
             note(f"Deleted {row.name or row.session_id}.")
+        await client.request(ERASE, {})

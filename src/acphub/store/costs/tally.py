@@ -59,8 +59,9 @@ class Tally:
         # By the clock, so that serials go on rising in an index that was made anew.
         serial = max(value_of(self._index, "SELECT max(serial) FROM costs") or 0, time.time_ns())
         self._index.executemany(
-            "REPLACE INTO costs SELECT ?1, ?2, round(sum(cost), 8), sum(unpriced) FROM usage"
-            " WHERE session = ?2",
+            "REPLACE INTO costs SELECT ?1, ?2, round(sum(cost), 8), sum(unpriced),"
+            " CAST(total(input) + total(cache_read) + total(cache_write) + total(output) AS INT)"
+            " FROM usage WHERE session = ?2",
             enumerate({session for _, session, _ in self._sums}, serial + 1),
         )
 

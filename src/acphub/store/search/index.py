@@ -15,12 +15,11 @@ from acphub.store.batches import last_batch_id
 from acphub.store.costs.book import edition
 from acphub.store.costs.rates import Prices
 from acphub.store.database import open_reader, value_of
-from acphub.store.origin import IDENTITY as IDENTITY
 from acphub.store.search.passages import Passage
 from acphub.store.search.words import TOKENIZER
 
 #: Raise it with any change to the tables, to words or to passages.
-_VERSION = 2
+_VERSION = 3
 _BUSY_MILLISECONDS = 10_000
 
 #: The errors after which the index is made anew.
@@ -55,7 +54,9 @@ CREATE TABLE marks (
     -- Titles are indexed up to this revision of the store.
     revision   INTEGER NOT NULL DEFAULT 0,
     -- The edition of the prices that costs were worked out at.
-    prices     BLOB
+    prices     BLOB,
+    -- Words of replaced sessions and titles are in the segments, and go with the next purge.
+    litter     INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
 CREATE TABLE cursors (
@@ -107,7 +108,8 @@ CREATE TABLE costs (
     serial   INTEGER PRIMARY KEY,
     session  INTEGER NOT NULL UNIQUE,
     cost     REAL,
-    unpriced INTEGER NOT NULL
+    unpriced INTEGER NOT NULL,
+    tokens   INTEGER NOT NULL
 ) STRICT;
 
 -- Listed rates from one slot to another, so that the list is seldom loaded.
@@ -196,16 +198,34 @@ def prepare(
     return any(ends)
 
 
+def is_priced_at(store: Path, prices: Prices) -> bool:
+    with reading(store) as db:
+        return bool(value_of(db, "SELECT prices FROM marks") == edition(prices))
+
+
+def holds_removed(store: Path) -> bool:
+    """Whether the index may still have words of a session that was removed."""
+    with reading(store) as db:
+        query = (
+            "SELECT 1 FROM purges UNION ALL SELECT 1 FROM store.removals"
+            " WHERE revision > (SELECT removal FROM marks) LIMIT 1"
+        )
+        return value_of(db, query) is not None
+
+
 def newest_revision(store: apsw.Connection, table: str) -> int:
     return value_of(store, f"SELECT max(revision) FROM {table}") or 0
 
 
+def delete(store: Path) -> None:
+    for ending in ("-wal", "-shm", ""):
+        Path(f"{index_path(store)}{ending}").unlink(missing_ok=True)
+
+
 def create(store: Path, identity: str) -> None:
     """Put an empty index in place of any other."""
-    path = index_path(store)
-    for ending in ("-wal", "-shm", ""):
-        path.with_name(path.name + ending).unlink(missing_ok=True)
-    path.touch(mode=0o600)
+    delete(store)
+    index_path(store).touch(mode=0o600)
     with contextlib.closing(open_index(store)) as db:
         db.pragma("synchronous", "off")  # Until it holds something, there is nothing to lose.
         db.pragma("auto_vacuum", "incremental")

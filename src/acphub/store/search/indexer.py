@@ -243,13 +243,16 @@ class Indexer:
     def _forget(self, session: int, *, purge: bool) -> None:
         """Delete a session's rows. Its words stay in the segments, unreachable, until a purge."""
         index = self._index
+        has_litter = value_of(index, "SELECT litter FROM marks")
         own = "SELECT id FROM passages WHERE session = ?"
         for number, tier in enumerate(TIERS):
             kinds = tuple(map(KINDS.index, tier.kinds))
             ids = index.execute(f"{own} AND kind IN {kinds}", (session,)).fetchall()
             index.executemany(f"DELETE FROM {tier.table} WHERE rowid = ?", ids)
-            if purge:
+            # A purge rewrites the whole tier, which an empty session does not call for.
+            if purge and (ids or has_litter):
                 index.execute("REPLACE INTO purges VALUES (?, 0)", (number,))
+        index.execute("UPDATE marks SET litter = ?", (not purge,))
         index.execute(f"DELETE FROM texts WHERE id IN ({own})", (session,))
         for table in ("passages", "titles", "touched", "usage", "costs", "cursors"):
             index.execute(f"DELETE FROM {table} WHERE session = ?", (session,))

@@ -1,9 +1,18 @@
-"""What the worker tells the hub."""
+"""What the hub and the worker tell each other."""
 
 import msgspec
 
+from acphub.store.costs.rates import Prices
+
 #: The exit code that asks for a new index.
 EXIT_DAMAGED = 3
+
+
+class Request(msgspec.Struct):
+    """Look for work."""
+
+    number: int
+    prices: Prices
 
 
 class Backlog(msgspec.Struct):

@@ -26,6 +26,7 @@ def index_titles(store: apsw.Connection, index: apsw.Connection) -> None:
         if title != earlier:
             if passage is not None:
                 shelf.take(passage)
+                index.execute("UPDATE marks SET litter = 1")
             shelf.session = session
             passage = shelf.add(Passage("title", NO_ITEM, created_at, 0, title)) if title else None
             index.execute("REPLACE INTO titles VALUES (?, ?, ?)", (session, title, passage))

@@ -1,7 +1,7 @@
 """The process that indexes, so that the hub's event loop, GIL and memory stay out of it.
 
-Each line on stdin is a rising request number, and means "look for work". After every step the
-worker prints a `Report`. It exits when stdin closes, and may be killed at any moment.
+Each line on stdin is a `Request` with a rising number. After every step the worker prints a
+`Report`. It exits when stdin closes, and may be killed at any moment.
 """
 
 import contextlib
@@ -13,9 +13,10 @@ from pathlib import Path
 import apsw
 import msgspec
 
+from acphub.protocol.framer import Framer
 from acphub.store.search.index import DAMAGE
 from acphub.store.search.indexer import Indexer
-from acphub.store.search.reports import EXIT_DAMAGED, Report
+from acphub.store.search.reports import EXIT_DAMAGED, Report, Request
 from acphub.system import platforms
 
 _NICENESS = 10
@@ -23,14 +24,17 @@ _MAX_WARNINGS = 10
 
 
 def serve(indexer: Indexer) -> None:
-    request, busy = 0, False
+    request, busy, framer = 0, False, Framer()
     while True:
         if select.select([0], [], [], 0 if busy else None)[0]:
-            numbers = os.read(0, 1 << 20).split()
-            if not numbers:
+            if not (data := os.read(0, 1 << 20)):
                 return
-            request = int(numbers[-1])
-            indexer.discover()
+            for line in framer.feed(data)[-1:]:
+                assert isinstance(line, bytes)
+                latest = msgspec.json.decode(line, type=Request)
+                request = latest.number
+                indexer.use_prices(latest.prices)
+                indexer.discover()
         indexer.step()
         backlog = indexer.backlog()
         busy = not backlog.is_empty
@@ -45,7 +49,6 @@ def main() -> None:
     platforms.yield_to_others()
     try:
         with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
-            indexer.use_prices({})
             serve(indexer)
             indexer.tidy()
     except BrokenPipeError:

@@ -59,7 +59,7 @@ async def test_one_that_comes_as_the_turn_ends_runs_next_and_cancels_nothing(hub
     assert client.said() == ["on", "[]", "too late"]
 
 
-@pytest.mark.parametrize(("ending", "prompts"), [([], 2)])
+@pytest.mark.parametrize(("ending", "prompts"), [([], 2), ([["steered"]], 1)])
 async def test_codex_gets_one_again_only_if_it_did_nothing_after_it(hub, ending, prompts):
     script = steps(["say", "on"], ["gate", "g"], *ending)
     client, session, _ = await busy(hub, script=script, env={"AGENT_NAME": "codex-acp"})

@@ -78,6 +78,13 @@ class Turn:
         """Leaves a program running, and says its pid."""
         self.say(str(subprocess.Popen(command, stdin=subprocess.DEVNULL).pid))
 
+    def send(self, message):
+        """Does not wait for a response."""
+        self.agent.send(json.loads(json.dumps(message).replace("$SESSION", self.session)))
+
+    def pause(self, seconds):
+        self.cancelled.wait(seconds)
+
     def cwd(self):
         self.say(os.getcwd())
 
@@ -208,7 +215,7 @@ class Agent:
                 if "slow-fork" in self.quirks:
                     Turn(self, None).gate("fork")
                 session = str(uuid.uuid4())
-                history = self.history(params["sessionId"])
+                history = self.history(params["sessionId"])[: int(params.get("cursorId", 999))]
                 (self.state / f"{session}.json").write_text(json.dumps(history))
                 return {"result": {"sessionId": session}}
             case "session/set_mode" if params["modeId"] in ("ask", "plan"):
@@ -278,6 +285,10 @@ class Agent:
         for name, *arguments in json.loads(script) if script[:2] == "[[" else [["say", script]]:
             if not turn.cancelled.is_set():
                 getattr(turn, name)(*arguments)
+        if "cursors" in self.quirks:
+            cursor = {"cursorId": str(len(history)), "capabilities": {"fork": {}}}
+            anchor = {"type": "agent_message", "messageId": "m", "position": "after"}
+            turn.update({"sessionUpdate": "cursor_update", "anchor": anchor} | cursor)
         cancelled = {"result": {"stopReason": "cancelled"}}
         self.send({"id": request_id} | (cancelled if turn.cancelled.is_set() else turn.reply))
 

@@ -1,31 +1,24 @@
-"""Making sessions: new ones, and forks. A session exists whole or not at all."""
+"""Making a session, which exists whole or not at all."""
 
 import asyncio
-import contextlib
-import copy
 import re
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple, TypeAlias
-
-import msgspec
 
 from acphub.agents.registry import Launch
 from acphub.hub import errors
 from acphub.hub.agent.mcp_secrets import conceal_secrets
-from acphub.hub.capabilities import offered_to_agents, supports
+from acphub.hub.capabilities import offered_to_agents
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
 from acphub.hub.session import choices, options
 from acphub.hub.session import inputs as on
 from acphub.hub.session.asks import check_policy
-from acphub.hub.session.restore import patience, session_id_in
+from acphub.hub.session.restore import session_id_in
 from acphub.hub.session.session import Session
 from acphub.hub.session.setup import check_folder
-from acphub.protocol.addressing import readdress
-from acphub.protocol.events import EVENT_PREFIX, TokensUsed, TurnHeld
-from acphub.protocol.jsonrpc import Code, Json, RpcError
-from acphub.protocol.messages import decode_entries
+from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.rows import Policy
 from acphub.protocol.shapes import objects
 from acphub.store import catalogue
@@ -70,23 +63,13 @@ def check_name(hub: Hub, name: str | None, session_id: str | None = None) -> Non
 
 
 async def new_session(hub: Hub, order: Order) -> Made:
-    if found := await _made_earlier(hub, order.key):
+    if found := await made_earlier(hub, order.key):
         return found
-    _check(hub, order)
-    return await _outliving(hub, order.key, _new(hub, order))
+    check_order(hub, order)
+    return await outliving(hub, order.key, start_new(hub, order))
 
 
-async def fork_session(hub: Hub, parent: Session, order: Order) -> Made:
-    if found := await _made_earlier(hub, order.key):
-        return found
-    _check(hub, order)
-    # From this request on, so that the fork's history and its context end at the same place.
-    pause = contextlib.ExitStack()
-    pause.enter_context(parent.between_turns())
-    return await _outliving(hub, order.key, _fork(hub, parent, order, pause))
-
-
-async def _made_earlier(hub: Hub, key: str | None) -> Made | None:
+async def made_earlier(hub: Hub, key: str | None) -> Made | None:
     """What a request with this key has made, or is making."""
     if key is not None and key in hub.creating:
         return await asyncio.shield(hub.creating[key])
@@ -96,7 +79,7 @@ async def _made_earlier(hub: Hub, key: str | None) -> Made | None:
     return session, options.state_of(session.record.run)
 
 
-async def _outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made]) -> Made:
+async def outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made]) -> Made:
     """With a key the work outlives a lost link, since the request will come again."""
     if key is None:
         return await work
@@ -105,9 +88,17 @@ async def _outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made])
     return await asyncio.shield(hub.creating[key])
 
 
-async def _new(hub: Hub, order: Order) -> Made:
+async def start_new(
+    hub: Hub,
+    order: Order,
+    environment: Mapping[str, str] | None = None,
+    furnish: Callable[[Session], object] = id,
+) -> Made:
+    """`environment` replaces the client's. What `furnish` does commits with the session."""
     client = order.client
     launch = await hub.pool.launch_for(client, order.agent)
+    if environment is not None:
+        launch = hub.pool.launch(launch.name, environment, launch.logins)
     request: Json = {"mcpServers": []} | order.request
     run = RunState(
         policy=order.policy or hub.settings().registry.policy(launch.name),
@@ -118,8 +109,9 @@ async def _new(hub: Hub, order: Order) -> Made:
         def adopt(result: Json) -> Made:
             agent_id = session_id_in(result, agent.channel)
             record = Record(id=agent_id, cwd=order.cwd, agent=launch.name, run=run)
-            session = _create(hub, record, order, request, result)
-            session.setup.keep_environment(client.environment)
+            session = create(hub, record, order, request, result)
+            session.setup.keep_environment(environment or client.environment)
+            furnish(session)
             session.setup.take_logins(launch.logins, is_news=False)
             session.driver.process.attach(agent, is_ready=True)
             session.driver.handle(on.Created())
@@ -146,54 +138,13 @@ async def _apply_defaults(session: Session, order: Order, launch: Launch) -> Non
         raise errors.failed(f"`agents.{launch.name}.options` in config.toml: {error}") from None
 
 
-async def _fork(hub: Hub, parent: Session, order: Order, pause: contextlib.ExitStack) -> Made:
-    client = order.client
-    async with contextlib.AsyncExitStack() as stack:
-        with pause:
-            parent.setup.offer_environment(client)
-            await parent.run_before_agent()
-            environment = await parent.setup.environment()
-            launch = hub.pool.launch(parent.record.agent, environment, parent.setup.logins)
-            request = parent.setup.request | order.request
-            request["sessionId"] = parent.record.agent_id
-            # The fork gets a process of its own from the start: a session's agent serves no other.
-            starting = hub.pool.started(launch, order.cwd, client, client.capabilities)
-            channel = (agent := await stack.enter_async_context(starting)).channel
-            if not supports(channel.greeting, "fork"):
-                message = f"The agent {launch.name} cannot fork sessions. Start a new one instead."
-                raise RpcError(Code.METHOD_NOT_FOUND, message)
-            conceal_secrets(channel, whole := launch.with_servers(request))
-            seconds = patience(hub.settings().limits)
-            result = await channel.request("session/fork", whole, seconds, dict)
-            record = _forked(parent.record, session_id_in(result, channel), order)
-            end = parent.journal.end
-        check_policy(record.run.policy, launch.name, channel.program)
-        session = _create(hub, record, order, request, {})
-        try:
-            session.setup.keep_environment(parent.setup.own_environment)
-            session.setup.take_logins(launch.logins, is_news=False)
-            await _copy_history(parent, session, end)
-            session.note(f"Forked from session {parent.id}.")
-            await session.driver.process.attach(agent).take_up_fork(result)
-            if channel.exit:
-                raise channel.exit_error()
-        except BaseException:
-            await channel.process.stop()
-            session.driver.handle(on.NotStarted(errors.cancelled().object))
-            await session.delete("hub")
-            raise
-        session.driver.handle(on.Started(), on.Created())
-    await session.journal.flush()
-    return session, result | options.state_of(record.run)
-
-
-def _check(hub: Hub, order: Order) -> None:
+def check_order(hub: Hub, order: Order) -> None:
     hub.check_writable()
     check_folder(order.cwd)
     check_name(hub, order.name)
 
 
-def _create(hub: Hub, record: Record, order: Order, request: Json, result: Json) -> Session:
+def create(hub: Hub, record: Record, order: Order, request: Json, result: Json) -> Session:
     check_name(hub, order.name)
     agent_id = record.id
     # `@` marks a peer's session, and a path or header could not carry just any character.
@@ -206,36 +157,3 @@ def _create(hub: Hub, record: Record, order: Order, request: Json, result: Json)
     session = hub.session_of(hub.store.create(record))
     session.setup.remember(request)
     return session
-
-
-def _forked(parent: Record, agent_id: str, order: Order) -> Record:
-    run = msgspec.structs.replace(parent.run, agent_session_id=None, queue=[], process=None)
-    run.policy = order.policy or run.policy
-    return Record(
-        id=agent_id,
-        cwd=order.cwd,
-        agent=parent.agent,
-        title=parent.title,
-        tool_calls=parent.tool_calls,
-        recent_tool_calls=[*parent.recent_tool_calls],
-        run=copy.deepcopy(run),
-    )
-
-
-async def _copy_history(parent: Session, fork: Session, end: int) -> None:
-    await parent.journal.flush()
-    position = 0
-    while position < end:
-        if (batch := parent.journal.read(position)) is None:
-            raise errors.failed("The session was deleted while it was being forked.")
-        lines = filter(_is_inherited, batch.between(position, end).lines())
-        fork.journal.append([readdress(line, fork.id) for line in lines])
-        await fork.journal.flush()
-        position = batch.end
-
-
-def _is_inherited(line: bytes) -> bool:
-    """Usage stays with the session that spent it, and a held prompt with the one that has it."""
-    if not line.startswith(EVENT_PREFIX):
-        return True
-    return not isinstance(decode_entries([line])[0], TokensUsed | TurnHeld)

@@ -133,6 +133,9 @@ class Noted(_Event, tag="noted"):
 
     text: str
     level: str
+    #: For a fork or a hand-over: the other session, and what the new agent was told of the old one.
+    session: str | None = None
+    brief: str | None = None
 
 
 Event: TypeAlias = (

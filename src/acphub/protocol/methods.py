@@ -59,6 +59,7 @@ TRAITS: dict[str, Traits] = {
     "_acphub/queue": Traits(reads=True, on_owner=True, share="read"),
     "_acphub/withdraw": _CONTROLS,
     "_acphub/resume": _CONTROLS,
+    "_acphub/brief": Traits(reads=True, on_owner=True, share="control"),
     "_acphub/pending": _READS,
     "_acphub/answer": Traits(share="control"),
     "_acphub/wait": _READS,

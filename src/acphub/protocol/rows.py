@@ -40,11 +40,15 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     status: Status = "idle"
     #: How the last turn ended.
     outcome: Outcome | None = None
+    #: A rate limit or a quota that the agent says it has met, in words.
+    limit: str | None = None
     created_at: str | None = None
     tool_calls: int = 0
     tokens: Tokens | None = None
     #: The session that started this one as a subagent.
     parent: str | None = None
+    #: The session that this one was forked or handed over from.
+    forked_from: str | None = None
     recent_tool_calls: list[RecentToolCall] = []
     #: Set on a peer's row while that peer cannot be reached.
     offline: bool | msgspec.UnsetType = msgspec.UNSET

@@ -2,17 +2,18 @@
 
 import logging
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Raw
 
-from acphub.hub import creation, errors
+from acphub.hub import creation, errors, forking
 from acphub.hub.capabilities import greeting_for_client
 from acphub.hub.clients.rendering import View
 from acphub.hub.creation import Made, Order
 from acphub.hub.methods import peers
 from acphub.hub.methods.call import Call, ClientKey, Count, Extended, Params, SessionParams
+from acphub.hub.methods.sessions import TurnNumber
 from acphub.hub.session import choices, options
 from acphub.hub.session.session import Session
 from acphub.hub.session.setup import check_absolute
@@ -20,6 +21,7 @@ from acphub.hub.session.tracking import TITLE_CHARACTERS
 from acphub.hub.table import Methods
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.limits import MIB
 from acphub.protocol.logins import Logins
 from acphub.protocol.options import SET_MODE, SET_MODEL, SET_OPTION
 from acphub.protocol.rows import Policy, Status
@@ -85,6 +87,9 @@ class _NewOptions(Params):
     key: ClientKey | None = None
     peer: str | None = None
     follow: bool = True
+    # For a fork.
+    turn: TurnNumber | None = None
+    brief: Annotated[str, msgspec.Meta(max_length=MIB)] | None = None
 
 
 class _NewParams(Extended[_NewOptions]):
@@ -95,6 +100,7 @@ class _NewParams(Extended[_NewOptions]):
 
 class _ForkParams(_NewParams, kw_only=True):
     session_id: str
+    cursor_id: str | None = None
 
 
 @methods.add("session/new")
@@ -110,9 +116,12 @@ async def new(call: Call, params: _NewParams) -> Json:
 
 @methods.add("session/fork")
 async def fork(call: Call, params: _ForkParams) -> Json:
-    parent = call.hub.session(params.session_id)
-    made = await creation.fork_session(call.hub, parent, _order(call, params))
-    return _opened(call, params.ours or _NewOptions(), made, made[0].journal.committed)
+    parent, ours = call.hub.session(params.session_id), params.ours or _NewOptions()
+    point = forking.Point(ours.turn, params.cursor_id, ours.brief)
+    made = await forking.fork_session(call.hub, parent, _order(call, params), point)
+    # The client has the history that was copied. One that began from a brief has none.
+    has_copy = made[0].record.run.prompted
+    return _opened(call, ours, made, made[0].journal.committed if has_copy else 0)
 
 
 def _order(call: Call, params: _NewParams) -> Order:

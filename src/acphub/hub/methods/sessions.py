@@ -1,11 +1,12 @@
 """The `_acphub/*` methods about sessions."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from acphub.hub import errors
 from acphub.hub.creation import check_name
+from acphub.hub.forking import brief_for
 from acphub.hub.methods import peers
 from acphub.hub.methods.call import Call, Count, Params, SessionParams
 from acphub.hub.session import options
@@ -17,6 +18,8 @@ from acphub.store import catalogue, pages
 from acphub.store.pages import LAST_RANK, Key, digest
 
 methods = Methods()
+
+TurnNumber = Annotated[int, msgspec.Meta(ge=1)]
 
 _encode = msgspec.json.encode
 
@@ -59,6 +62,15 @@ async def configure(call: Call, params: _Configuration) -> Json:
     session.journal.save()
     await session.journal.commit()
     return {}
+
+
+class _BriefParams(SessionParams):
+    turn: TurnNumber | None = None
+
+
+@methods.add("_acphub/brief")
+async def brief(call: Call, params: _BriefParams) -> Json:
+    return {"brief": await brief_for(call.hub.session(params.session_id), params.turn)}
 
 
 class _PendingParams(Params):

@@ -9,13 +9,13 @@ from msgspec import Raw
 
 from acphub.agents.process import Exit
 from acphub.hub.agent.channel import Channel
-from acphub.hub.agent.output import Other, Route, Updates
+from acphub.hub.agent.output import Other, Updates
 from acphub.hub.agent.relays import Relays
 from acphub.hub.clients.connection import Connection
-from acphub.hub.session import asks, entries
+from acphub.hub.session import asks, entries, signs
 from acphub.hub.session import inputs as on
 from acphub.hub.session.followers import Followers
-from acphub.hub.session.outcomes import thread_status
+from acphub.hub.session.steering import PROGRESS
 from acphub.hub.session.tracking import track
 from acphub.protocol.addressing import for_session, readdress, session_of
 from acphub.protocol.events import RequestRefused
@@ -30,9 +30,10 @@ from acphub.protocol.jsonrpc import (
 )
 from acphub.protocol.limits import KIB
 from acphub.protocol.permissions import ASK_METHODS
+from acphub.protocol.shapes import member
 from acphub.protocol.standin import bounded
 from acphub.store.journal import Journal
-from acphub.store.records import Process, Response
+from acphub.store.records import Process, Record, Response
 
 logger = logging.getLogger(__name__)
 
@@ -101,8 +102,8 @@ class AgentOutput:
                 for line, route in zip(lines, updates.routes, strict=True)
             ]
         self._journal.append(lines, plain=True)
-        if "session_info_update" in kinds:
-            self._look_for_failure(updates)
+        if _awaits_progress(record) or not signs.KINDS.isdisjoint(kinds):
+            self._look_for_signs(updates)
 
     def message(self, other: Other) -> None:
         record, message = self._record, other.message
@@ -122,6 +123,10 @@ class AgentOutput:
             logger.debug("Ignored a notification that only the hub may send")
         elif (agent_id := session_of(message.params)) is None:
             self._followers.spread(bounded(other.line))
+            if message.method == signs.QUOTA_UPDATE:
+                self._handle(
+                    *signs.in_quota_update(member(msgspec.json.decode(other.line), "params"))
+                )
         elif self._process.ready:
             is_mapped = agent_id == record.run.agent_session_id
             line = readdress(other.line, record.id) if is_mapped else other.line
@@ -143,19 +148,16 @@ class AgentOutput:
             return Response(error=self.channel.explained(RpcError.of(message.error)).object)
         return Response(message.result.copy())
 
-    def _look_for_failure(self, updates: Updates) -> None:
+    def _look_for_signs(self, updates: Updates) -> None:
+        record = self._record
         for line, route in zip(updates.lines, updates.routes, strict=True):
-            if not self._is_own_info(route):
+            kind = route.params.update.session_update
+            if route.params.session_id != record.agent_id:
                 continue
-            if (status := thread_status(line)) == "systemError":
-                failure = f"The agent {self.channel.name} failed. Its last message has the cause."
-                self._handle(on.Signalled(failure))
-            elif status == "active":
-                self._handle(on.Signalled(None))
-
-    def _is_own_info(self, route: Route) -> bool:
-        is_info = route.params.update.session_update == "session_info_update"
-        return is_info and route.params.session_id == self._record.agent_id
+            if kind in signs.KINDS:
+                self._handle(*signs.in_update(line, self.channel.name))
+            elif kind in PROGRESS and _awaits_progress(record):
+                self._handle(on.Progressed())
 
     def _without_replay(self, updates: Updates) -> Updates:
         """An agent that restores a session says it all again. Only its commands are new."""
@@ -175,3 +177,7 @@ class AgentOutput:
     def _store_refusal(self, method: str, params: Raw, error: ErrorObject) -> None:
         asked = msgspec.json.decode(params) if params else None
         entries.emit(self._journal, RequestRefused(method, asked, error))
+
+
+def _awaits_progress(record: Record) -> bool:
+    return bool(record.limit) or any(steer.phase == "accepted" for steer in record.run.steers)

@@ -128,6 +128,12 @@ class Signalled(msgspec.Struct):
     failure: str | None
 
 
+class Limited(msgspec.Struct):
+    """The agent says that a rate limit or a quota keeps it from working."""
+
+    text: str
+
+
 class Asking(msgspec.Struct):
     """`params` is the whole question, of which `ask` may have a stand-in."""
 
@@ -165,6 +171,7 @@ Input: TypeAlias = (
     | Responded
     | Progressed
     | Signalled
+    | Limited
     | Asking
     | Refuse
 )

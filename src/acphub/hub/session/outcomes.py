@@ -1,12 +1,10 @@
 """What an agent's response, and its updates before that, say about how a turn went."""
 
-import msgspec
 from msgspec import Raw
 
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.rows import Outcome
-from acphub.protocol.shapes import member
 from acphub.store.records import Response
 
 CANCELLED = Response(Raw(b'{"stopReason":"cancelled"}'))
@@ -33,12 +31,3 @@ def outcome_of(response: Response) -> Outcome:
     if response.error or reason in _CUT_SHORT:
         return "failed"
     return "cancelled" if reason == "cancelled" else "done"
-
-
-def thread_status(line: bytes) -> str | None:
-    """Codex ends a failed turn with `end_turn`. Only this, in a `session_info_update`, tells."""
-    if b"threadStatus" not in line:
-        return None
-    meta = member(msgspec.json.decode(line), "params", "update", "_meta")
-    status = member(meta, "codex", "threadStatus").get("type")
-    return status if isinstance(status, str) else None

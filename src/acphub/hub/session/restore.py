@@ -8,7 +8,7 @@ from acphub.hub.agent.mcp_secrets import conceal_secrets, without_secrets
 from acphub.hub.capabilities import supports
 from acphub.hub.session import entries, options
 from acphub.hub.session.agent_output import AgentOutput
-from acphub.hub.session.summary import has_only_commands, summarize
+from acphub.hub.session.past import as_preface, brief_of, has_only_commands
 from acphub.hub.settings import Limits
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.shapes import member
@@ -17,6 +17,10 @@ from acphub.store.records import RunState
 
 FROM_SUMMARY = "/from-summary"
 
+_LOST = (
+    "This conversation began in an earlier session whose context is lost, and this is a brief of "
+    "it. Check the files before you rely on it."
+)
 # Some agents replay after they have answered `session/load`, and give no sign of the end.
 _REPLAY_START_SECONDS = 2.0
 _REPLAY_PAUSE_SECONDS = 0.25
@@ -81,13 +85,13 @@ class Restoring:
                 f"{FROM_SUMMARY}, or use `acphub send --from-summary`.",
                 "context_lost",
             )
-        summary = await summarize(self._journal) if has_context else None
+        summary = await brief_of(self._journal, self._journal.end) if has_context else None
         result = await channel.request("session/new", self._setup, self._seconds, dict)
         agent_id = session_id_in(result, channel)
         run.agent_session_id = None if agent_id == self._record.id else agent_id
         run.prompted = False
         if summary:
-            run.prefaces.insert(0, summary)
+            run.prefaces.insert(0, as_preface(f"{_LOST}\n\n{summary}"))
             text = f"The agent goes on from a summary of the history, because {cause}."
             entries.note(self._journal, text, "warning")
         return result

@@ -87,7 +87,7 @@ class SessionSetup:
         The client's logins are taken in any case.
         """
         self._offer_logins(client.logins_for(self._record.agent))
-        if client.environment is None or not (client.is_stock or self._is_inside(client)):
+        if not self.is_for_project(client):
             return
         if self.own_environment is None or self._record.run.life == "closed":
             self.keep_environment(client.environment)
@@ -168,8 +168,13 @@ class SessionSetup:
             entries.note(self._journal, text, "warning")
             self.keep_environment(None)
 
-    def _is_inside(self, client: Connection) -> bool:
-        folder = (client.environment or {}).get("PWD")
-        return not folder or PurePath(os.path.realpath(folder)).is_relative_to(
-            os.path.realpath(self._record.cwd)
+    def is_for_project(self, client: Connection) -> bool:
+        """Whether the client gave an environment, from an editor or from inside the folder."""
+        if client.environment is None:
+            return False
+        folder = client.environment.get("PWD")
+        return (
+            client.is_stock
+            or not folder
+            or PurePath(os.path.realpath(folder)).is_relative_to(os.path.realpath(self._record.cwd))
         )

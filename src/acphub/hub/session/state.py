@@ -38,6 +38,7 @@ from acphub.protocol.text import one_line
 from acphub.store.records import Outgoing, Record, Response, Turn
 
 _TITLE_CHARACTERS = 80
+_QUOTA_EXCEEDED = -32003
 _HUB_STOPPED = "the hub was stopped"
 _DROPPED = "The turn ended before the agent took up the last prompt, which runs next."
 _NOT_BEGUN = ("queued", "preparing", "prepared")
@@ -213,7 +214,10 @@ class Machine:
                 self._exited(description)
             case on.Responded(request_id, response):
                 self._responded(request_id, response)
+            case on.Limited(text):
+                self._limited(text)
             case on.Progressed():
+                self._record.limit = None
                 for steer in self._steers_in("accepted"):
                     steer.phase = "joined"
             case on.Signalled(failure):
@@ -443,6 +447,7 @@ class Machine:
         # A question that the last turn left open would make this one wait for a person too.
         self._cancel_asks("hub")
         record = self._record
+        record.limit = None
         record.title = record.title or one_line(turn.preview, _TITLE_CHARACTERS) or None
         self._write(events.TurnStarted(turn.id, turn.by))
         self._do(do.WritePrompt(turn.id))
@@ -451,6 +456,12 @@ class Machine:
         turn.phase, self._run.prompted = "running", True
         turn.prefaces = 0 if is_command(turn.preview) else len(self._run.prefaces)
         turn.request_id = self._deliver(None)
+
+    def _limited(self, text: str) -> None:
+        if self._turn_in("running") and text != self._record.limit:
+            if self._record.limit is None:
+                self._write(events.Noted(f"The agent reports: {text}", "warning"))
+            self._record.limit = text
 
     def _fail_unsent(self, turn: Turn, error: ErrorObject) -> None:
         self._begin(turn)
@@ -473,6 +484,10 @@ class Machine:
         if response.error and turn.phase == "cancelling":
             response = CANCELLED
         turn.phase, turn.response = "finishing", response
+        if response.error and response.error.code == _QUOTA_EXCEEDED:
+            self._record.limit = self._record.limit or "out of quota"
+        elif not response.error:
+            self._record.limit = None
         if not response.error:
             del self._run.prefaces[: turn.prefaces]
         # After an ordinary end, a question or a tool call may be work that goes on by itself.

@@ -1,0 +1,80 @@
+"""One client never ends another's work, and the hub ends none in silence."""
+
+import asyncio
+
+import pytest
+
+from tests.support.processes import alive, until
+from tests.support.scripted_agent import steps
+
+WORKING = steps(["say", "on"], ["gate", "g"], ["say", "done"])
+SERVER = ["spawn", "sleep", "300"]
+OPEN_CALL = ["update", {"sessionUpdate": "tool_call", "toolCallId": "c", "title": "Build"}]
+SERVERS = [{"name": "docs", "command": "/bin/true", "args": [], "env": []}]
+
+
+async def test_an_editor_that_closes_a_thread_ends_only_its_own_prompts(hub):
+    script, editor = await hub.connect(), await hub.connect()
+    assert "close" not in editor.greeting["agentCapabilities"]["sessionCapabilities"]
+    session = await script.new()
+    turns = [script.start(session, WORKING), script.start(session, "queued")]
+    await script.hear("on")
+    await editor.load(session)
+    own = editor.start(session, "the editor's")
+    await editor.call("session/close", sessionId=session)
+    assert await editor.result(own) == {"stopReason": "cancelled"}
+    hub.open_gate("g")
+    assert [await script.result(turn) for turn in turns] == [{"stopReason": "end_turn"}] * 2
+    assert script.said() == ["on", "done", "queued"]
+    assert not hub.received("session/cancel")
+
+
+async def test_an_editor_that_quits_ends_not_even_its_own_turn(hub):
+    editor, watcher = await hub.connect(), await hub.connect()
+    session = await editor.new()
+    await watcher.load(session)
+    editor.start(session, WORKING)
+    editor.start(session, "queued")
+    await watcher.hear("on")
+    editor.close()
+    await until(lambda: hub.call("_acphub/status")["connections"] == 2)
+    hub.open_gate("g")
+    await watcher.hear("queued")
+
+
+async def test_the_command_closes_all(hub):
+    client = await hub.connect()
+    session = await client.new()
+    turns = [client.start(session, WORKING), client.start(session, "queued")]
+    await client.hear("on")
+    hub.acphub("close", session)
+    assert [await client.result(turn) for turn in turns] == [{"stopReason": "cancelled"}] * 2
+    assert await client.status(session) == "closed"
+
+
+@pytest.mark.parametrize("work", [SERVER, OPEN_CALL])
+async def test_an_agent_with_work_outlasts_idleness_and_new_mcp_servers(hub, work):
+    hub.configure(tables="[limits]\nidle_seconds = 0.1")
+    client = await hub.connect({"events": True})
+    busy = await client.new()
+    await client.prompt(busy, steps(work))
+    await client.prompt(await client.new(), "hi")
+    kept, idle = [message["pid"] for message in hub.received("session/prompt")]
+    await until(lambda: not alive(idle))
+    await asyncio.sleep(0.3)
+    await client.call("session/load", sessionId=busy, cwd="/", mcpServers=SERVERS)
+    await client.prompt(busy, "again")
+    assert hub.received("session/prompt")[-1]["pid"] == kept
+    assert any("once that has ended" in each["text"] for each in client.events("noted"))
+
+
+async def test_a_stop_that_ends_a_server_says_so(hub):
+    client = await hub.connect({"events": True})
+    session = await client.new()
+    [pid] = await client.prompt(session, steps(SERVER))
+    await client.call("session/close", sessionId=session)
+    assert alive(int(pid))
+    await client.load(session)
+    await client.call("session/close", {"all": True}, sessionId=session)
+    assert not alive(int(pid))
+    assert client.events("noted")[-1]["text"].endswith("closed. That also ends: sleep.")

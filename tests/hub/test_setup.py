@@ -1,0 +1,81 @@
+"""A session keeps its own environment, MCP servers and folder."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import processes_under, until
+from tests.support.raw import Failed
+from tests.support.scripted_agent import steps
+
+WHO = steps(["env", "WHO"])
+DIE = steps(["exit", 1])
+SERVERS = [{"name": "docs", "command": "/bin/true", "args": ["--key=mcp-secret"], "env": []}]
+
+
+async def with_dead_agent(hub, folder):
+    folder.mkdir()
+    owner = await hub.connect({"env": {"WHO": "own-secret", "PWD": str(folder)}})
+    session = await owner.new(cwd=str(folder), mcpServers=SERVERS)
+    with pytest.raises(Failed):
+        await owner.prompt(session, DIE)
+    return session
+
+
+@pytest.mark.parametrize("interruption", ["restart", "kill"])
+async def test_they_outlast_the_hub_and_enter_none_of_its_files(hub, tmp_path, interruption):
+    session = await with_dead_agent(hub, tmp_path / "b")
+    hub.restart() if interruption == "restart" else (hub.kill(), hub.start())
+    other = await hub.connect({"env": {"WHO": "a", "PWD": str(tmp_path)}, "events": True})
+    assert await other.prompt(session, steps(["env", "WHO"], ["say", "."])) == ["own-secret", "."]
+    assert hub.received("session/resume")[0]["params"]["mcpServers"] == SERVERS
+    assert other.events("noted") == []
+    files = [file for file in hub.home.root.rglob("*") if file.is_file()]
+    assert not [file for file in files if b"mcp-secret" in file.read_bytes()]
+
+
+async def test_once_lost_the_stand_in_is_never_a_chance_shells(hub, tmp_path):
+    session = await with_dead_agent(hub, tmp_path / "b")
+    hub.stop()
+    (Path(hub.environment["HOME"]) / ".profile").write_text("echo Welcome; export WHO=login\n")
+    (elsewhere := tmp_path / "a").mkdir()
+
+    def in_shell(who, *arguments, cwd=elsewhere):
+        environment = hub.environment | {"WHO": who, "SHELL": "/bin/sh"}
+        return hub.acphub(*arguments, env=environment, cwd=cwd).stdout
+
+    try:
+        said = in_shell("a", "send", session, WHO)
+        assert "login" in said.split() and "your login shell's" in " ".join(said.split())
+        in_shell("given", "up")
+        in_shell("a", "close", session)
+        assert in_shell("a", "send", "--answer", session, WHO).strip() == "given"
+        in_shell("a", "close", session)
+        assert in_shell("b", "send", "--answer", session, WHO, cwd=tmp_path / "b").strip() == "b"
+    finally:
+        hub.acphub("stop")
+        await until(lambda: not processes_under(tmp_path))
+
+
+async def test_a_renamed_folder_is_named_and_the_session_moves(hub, tmp_path):
+    (tmp_path / "old").mkdir()
+    hub.acphub("run", "--name", "job", "--cwd", tmp_path / "old", "hi")
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert "acphub set job --cwd PATH" in hub.acphub("send", "job", "hi").stderr
+    assert "does not exist" in hub.acphub("set", "job", "--cwd", "nowhere").stderr
+    assert hub.acphub("set", "job", "--cwd", "new").returncode == 0
+    assert hub.acphub("send", "job", "--answer", steps(["cwd"])).stdout == f"{tmp_path}/new\n"
+    assert hub.received("session/resume")[-1]["params"]["cwd"] == f"{tmp_path}/new"
+    assert json.loads(hub.acphub("ls", "--json").stdout)["cwd"] == f"{tmp_path}/new"
+
+
+async def test_a_session_opened_from_another_folder_says_where_it_works(hub, tmp_path):
+    watcher, editor = await hub.connect({"events": True}), await hub.connect()
+    session = await watcher.new(cwd=str(tmp_path))
+    await editor.load(session)
+    for text in ("one", "two"):
+        await editor.prompt(session, text)
+    await watcher.hear("two")
+    [note] = watcher.events("noted")
+    assert note["text"].startswith(f"This session works in {tmp_path}, though")

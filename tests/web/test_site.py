@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from acphub.protocol.jsonrpc import RpcError
+from acphub.store.store import open_store
 from acphub.stress.web_browser import new_session
-from acphub.transport.pages import PageRequest
-from acphub.web import logins
+from acphub.web import codes
 from acphub.web.folders import folders_starting
 from acphub.web.view import requests
 from acphub.web.view.renderer import Renderer
@@ -63,15 +63,26 @@ async def test_a_read_only_link_gives_a_read_only_token(hub, http):
     assert [token["readOnly"] for token in hub.call("_acphub/tokens/list")["tokens"]] == [True]
 
 
-async def test_a_code_expires(monkeypatch):
-    class WritableHub:
-        def check_writable(self):
-            pass
+async def test_a_code_expires(tmp_path, monkeypatch):
+    monkeypatch.setattr(codes, "CODE_SECONDS", -1)
+    async with open_store(tmp_path / "db") as store:
+        code = await codes.new_code(store, read_only=False, short=False)
+        assert await codes.spend(store, code) is None
 
-    monkeypatch.setattr(logins, "LINK_SECONDS", -1)
-    links = logins.Logins(WritableHub())
-    body = b'{"code": "%s"}' % links.new_code(read_only=False).encode()
-    assert (await links.post(PageRequest("POST", "/login", {}, {}, body))).status == 403
+
+async def test_wrong_guesses_end_a_short_code_but_no_link_and_both_outlast_a_restart(hub):
+    async def status(code):
+        async with aiohttp.ClientSession(hub.url) as http:
+            return (await http.post("/login", json={"code": code})).status
+
+    def new_code(**params):
+        return hub.call("_acphub/view/link", params)["code"]
+
+    link, used, guessed = new_code(), new_code(short=True), new_code(short=True)
+    for _ in range(codes.MAX_TRIES - 1):
+        assert await status("0000-0000") == 403
+    hub.restart()
+    assert [await status(code) for code in (used, used, guessed, link)] == [200, 403, 403, 200]
 
 
 async def test_open_names_the_session_and_a_phone_needs_a_public_address(hub):
@@ -80,6 +91,7 @@ async def test_open_names_the_session_and_a_phone_needs_a_public_address(hub):
     assert link.startswith(f"{hub.url}/#login=") and link.endswith(f"&to=/s/{session_id}\n")
     refused = hub.acphub("open", "--qr")
     assert refused.returncode == 1 and "public_url" in refused.stderr
+    assert f"tailscale serve --bg {urlsplit(hub.url).port}" in refused.stderr
     hub.configure(tables='[network]\npublic_url = "https://hub.example.test"')
     hub.restart()
     shown = hub.acphub("open", "--qr").stdout

@@ -1,3 +1,4 @@
+import html
 import random
 import re
 
@@ -46,13 +47,17 @@ async def session(store):
     return Session(store)
 
 
+def title_of(card):
+    return re.search('class="title">([^<]*)', card["html"])[1]
+
+
 @pytest.mark.parametrize("seed", range(8))
 async def test_windows_in_either_direction_have_every_item_once(session, seed, monkeypatch):
     monkeypatch.setattr(windows, "_FIRST_STEP_BYTES", 600)
     monkeypatch.setattr(windows, "WINDOW_BYTES", 6000)
     rng, texts, running = random.Random(seed), [], []
     for step in range(120):
-        parts = [call(f"t{step}")]
+        parts = [call(f"t{step}", title=f"t{step}")]
         running.append(f"t{step}")
         for n in range(rng.choice([0, 1, 3, 40])):
             texts.append(f"<{step}.{n}>")
@@ -72,8 +77,8 @@ async def test_windows_in_either_direction_have_every_item_once(session, seed, m
     for pages in (backward, forward):
         assert len(pages) > 5
         cards = [card for page in pages for card in page["cards"]]
-        calls = [card for card in cards if "tool" in card and not card["tool"]["partial"]]
-        assert [card["tool"]["id"] for card in calls] == [f"t{step}" for step in range(120)]
+        calls = [card for card in cards if card["isCall"]]
+        assert [title_of(card) for card in calls] == [f"t{step}" for step in range(120)]
         assert all('data-status="completed"' in card["html"] for card in calls)
         assert "".join(session.text(card) for card in cards if "body" in card) == "".join(texts)
 
@@ -133,7 +138,7 @@ async def test_a_large_result_comes_in_parts_and_a_hit_is_found_in_it(session):
     window = session.ask(requests.Window, around=6)
     assert window["target"] == 0
     assert len(str(window)) < 10_000 and "line 199999" in window["cards"][0]["html"]
-    body = session.ask(requests.Body, position=0, find="LINE 123456")
+    body = session.ask(requests.Body, position=0, find=["LINE 123456"])
     assert "line 123456" in body["pieces"][0] and len(str(body)) < 20_000
     earlier = session.ask(requests.Body, position=0, before=body["first"])
     assert earlier["first"] + len(earlier["pieces"]) == body["first"]
@@ -175,3 +180,69 @@ async def test_the_list_puts_waiting_first_and_filters(store):
     assert listed(text="ö*e") == listed(text="1_0") == ("", 0)
     assert listed(status="idle") == ("0", 1)
     assert listed(agent="pi") == ("2", 1)
+
+
+def all_calls(session):
+    """Each call's title and status, as a page that scrolls up from the end comes to show them."""
+    pages = [session.ask(requests.Window)]
+    while pages[0]["start"]:
+        pages.insert(0, session.ask(requests.Window, before=pages[0]["start"]))
+    cards = [card for page in pages for card in page["cards"] if card["isCall"]]
+    fresh = [session.ask(requests.Card, position=card["position"]) for card in cards]
+    return [(title_of(card), re.search('data-status="(.*?)"', card["html"])[1]) for card in fresh]
+
+
+@pytest.mark.parametrize("call_id", ["slow", 'é"\\'])
+async def test_a_call_that_ends_long_after_it_began_is_one_card(session, call_id):
+    await session.add(call(call_id, title="slow", status="in_progress"))
+    for n in range(100):
+        await session.add(call(f"t{n}", title="quick", status="completed"), chunk("x" * 40_000))
+    window = session.ask(requests.Window)
+    await session.add(update(call_id, status="completed", rawOutput="found"))
+    (changed,) = session.ask(requests.Next, live=window["live"], position=window["end"])["cards"]
+    assert (changed["position"], title_of(changed)) == (0, "slow")
+    assert all_calls(session) == [("slow", "completed")] + [("quick", "completed")] * 100
+    assert session.ask(requests.Window, around=201)["target"] == 0
+
+
+async def test_a_call_whose_updates_repeat_its_output_is_one_card(session, monkeypatch):
+    monkeypatch.setattr(windows, "MAX_SEARCH_BYTES", 1_000_000)
+    await session.add(call("t", title="build", status="in_progress"))
+    for n in range(0, 3000, 20):
+        await session.add(update("t", rawOutput="a line of output\n" * n))
+    await session.add(update("t", status="completed"), chunk("Built."))
+    assert all_calls(session) == [("build", "completed")]
+
+
+async def test_an_update_after_a_calls_end_has_its_name(session):
+    await session.add(call("t", title="serve", status="completed"))
+    for n in range(100):
+        await session.add(chunk("x" * 9000, messageId=str(n)))
+    await session.add(update("t", rawOutput="It has stopped."))
+    assert all_calls(session) == [("serve", "completed")] * 2
+
+
+async def test_a_hit_opens_where_its_words_stand_together(session):
+    filler = "Some alpha and other words.\n\n" * 2000
+    await session.add(chunk(f"{filler}The gamma of alpha beta.\n\n{filler}"))
+    window = session.ask(requests.Window, around=0, find=["alpha", "Beta", "gamma"])
+    assert "gamma" in window["cards"][0]["body"]["pieces"][0]
+
+
+async def test_an_export_comes_in_parts_and_has_subagents_and_long_lines(session, store):
+    line = "".join(f"<{n}>" for n in range(3000))
+    diff = {"type": "diff", "path": "/a.txt", "newText": line}
+    await session.add(call("slow", title="slow", status="in_progress", content=[diff]))
+    for n in range(300):
+        await session.add(chunk("word " * 400, messageId=str(n)))
+    await session.add(update("slow", status="completed"))
+    child = store.create(Record(id="child", cwd="/", parent="s"))
+    child.append([update_line("child", chunk("From the subagent"))])
+    await child.flush()
+    parts = [session.ask(requests.Export)]
+    while "nextCursor" in parts[-1]:
+        parts.append(session.ask(requests.Export, cursor=parts[-1]["nextCursor"]))
+    page = "".join(part["html"] for part in parts)
+    assert len(parts) > 2 and re.findall('data-status="(.*?)" *>', page) == ["completed"]
+    assert line in html.unescape(re.sub("<.*?>|\n", "", page))
+    assert 'id="/s/child"' in page and "From the subagent" in page

@@ -4,8 +4,8 @@ Every item gets one `Began`, any number of `Appended` and `Changed`, and one `En
 journal order, and several may be open at once. An entry costs the same however long its item is.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -35,6 +35,7 @@ from acphub.protocol.rows import Tokens
 
 #: Past this many open tool calls, questions and subagents, the oldest one ends.
 MAX_OPEN_ITEMS = 256
+MAX_NAMED_CALLS = 1024
 _REQUEST_CHARACTERS = 4000
 
 _T = TypeVar("_T")
@@ -51,13 +52,23 @@ _TOOL_FIELDS = (
 _CHUNKS = (updates.AgentMessageChunk, updates.AgentThoughtChunk, updates.UserMessageChunk)
 
 
+class EarlierCall(NamedTuple):
+    """A call that an update refers to, as it stands before that update."""
+
+    call: ToolCall
+    is_open: bool
+
+
 class Fold:
     """Folds one session's entries, the first of which is at `position`.
 
     Items change in place, so look at a change before taking the next one.
     """
 
-    def __init__(self, position: int = 0) -> None:
+    def __init__(
+        self, position: int = 0, earlier: Callable[[str], EarlierCall | None] | None = None
+    ) -> None:
+        """`earlier` finds a call from before `position` by its id. An open one gets no `Began`."""
         #: The position of the next entry.
         self.position = position
         #: The latest update of each kind that describes the session, such as `usage_update`.
@@ -73,6 +84,9 @@ class Fold:
         self._newest: Item | None = None
         self._chunk_type: type[updates.Chunk] | None = None
         self._message_id: str | None = None
+        self._earlier = earlier
+        #: What names each recent call, for an update that comes after the call has ended.
+        self._names: dict[str, ToolCall] = {}
 
     def feed(self, entries: Iterable[Entry | None]) -> Iterator[Change]:
         """Take the next entries, one for each position. Exhaust the result before the next call."""
@@ -175,13 +189,17 @@ class Fold:
         values, output = _tool_values(update), _terminal_output(update.meta)
         call = self._open.get(key)
         is_update = isinstance(update, updates.ToolCallUpdate)
+        ended = None
+        if call is None and is_update and (values or output):
+            call, ended = self._recall(update.tool_call_id)
         # Some agents use an id again once its call has finished.
         if call is not None and (is_update or call not in self._lingering):
             yield from self._change(call, values)
         elif is_update and not values and not output:
             return
         else:
-            call = ToolCall(tool_call_id=update.tool_call_id, partial=is_update, **values)
+            call = ended or ToolCall(tool_call_id=update.tool_call_id, partial=is_update)
+            _assign(call, values)
             at_start = self._at_start
             yield from self._begin(call, update.tool_call_id)
             # Had the fold seen its call, this update would not have interrupted a message.
@@ -189,10 +207,28 @@ class Fold:
         if output:
             yield Appended(call, self.position, output)
         assert isinstance(call, ToolCall)
+        if call.finished or not is_update or "title" in values:
+            self._remember(call)
         if call.finished:
             self._lingering[call] = key
         else:
             self._lingering.pop(call, None)
+
+    def _remember(self, call: ToolCall) -> None:
+        self._names.pop(call.tool_call_id, None)
+        self._names[call.tool_call_id] = _sequel(call)
+        if len(self._names) > MAX_NAMED_CALLS:
+            del self._names[next(iter(self._names))]
+
+    def _recall(self, call_id: str) -> tuple[ToolCall | None, ToolCall | None]:
+        """The call if it is still open, or else the beginning of an item that goes on from it."""
+        if call_id in self._names:
+            return None, self._names.pop(call_id)
+        found = self._earlier(call_id) if self._earlier else None
+        if found and found.is_open:
+            self._open[ToolCall, call_id] = found.call
+            return found.call, None
+        return None, found and _sequel(found.call)
 
     def _plan(self, plan: Plan) -> Iterator[Change]:
         if isinstance(self._newest, Plan):
@@ -292,6 +328,18 @@ class Fold:
             end.milliseconds, end.tokens = max(ended.at - self._turn.at, 0), self._tokens
         self._turn = None
         yield from self._whole(end)
+
+
+def _sequel(call: ToolCall) -> ToolCall:
+    """What an item starts from that shows an update to this call after its end."""
+    return ToolCall(
+        tool_call_id=call.tool_call_id,
+        title=call.title[:1000],
+        name=call.name,
+        kind=call.kind,
+        status=call.status if call.finished else "interrupted",
+        partial=True,
+    )
 
 
 def _assign(item: Item, values: Json) -> frozenset[str]:

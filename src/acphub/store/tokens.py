@@ -8,6 +8,7 @@ import msgspec
 
 from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
+from acphub.store.database import value_of
 from acphub.store.store import Store
 
 
@@ -53,6 +54,16 @@ async def resume(store: Store, name: str) -> bool:
 
 def find(store: Store, secret: str) -> NamedToken | None:
     return next(iter(_select(store, "WHERE digest = ? AND NOT suspended", hashed(secret))), None)
+
+
+def receipt(secret: str) -> str:
+    """It names a token, so that a browser can end one that it no longer has."""
+    return hashed(secret).hex()
+
+
+def named_by(store: Store, receipt: str) -> str | None:
+    name = value_of(store.db, "SELECT name FROM tokens WHERE lower(hex(digest)) = ?", receipt)
+    return None if name is None else str(name)
 
 
 def every(store: Store) -> list[NamedToken]:

@@ -12,9 +12,10 @@ from acphub.hub.api import OWNER, Call, Hub, Params
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.store.journal import Journal
 from acphub.transport.pages import PageHandler, PageRequest, Response
+from acphub.web import codes, logins
 from acphub.web.files import Files
 from acphub.web.folders import folders_starting
-from acphub.web.logins import LINK_SECONDS, Logins, plain
+from acphub.web.push.methods import serve_pushes
 from acphub.web.view import requests
 from acphub.web.view.renderer import Renderer
 
@@ -24,6 +25,8 @@ _CHANGE_SECONDS = 5
 
 class _LinkParams(Params):
     read_only: bool = False
+    #: A code to type, in place of one for a link.
+    short: bool = False
 
 
 class _ChangeParams(Params):
@@ -36,7 +39,7 @@ class _FolderParams(Params):
 
 @contextlib.asynccontextmanager
 async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
-    renderer, logins, files = Renderer(hub.store.path), Logins(hub), Files()
+    renderer, files = Renderer(hub.store.path), Files()
     _add_view_methods(hub, renderer)
 
     @hub.methods.add("_acphub/view/link")
@@ -45,19 +48,21 @@ async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
         if call.connection.peer.grant.name != OWNER:
             raise RpcError(Code.INVALID_REQUEST, "Only the owner's token may make login links.")
         renderer.warm()
-        code = logins.new_code(read_only=params.read_only)
-        return {"code": code, "seconds": LINK_SECONDS, "url": hub.url, "publicUrl": hub.public_url}
+        hub.check_writable()
+        code = await codes.new_code(hub.store, read_only=params.read_only, short=params.short)
+        places = {"url": hub.url, "publicUrl": hub.public_url}
+        return {"code": code, "seconds": codes.CODE_SECONDS} | places
 
     async def handle(request: PageRequest) -> Response:
         if request.method == "POST" and request.path in ("/login", "/logout"):
-            return await logins.post(request)
+            return await logins.post(hub, request)
         if request.method == "GET" and (response := files.get(request)):
             if request.path == "/":
                 renderer.warm()
             return response
-        return plain(404, "There is no such page. The hub's page is at / and ACP is at /acp.")
+        return logins.plain(404, "There is no such page. The page is at / and ACP is at /acp.")
 
-    async with hub.services.running("rendering", renderer.run):
+    async with hub.services.running("rendering", renderer.run), serve_pushes(hub):
         yield handle
 
 
@@ -65,6 +70,8 @@ def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
     async def render(call: Call, params: requests.AboutSession) -> msgspec.Raw:
         if isinstance(params, requests.Next):
             await _grown(hub.session(params.session_id).journal, params.position)
+        if isinstance(params, requests.Export) and params.cursor is None:
+            await hub.store.settle()  # It reads the subagents' journals too.
         journal = hub.session(params.session_id).journal
         tail = await journal.tail_from(params.position if isinstance(params, requests.Next) else 0)
         return await renderer.render(requests.Job(params, journal.key, tail))

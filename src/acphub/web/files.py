@@ -14,6 +14,7 @@ _POLICY = (
     "connect-src 'self'",
     "img-src 'self' data:",
     "media-src data:",
+    "manifest-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
     "frame-ancestors 'none'",
@@ -28,7 +29,15 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {
+    "html": "text/html; charset=utf-8",
+    "css": "text/css; charset=utf-8",
+    "js": "text/javascript; charset=utf-8",
+    "svg": "image/svg+xml",
+    "png": "image/png",
+    "webmanifest": "application/manifest+json",
+}
+_WORKER = "static/service-worker.js"
 
 
 class Files:
@@ -37,7 +46,7 @@ class Files:
     def __init__(self) -> None:
         contents = dict(_walk(files(__package__) / "static", "static"))
         # Without these the browser would find the modules one level of imports at a time.
-        scripts = sorted(path for path in contents if path.endswith(".js"))
+        scripts = sorted(path for path in contents if path.startswith("static/scripts/"))
         preloads = "".join(f'<link rel="modulepreload" href="{path}">' for path in scripts)
         page = contents.pop("static/index.html").replace(b"<!-- preloads -->", preloads.encode())
         self._responses = {f"/{path}": _response(path, body) for path, body in contents.items()}
@@ -60,8 +69,10 @@ def _walk(folder: Traversable, prefix: str) -> Iterator[tuple[str, bytes]]:
 
 def _response(path: str, body: bytes) -> Response:
     headers = {
-        "Content-Type": _TYPES[path.rpartition(".")[2]] + "; charset=utf-8",
+        "Content-Type": _TYPES[path.rpartition(".")[2]],
         "Cache-Control": "no-cache",
         "ETag": f'"{hashlib.sha256(body).hexdigest()[:20]}"',
     }
+    if path == _WORKER:
+        headers["Service-Worker-Allowed"] = "/"
     return Response(200, HEADERS | headers, body)

@@ -1,5 +1,7 @@
 """A real hub and a real Chromium. Playwright's loop excludes asyncio's, hence the module scope."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -21,6 +23,11 @@ class WebHub(TestHub):
         web_browser.submit(self, session_id, steps(*actions))
         return session_id
 
+    def prompts(self, session_id):
+        """The texts that the scripted agent was prompted with."""
+        sent = [message["params"] for message in self.received("session/prompt")]
+        return [each["prompt"][0].get("text") for each in sent if each["sessionId"] == session_id]
+
     def wait(self, session_id):
         self.call("_acphub/wait", {"sessionIds": [session_id]})
 
@@ -38,6 +45,78 @@ def alter_replies(page, method, fields):
         }""",
         [method, fields],
     )
+
+
+PHONE = {"viewport": {"width": 390, "height": 664}, "is_mobile": True, "has_touch": True}
+
+
+def send(page, text):
+    page.locator("textarea").fill(text)
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("textarea")).to_have_value("")
+
+
+def choose(page, name):
+    """An item of the session's menu."""
+    page.get_by_label("Session menu").click()
+    page.locator("#actions").get_by_role("button", name=name).click()
+
+
+def until(page, condition):
+    for _ in range(1500):
+        if value := condition():
+            return value
+        page.wait_for_timeout(20)
+    pytest.fail("The condition never held.")
+
+
+class Line:
+    """Stands between a page and its hub. It can be cut, and can hold the replies to a method."""
+
+    def __init__(self, page):
+        self._is_cut = False
+        self._ends = []
+        self._method, self._ids, self.held = None, set(), []
+        page.context.route_web_socket("**/acp", self._connect)
+        page.reload()
+        page.locator("main .bar").wait_for(state="attached")
+
+    def cut(self):
+        self._is_cut, self._method, self.held = True, None, []
+        self._ids.clear()
+        while self._ends:
+            self._ends.pop().close()
+
+    def mend(self):
+        self._is_cut = False
+
+    def hold(self, method):
+        self._method = method
+
+    def release(self):
+        self._method = None
+        while self.held:
+            self._ends[-1].send(self.held.pop(0))
+
+    def _connect(self, near):
+        if self._is_cut:
+            near.close()
+            return
+        far = near.connect_to_server()
+        self._ends.append(near)
+
+        def to_hub(text):
+            message = json.loads(text)
+            if self._method and message.get("method") == self._method:
+                self._ids.add(message["id"])
+            far.send(text)
+
+        def to_page(text):
+            is_held = self._method and json.loads(text).get("id") in self._ids
+            (self.held.append if is_held else near.send)(text)
+
+        near.on_message(to_hub)
+        far.on_message(to_page)
 
 
 def _running(folder):
@@ -86,7 +165,10 @@ def visit(browser, request):
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", note)
-        page.on("request", lambda r: r.url.startswith(hub.url) or faults.append(r.url))
+        page.on(
+            "request",
+            lambda r: r.url.removeprefix("blob:").startswith(hub.url) or faults.append(r.url),
+        )
         page.goto(web_browser.login_link(hub, path, read_only=read_only))
         page.locator("main .bar").wait_for(state="attached")
         return page

@@ -13,7 +13,7 @@ from acphub.protocol.rows import iso_time
 from acphub.stress.web_browser import new_session, submit
 from tests.fleet.conftest import Fleet
 from tests.support.scripted_agent import steps
-from tests.web.browser.conftest import alter_replies
+from tests.web.browser.conftest import alter_replies, choose, send
 
 pytestmark = pytest.mark.lane
 
@@ -23,16 +23,13 @@ PNG = (
 )
 
 
-def send(page, text):
-    page.locator("textarea").fill(text)
-    page.keyboard.press("Control+Enter")
-    expect(page.locator("textarea")).to_have_value("")
-
-
 def test_a_new_user_tries_the_demo_on_a_phone(visit, empty_hub):
     page = visit(
         hub=empty_hub, viewport={"width": 390, "height": 800}, is_mobile=True, has_touch=True
     )
+    page.get_by_label("All sessions").tap()
+    expect(page.get_by_label("Settings")).to_be_visible()
+    page.get_by_role("link", name="New session").tap()
     page.get_by_text("Try the demo agent").tap()
     expect(page.locator(".ask-form ins").first).to_contain_text("from decimal import")
     expect(page).to_have_title(re.compile(r"^\(1\) "))
@@ -62,8 +59,13 @@ def test_an_empty_hub_imports_history_and_charts_it(visit, empty_hub, tmp_path):
     transcript.parent.mkdir(parents=True)
     transcript.write_text("".join(json.dumps(common | line) + "\n" for line in lines))
     page = visit(hub=empty_hub)
-    page.get_by_text("Import your history").click()
+    page.locator(".offers").get_by_text("Import your history").click()
     expect(page.get_by_text("Imported 1 session.")).to_be_visible()
+    page.get_by_role("button", name="Close").click()
+    page.get_by_label("Settings").click()
+    page.locator("#settings").get_by_text("Import your history").click()
+    expect(page.get_by_text("1 transcript had nothing new.")).to_be_visible()
+    page.get_by_role("button", name="Close").click()
     page.locator("#sessions a").click()
     expect(page.locator(".message.agent")).to_contain_text("An answer")
     alter_replies(page, "_acphub/usage", {"rows": [], "behind": {"messages": True, "percent": 7}})
@@ -84,7 +86,7 @@ def text(words):
 def test_a_new_session_has_the_chosen_agent_and_folder(visit, hub, tmp_path):
     (tmp_path / "my project").mkdir()
     page = visit("/new")
-    page.locator(".start-fields select").select_option("demo")
+    page.get_by_label("Agent").last.select_option("demo")
     page.get_by_label("Folder").fill(f"{tmp_path}/my")
     expect(page.locator("datalist option").last).to_have_text(f"{tmp_path}/my project")
     page.get_by_label("Folder").fill(f"{tmp_path}/my project")
@@ -104,7 +106,8 @@ def test_the_queue_and_cancel(visit, hub):
     expect(page.locator(".queue li")).to_have_count(1)
     page.get_by_label("Stop the turn").click()
     expect(page.locator(".turn-end")).to_have_text([re.compile("^Cancelled"), re.compile("^Done")])
-    expect(page.locator(".cards")).not_to_contain_text("withdrawn")
+    expect(page.locator("[data-not-run]")).to_contain_text("/echo withdrawnNot run")
+    expect(page.locator(".message.agent", has_text="withdrawn")).to_have_count(0)
 
 
 def test_commands_options_and_the_draft(visit, hub):
@@ -200,21 +203,16 @@ def test_a_hidden_tab_notifies_and_an_answer_elsewhere_removes_the_form(visit, h
 def test_rename_fork_and_delete(visit, hub):
     session_id = hub.demo("/echo original")
     page = visit(f"/s/{session_id}")
-
-    def choose(name):
-        page.get_by_label("Session menu").click()
-        page.locator("#actions").get_by_role("button", name=name).click()
-
-    choose("Rename")
+    choose(page, "Rename")
     page.get_by_role("dialog").get_by_role("textbox").fill("named")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("named")
-    choose("Fork")
+    choose(page, "Fork")
     expect(page).not_to_have_url(re.compile(session_id))
     expect(page.locator("h1")).not_to_have_text("named")
     expect(page.locator(".message.agent")).to_contain_text("original")
     watcher = visit(page.url.partition("#")[2])
-    choose("Delete")
+    choose(page, "Delete")
     page.get_by_role("dialog").get_by_role("button", name="Delete").click()
     expect(page.locator("h1")).to_have_text("New session")
     expect(watcher.get_by_text("This session is not here")).to_be_visible()
@@ -267,7 +265,7 @@ def test_a_hub_that_cannot_write_says_so_while_that_lasts(visit, hub):
 def test_a_read_only_login_has_no_controls(visit, hub):
     page = visit(f"/s/{hub.script(['ask'])}", read_only=True)
     expect(page.get_by_text("This login can only read.")).to_be_visible()
-    expect(page.locator(".ask-form button").first).to_be_disabled()
+    expect(page.locator(".ask-form .choices button").first).to_be_disabled()
     expect(page.locator("textarea")).to_be_hidden()
 
 

@@ -1,5 +1,6 @@
 """Long sessions, live streams, links, search and the list."""
 
+import base64
 import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -7,12 +8,13 @@ from itertools import pairwise
 import pytest
 from playwright.sync_api import expect
 
+from acphub.protocol.updates import update_line
 from acphub.stress.demo.commands import BigList
 from acphub.stress.web_browser import submit
 from acphub.stress.workloads import MARKER
 from acphub.web.view.views import MAX_LIVE_WINDOWS
 from tests.conversation.test_fold import call, chunk, update
-from tests.web.browser.conftest import alter_replies
+from tests.web.browser.conftest import alter_replies, choose, until
 from tests.web.test_render import HOSTILE
 
 pytestmark = pytest.mark.lane
@@ -260,3 +262,71 @@ def test_a_long_list_holds_few_rows_and_works_by_keyboard(visit, empty_hub):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("Session 1234")
+
+
+# Where a line is in the whole text, by its number, and where it is on the screen.
+TOP_LINE = """() => {
+  const box = document.querySelector(".transcript").getBoundingClientRect();
+  const lines = [...document.querySelectorAll(".message.agent p")];
+  const line = lines.find((each) => each.getBoundingClientRect().bottom > box.top);
+  return [Number(line.textContent.match(/\\d+/)), line.getBoundingClientRect().top];
+}"""
+LOADED_BELOW = """() => {
+  const piece = [...document.querySelectorAll(".message.agent .piece")].at(-1);
+  return piece.getBoundingClientRect().bottom > innerHeight + 700;
+}"""
+
+
+@pytest.fixture(scope="module")
+def long_answer(hub):
+    """One message of 3,000 numbered paragraphs, of which one has three words together."""
+    lines = [f"№{n}. An amber word, and then some more of the usual.\n\n" for n in range(3000)]
+    lines[1700] = "№1700. The amber heron sings.\n\n"
+    encoded = update_line("$SESSION", chunk("".join(lines)))
+    session_id = hub.script(["raw", base64.b64encode(encoded).decode()])
+    hub.wait(session_id)
+    return session_id
+
+
+def test_home_page_down_and_end_go_through_a_long_answer_without_skipping(visit, long_answer):
+    page = visit(f"/s/{long_answer}")
+    expect(page.locator(".turn-end")).to_be_in_viewport()
+    page.keyboard.press("Escape")
+    page.keyboard.press("Home")
+    expect(page.locator(".message.user")).to_be_in_viewport()
+    page.goto(page.url + "/3?find=№0.")
+    expect(page.get_by_text("№0.")).to_be_in_viewport()
+    page.locator(".transcript").focus()
+    tops = []
+    for _ in range(60):
+        page.keyboard.press("PageDown")
+        # No glide is under way that a change above could upset.
+        tops.append(page.evaluate(TOP_LINE)[0])
+        until(page, lambda: page.evaluate(LOADED_BELOW))
+    steps = [after - before for before, after in pairwise(tops)]
+    assert min(steps) > 5 and max(steps) < 30, steps
+    page.keyboard.press("End")
+    expect(page.locator(".turn-end")).to_be_in_viewport()
+
+
+def test_a_hit_of_several_words_opens_in_view_and_back_keeps_each_place(visit, long_answer):
+    page = visit("/search?q=amber+heron+sings")
+    hit = page.locator(".hits a", has_text="· answer")
+    hit.click()
+    expect(page.locator(".message.agent").get_by_text("№1700.")).to_be_in_viewport()
+    page.evaluate("document.querySelector('.transcript').scrollBy(0, 700)")
+    place = page.evaluate(TOP_LINE)
+    page.get_by_role("link", name="Usage").click()
+    expect(page.locator("h1")).to_have_text("Usage")
+    page.go_back()
+    expect(page.locator(".message.agent").get_by_text(f"№{place[0]}.")).to_be_in_viewport()
+    assert page.evaluate(TOP_LINE) == pytest.approx(place, abs=1)
+    page.go_back()
+    expect(hit).to_be_focused()
+
+
+def test_the_menu_exports_the_session(visit, hub):
+    page = visit(f"/s/{hub.demo('/echo for the file')}")
+    with page.expect_download() as download:
+        choose(page, "Export as HTML")
+    assert download.value.path().read_text().count("for the file") >= 2

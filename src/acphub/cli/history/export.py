@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import click
+import msgspec
 import zstandard
 
 from acphub.cli.common import (
@@ -22,9 +23,10 @@ from acphub.cli.common import (
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer
 from acphub.protocol.history import EXPORT, Exported
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import MIB
 from acphub.protocol.messages import Entry, decode_entries
-from acphub.protocol.rows import Row
+from acphub.protocol.rows import Row, SessionInfo
 from acphub.protocol.text import printable
 
 _VERSION = 1
@@ -58,7 +60,7 @@ def export(session: str, form: str | None, output: Path, force: bool, hub: str |
     \b
     jsonl     Every update and event, whole. `acphub import` reads it back.
     markdown  The conversation, to read or paste.
-    html      The same as one page that needs no network.
+    html      The same, with subagents, as one page that needs no network.
     original  The file that an imported session came from, byte for byte.
     """
     form = form or _BY_SUFFIX.get(output.suffix.lower(), "jsonl")
@@ -87,7 +89,19 @@ def export(session: str, form: str | None, output: Path, force: bool, hub: str |
 
 
 def _pieces(hub: str | None, row: Row, form: str) -> Iterator[bytes]:
-    params = {"session": row.session_id, "source": "original" if form == "original" else "journal"}
+    entries, content = _fetch(hub, row, "original" if form == "original" else "journal")
+    if form == "jsonl":
+        header = {"version": _VERSION, "entries": entries, "session": row}
+        yield jsonrpc.notification(EXPORT, header)
+    if form in ("jsonl", "original"):
+        yield from content
+    else:
+        yield from map(str.encode, _rendered(hub, row, _entries(content), form))
+
+
+def _fetch(hub: str | None, row: Row, source: str) -> tuple[int | None, Iterator[bytes]]:
+    """How many entries there are, and their bytes."""
+    params = {"session": row.session_id, "source": source}
     first = call(hub, EXPORT, params, Exported)
 
     def content() -> Iterator[bytes]:
@@ -99,20 +113,37 @@ def _pieces(hub: str | None, row: Row, form: str) -> Iterator[bytes]:
                 return
             page = call(hub, EXPORT, params | {"cursor": page.next_cursor}, Exported)
 
-    if form == "jsonl":
-        header = {"version": _VERSION, "entries": first.entries, "session": row}
-        yield jsonrpc.notification(EXPORT, header)
-    if form in ("jsonl", "original"):
-        yield from content()
-    else:
-        yield from map(str.encode, _rendered(row, map(decode_entries, _lines(content())), form))
+    return first.entries, content()
 
 
-def _rendered(row: Row, batches: Iterable[list[Entry | None]], form: str) -> Iterator[str]:
+def _entries(content: Iterable[bytes]) -> Iterator[list[Entry | None]]:
+    return map(decode_entries, _lines(content))
+
+
+def _subagents(hub: str | None, root: Row) -> Iterator[Row]:
+    """A session's subagents, and theirs."""
+    parents = [root.session_id]
+    for parent in parents:
+        params: Json = {"_meta": {"acphub": {"parent": parent}}}
+        while True:
+            page = call(hub, "session/list", params)
+            for info in msgspec.convert(page["sessions"], list[SessionInfo]):
+                if info.session_id not in parents:
+                    parents.append(info.session_id)
+                    yield Row.of(info)
+            if "nextCursor" not in page:
+                break
+            params["cursor"] = page["nextCursor"]
+
+
+def _rendered(
+    hub: str | None, row: Row, batches: Iterable[list[Entry | None]], form: str
+) -> Iterator[str]:
     if form == "html":
         from acphub.web.export import render_html
 
-        return render_html(row, batches)
+        subagents = ((r, _entries(_fetch(hub, r, "journal")[1])) for r in _subagents(hub, row))
+        return render_html(row, batches, subagents)
     from acphub.cli.history.export_markdown import render_markdown
 
     return render_markdown(row, batches)

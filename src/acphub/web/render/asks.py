@@ -24,7 +24,16 @@ _QUESTIONS = {
     "switch_mode": "Switch mode?",
 }
 _INPUT_TYPES = {"email": "email", "uri": "url", "date": "date"}
-_LIMITS = {"minimum": "min", "maximum": "max", "minLength": "minlength", "maxLength": "maxlength"}
+# `answers.js` checks these: HTML has none for lists, and its own differ from JSON Schema's.
+_RULES = {
+    "pattern": "data-pattern",
+    "minLength": "data-min-length",
+    "maxLength": "data-max-length",
+    "minItems": "data-min-items",
+    "maxItems": "data-max-items",
+}
+# The plain yes and no come first, since the others' labels can be long.
+_RANKS = {"allow_once": 0, "reject_once": 1}
 
 
 def ask_form(ask: Ask) -> str:
@@ -47,14 +56,20 @@ def _permission(ask: Ask) -> tuple[str, str, str]:
             break
         detail.append(piece.html())
     options = options_of(ask.params)
-    options.sort(key=lambda option: option.get("kind") != "allow_once")
-    buttons = "".join(
-        f'<button name="optionId" value="{escape(str(option["optionId"]))}" '
-        f'class="{"primary" if option.get("kind") == "allow_once" else "secondary"}">'
-        f"{_text(option.get('name') or option['optionId'])}</button>"
-        for option in options
-    )
+    options.sort(key=lambda option: _RANKS.get(str(option.get("kind")), len(_RANKS)))
+    buttons = "".join(map(_option_button, options))
     return _QUESTIONS.get(kind, "Allow this?"), "".join(detail), buttons
+
+
+def _option_button(option: Json) -> str:
+    name = str(option.get("name") or option["optionId"])
+    attributes = {
+        "name": "optionId",
+        "value": option["optionId"],
+        "class": "primary" if option.get("kind") == "allow_once" else "secondary",
+        "title": name[:KIB],
+    }
+    return f"<button {_attributes(attributes)} data-once><span>{_text(name)}</span></button>"
 
 
 def _elicitation(ask: Ask) -> tuple[str, str, str]:
@@ -65,42 +80,66 @@ def _elicitation(ask: Ask) -> tuple[str, str, str]:
     for name, field in _object(schema.get("properties")).items():
         detail += _field(name, _object(field), name in _list(schema.get("required")))
     buttons = (
-        f'<button name="action" value="accept" class="primary">{"Continue" if url else "Send"}'
-        '</button><button name="action" value="decline" class="secondary" formnovalidate>'
+        '<button name="action" value="accept" class="primary" data-once>'
+        f"{'Continue' if url else 'Send'}</button>"
+        '<button name="action" value="decline" class="secondary" data-once formnovalidate>'
         "Decline</button>"
     )
     return "The agent has a question", detail, buttons
 
 
 def _field(name: str, field: Json, required: bool) -> str:
-    kind, default = str(field.get("type", "string")), field.get("default")
-    common = f'data-field="{escape(name)}" data-type="{escape(kind)}"'
+    is_list, default = field.get("type") == "array", field.get("default")
+    item = _object(field.get("items")) if is_list else field
+    kind = str(item.get("type", "string"))
+    common: Json = {"data-field": name, "data-type": kind}
+    common |= {html: (item | field).get(key) for key, html in _RULES.items()}
+    if is_list:
+        common |= {"data-list": True, "data-required": required}
+        common["data-min-items"] = field.get("minItems", int(required))
     title = _text(field.get("title") or name) + _hint(field)
-    choices = _choices(_object(field.get("items")) if kind == "array" else field)
-    if choices:
-        box = "checkbox" if kind == "array" else "radio"
-        chosen = _list(default) if kind == "array" else [default]
-        flags = " required" * (required and box == "radio")
+    if choices := _choices(item):
+        common |= {"type": "checkbox" if is_list else "radio", "name": f"field:{name}"}
+        common["required"] = required and not is_list
+        chosen = _list(default) if is_list else [default]
         rows = "".join(
-            f'<label class="check"><input type="{box}" name="field:{escape(name)}" {common} '
-            f'value="{escape(str(choice["const"]))}"{flags}'
-            f"{' checked' * (choice['const'] in chosen)}>"
-            f"<span>{_text(choice.get('title') or choice['const'])}{_hint(choice)}</span></label>"
+            _box(
+                common | {"value": _plain(choice["const"]), "checked": choice["const"] in chosen},
+                _text(choice.get("title") or choice["const"]) + _hint(choice),
+            )
             for choice in choices
         )
         return f"<fieldset><legend>{title}</legend>{rows}</fieldset>"
-    if kind == "boolean":
-        box = f'<input type="checkbox" {common}{" checked" * (default is True)}>'
-        return f'<label class="check">{box}<span>{title}</span></label>'
-    attributes = {html: field.get(key) for key, html in _LIMITS.items()} | {
-        "type": _INPUT_TYPES.get(str(field.get("format")), "text"),
-        "value": default,
-        "required": "" if required else None,
-    }
-    if kind in ("number", "integer"):
-        attributes |= {"type": "number", "step": "any" if kind == "number" else 1}
-    listed = " ".join(f'{k}="{escape(str(v))}"' for k, v in attributes.items() if v is not None)
-    return f'<label class="field"><span>{title}</span><input {common} {listed}></label>'
+    if is_list:
+        lines = escape("\n".join(map(_plain, _list(default))))
+        control = (
+            f'<textarea {_attributes(common)} placeholder="One on each line">{lines}</textarea>'
+        )
+    elif kind == "boolean":
+        return _box(common | {"type": "checkbox", "checked": default is True}, title)
+    else:
+        common |= {"type": _INPUT_TYPES.get(str(field.get("format")), "text"), "required": required}
+        if kind in ("number", "integer"):
+            common |= {"type": "number", "step": "any" if kind == "number" else 1}
+            common |= {"min": field.get("minimum"), "max": field.get("maximum")}
+        control = f"<input {_attributes(common | {'value': default})}>"
+    return f'<label class="field"><span>{title}</span>{control}</label>'
+
+
+def _box(attributes: Json, html: str) -> str:
+    return f'<label class="check"><input {_attributes(attributes)}><span>{html}</span></label>'
+
+
+def _attributes(values: Json) -> str:
+    return " ".join(
+        name if value is True else f'{name}="{escape(str(value))}"'
+        for name, value in values.items()
+        if value is not None and value is not False
+    )
+
+
+def _plain(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _choices(field: Json) -> list[Json]:

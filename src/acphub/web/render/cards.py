@@ -5,6 +5,7 @@ from html import escape
 
 from acphub.conversation import describe, items
 from acphub.conversation.whole import content_size
+from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.rows import Tokens, iso_time
 from acphub.protocol.text import one_line
@@ -80,11 +81,12 @@ class Card:
         """All the code in the fence that is open at the start of piece `index`."""
         return fenced_code([piece.section or Section("") for piece in self.body()], index)
 
-    def frame(self) -> tuple[str, str]:
+    def frame(self, id_prefix: str = "p") -> tuple[str, str]:
         """The HTML before and after the body. The page refills each `data-slot` when it changes."""
-        attributes, before, after = self._parts()
+        anchor = f"{id_prefix}{self.position}"
+        attributes, before, after = self._parts(anchor)
         live = " data-live" * (not self.ended)
-        return f'<article id="p{self.position}" {attributes}{live}>{before}', f"{after}</article>"
+        return f'<article id="{anchor}" {attributes}{live}>{before}', f"{after}</article>"
 
     def _tail(self) -> list[Piece]:
         return [self._piece(self._splitter.tail)] if self._splitter.tail.text else []
@@ -117,12 +119,13 @@ class Card:
                 return list(pieces.output_pieces(describe.pretty_json(fields), "json"))
         return []
 
-    def _parts(self) -> tuple[str, str, str]:
+    def _parts(self, anchor: str) -> tuple[str, str, str]:
         match self.item:
             case items.Message() as message:
                 who = "Prompt" if message.role == "user" else "Answer"
                 attributes = f'class="card message {message.role}" aria-label="{who}"'
-                return attributes, '<div class="body prose">', f"</div>{self._footer(message)}"
+                attributes += " data-not-run" * message.not_run
+                return attributes, '<div class="body prose">', f"</div>{_footer(message, anchor)}"
             case items.Thought():
                 summary = (
                     f'<span class="title">{"Thought" if self.ended else "Thinking"}</span>'
@@ -149,16 +152,19 @@ class Card:
         attributes, html = _line(self.item)
         return attributes, f"<div data-slot>{html}</div>", ""
 
-    def _footer(self, message: items.Message) -> str:
-        facts = [text_html(one_line(message.by, 60))] if message.by else []
-        if message.role == "user" and message.at:
-            moment = iso_time(message.at)
-            facts.append(f'<time datetime="{moment}">{moment[:16].replace("T", " ")} UTC</time>')
-        return (
-            f"<footer><span>{' · '.join(facts)}</span>"
-            '<button type="button" data-action="copy-text">Copy</button>'
-            f'<a href="#p{self.position}" data-action="copy-link">Link</a></footer>'
-        )
+
+def _footer(message: items.Message, anchor: str) -> str:
+    facts = [text_html(one_line(message.by, 60))] if message.by else []
+    if message.not_run:
+        facts = ["Not run", *(f"withdrawn by {by}" for by in facts)]
+    if message.role == "user" and message.at:
+        moment = iso_time(message.at)
+        facts.append(f'<time datetime="{moment}">{moment[:16].replace("T", " ")} UTC</time>')
+    return (
+        f"<footer><span>{' · '.join(facts)}</span>"
+        '<button type="button" data-action="copy-text">Copy</button>'
+        f'<a href="#{anchor}" data-action="copy-link">Link</a></footer>'
+    )
 
 
 def _folded(summary: str, body_class: str) -> tuple[str, str]:
@@ -213,12 +219,20 @@ def _line(item: items.Item) -> tuple[str, str]:
             ]
             return 'class="card turn-end"', text_html(" · ".join(filter(None, facts))[:300])
         case items.TurnEnd():
-            text, level = describe.turn_outcome(item), "error"
+            text = text_html(describe.turn_outcome(item)[:MAX_NOTE_CHARACTERS])
+            return 'class="card note" data-level="error"', text + _retry_button(item)
         case _:
             assert isinstance(item, items.Note)
-            text, level = item.text, item.level
-    attributes = f'class="card note" data-level="{escape(level[:40])}"'
-    return attributes, text_html(text[:MAX_NOTE_CHARACTERS])
+            attributes = f'class="card note" data-level="{escape(item.level[:40])}"'
+            return attributes, text_html(item.text[:MAX_NOTE_CHARACTERS])
+
+
+def _retry_button(end: items.TurnEnd) -> str:
+    assert end.error is not None
+    is_lost = RpcError.of(end.error).reason == "context_lost"
+    label, flag = ("Retry from a summary", " data-from-summary") if is_lost else ("Retry", "")
+    place = f'data-position="{end.position}"{flag}'
+    return f'<button class="secondary" data-action="retry" {place} data-once>{label}</button>'
 
 
 def _answers(ask: items.Ask) -> str:

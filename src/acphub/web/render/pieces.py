@@ -18,7 +18,8 @@ from acphub.web.render.splitter import HARD_LIMIT, Section, Splitter, line_cut
 #: In base64. A piece has to fit in one message to the page.
 MAX_MEDIA_CHARACTERS = 12 * MIB
 DIFF_LINES = 100
-DIFF_LINE_CHARACTERS = 2000
+#: A longer line goes on in further rows.
+DIFF_ROW_CHARACTERS = 2000
 
 # No SVG, which is a document with scripts once it is opened on its own.
 _MEDIA_TYPE = re.compile(r"image/(png|jpeg|gif|webp|avif)|audio/[a-z0-9.+-]+")
@@ -76,14 +77,36 @@ def output_html(text: str, language: str = "") -> str:
 
 
 def diff_pieces(lines: Sequence[DiffLine], language: str) -> Iterator[Piece]:
-    for start in range(0, len(lines), DIFF_LINES):
-        part = lines[start : start + DIFF_LINES]
+    def piece(part: list[DiffLine]) -> Piece:
         text = "\n".join(line.text for line in part)
-        yield Piece(len(text), partial(diff_html, part, language), text)
+        return Piece(len(text), partial(diff_html, part, language), text)
+
+    part: list[DiffLine] = []
+    size = 0
+    for row in diff_rows(lines):
+        part.append(row)
+        size += len(row.text)
+        if len(part) == DIFF_LINES or size > 2 * HARD_LIMIT:
+            yield piece(part)
+            part, size = [], 0
+    if part:
+        yield piece(part)
+
+
+def diff_rows(lines: Sequence[DiffLine]) -> Iterator[DiffLine]:
+    for line in lines:
+        text = line.text.removesuffix("\r")
+        for start in range(0, len(text) or 1, DIFF_ROW_CHARACTERS):
+            row = line._replace(text=text[start : start + DIFF_ROW_CHARACTERS])
+            yield row._replace(old_number=None, new_number=None) if start else row
+
+
+def row_count(line: DiffLine) -> int:
+    return -(-len(line.text.removesuffix("\r")) // DIFF_ROW_CHARACTERS) or 1
 
 
 def diff_html(lines: Sequence[DiffLine], language: str) -> str:
-    source = "\n".join(_shown(line.text) if line.mark in _DIFF_TAGS else "" for line in lines)
+    source = "\n".join(line.text if line.mark in _DIFF_TAGS else "" for line in lines)
     rows = []
     for line, html in zip(lines, highlight(source, language).split("\n"), strict=True):
         if tag := _DIFF_TAGS.get(line.mark):
@@ -92,13 +115,6 @@ def diff_html(lines: Sequence[DiffLine], language: str) -> str:
         else:
             rows.append(f'<span class="hunk">{escape(line.text.strip())}\n</span>')
     return f'<pre class="diff"><code>{"".join(rows)}</code></pre>'
-
-
-def _shown(text: str) -> str:
-    hidden = len(text) - DIFF_LINE_CHARACTERS
-    if hidden > 0:
-        return f"{text[:DIFF_LINE_CHARACTERS]}… ({hidden:,} more characters)"
-    return text.removesuffix("\r")
 
 
 def block_pieces(block: ContentBlock) -> list[Piece]:

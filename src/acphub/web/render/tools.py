@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from html import escape
+from itertools import islice
 from urllib.parse import quote
 
 from acphub.conversation import describe
@@ -70,8 +71,9 @@ class ToolView:
         links = "".join(list(self._session_links())[:20])
         if self._diffs:
             change, lines = self._diffs[0]
-            shown = lines[1 : PREVIEW_DIFF_LINES + 1]
-            hidden = sum(len(lines) for _, lines in self._diffs) - len(shown) - 1
+            shown = list(islice(pieces.diff_rows(lines[1:]), PREVIEW_DIFF_LINES))
+            rows = sum(pieces.row_count(line) for _, lines in self._diffs for line in lines)
+            hidden = rows - len(shown) - 1
             more = f'<p class="more" data-action="unfold">{hidden:,} more lines</p>' * (hidden > 0)
             start = pieces.diff_html(shown, _language(change.path)) if shown else ""
             return start + more + links

@@ -10,6 +10,7 @@ interface Details {
   status: Status;
   tokens: Tokens | null;
   parent: string | null;
+  outcome?: "done" | "failed" | "cancelled" | null;
   offline?: boolean;
   share?: "list" | "read" | "control";
 }
@@ -43,8 +44,7 @@ interface CardData {
   ended: boolean;
   html: string;
   body?: Pieces;
-  /** `partial` means that the call itself is before the window, or missing. */
-  tool?: { id: string; partial: boolean };
+  isCall: boolean;
   /** Rises when the item changes, but not when it only grows. */
   revision: number;
 }
@@ -138,14 +138,48 @@ interface Usage {
   behind?: Behind;
 }
 
+interface QueuedTurn {
+  turn: string;
+  preview: string;
+  held: boolean;
+}
+
+/** A method and its parameters. */
+type Call = [string, object];
+
+interface Draft {
+  text: string;
+  /** Their ids in `prompts/images.js`. */
+  images: string[];
+  /** Why it came back. */
+  problem: string;
+}
+
+/** A prompt in the outbox. */
+interface Outgoing {
+  turn: string;
+  /** Its session's id, or `NEW_SESSION` until there is one. */
+  place: string;
+  at: number;
+  text: string;
+  images: string[];
+  /** In place of text and images: the prompt of the turn that ends at this position. */
+  again?: number;
+  /** The session to make first. `options` is its `_meta.acphub`. */
+  start?: { cwd: string; options: { agent: string } };
+  /** What to set in the session first. */
+  settings?: Call[];
+  /** The prompt's `_meta.acphub`. */
+  options?: object;
+  mayHaveArrived?: boolean;
+  isWithdrawn?: boolean;
+}
+
 type Block = { type: "text"; text: string } | { type: "image"; mimeType: string; data: string };
 
 // Not yet in TypeScript's own library.
 interface Window {
   trustedTypes?: {
-    createPolicy(
-      name: string,
-      rules: { createHTML(html: string): string },
-    ): { createHTML(html: string): string };
+    createPolicy<Rules>(name: string, rules: Rules): Rules;
   };
 }

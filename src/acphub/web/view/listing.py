@@ -14,8 +14,13 @@ from acphub.web.view.requests import Sessions
 
 MAX_WAITING_ROWS = 100
 
+#: An offline peer's status is old, and one that shares only its list shows no question.
+IN_REACH = (
+    "(peer IS NULL OR (CAST(row AS TEXT) ->> '$._meta.acphub.offline' IS NOT TRUE AND"
+    " (status != 'waiting' OR CAST(row AS TEXT) ->> '$._meta.acphub.share' != 'list')))"
+)
 # Conditions on `key` alone let SQLite count and skip rows in an index, without reading them.
-_BUSY = "SELECT key FROM sessions WHERE status IN ('waiting', 'running')"
+_BUSY = f"SELECT key FROM sessions WHERE status IN ('waiting', 'running') AND {IN_REACH}"
 _QUIET_SUBAGENTS = (
     "SELECT key FROM sessions WHERE parent IS NOT NULL"
     " EXCEPT SELECT key FROM sessions WHERE status = 'waiting'"
@@ -46,6 +51,8 @@ def _list(db: apsw.Connection, request: Sessions) -> Json:
         # The row's JSON has such text as it is, and a look at that saves parsing most rows.
         conditions.insert(0, f"CAST(row AS TEXT) {contains}")
     conditions += [f"{name} = :{name}" for name in ("status", "agent") if values[name]]
+    if request.status in ("waiting", "running"):
+        conditions.append(IN_REACH)
     where = " AND ".join(conditions)
 
     def column(query: str) -> list[Any]:
@@ -65,7 +72,7 @@ def _list(db: apsw.Connection, request: Sessions) -> Json:
         f"SELECT key {rest} ORDER BY updated_at DESC, key DESC"
         f" LIMIT {request.limit - len(keys)} OFFSET {max(request.offset - len(busy), 0)}"
     )
-    waiting = f"SELECT key FROM sessions WHERE status = 'waiting' LIMIT {MAX_WAITING_ROWS}"
+    waiting = f"{_BUSY} AND status = 'waiting' LIMIT {MAX_WAITING_ROWS}"
     return {
         "rows": rows(keys),
         "total": len(busy) + column(f"SELECT count(*) {rest}")[0],

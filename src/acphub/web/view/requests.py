@@ -8,6 +8,7 @@ from acphub.protocol.jsonrpc import Json
 from acphub.store.batches import Batch
 
 Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+Words = Annotated[list[str], msgspec.Meta(max_length=32)]
 
 
 class Request(msgspec.Struct, rename="camel", tag_field="view", tag=True, kw_only=True):
@@ -20,8 +21,9 @@ class Window(Request):
     before: Position | None = None
     start: Position | None = None
     around: Position | None = None
-    #: With `around`: show the part of the card that has this text.
-    find: str = ""
+    #: With `around`: show the part of the card that has the most of these words, or this piece.
+    find: Words = []
+    piece: Position | None = None
     #: A live window that the page has left, which can be forgotten.
     replaces: str = ""
 
@@ -51,7 +53,7 @@ class Body(CardRequest):
 
     first: Position | None = None
     before: Position | None = None
-    find: str = ""
+    find: Words = []
 
 
 class Text(CardRequest):
@@ -70,6 +72,18 @@ class Question(Request):
     params: Json
 
 
+class Prompt(Request):
+    """The prompt of the turn that ends at `position`, to send again."""
+
+    position: Position
+
+
+class Export(Request):
+    """A part of the session as one HTML file."""
+
+    cursor: str | None = None
+
+
 class Sessions(msgspec.Struct, tag_field="view", tag=True):
     """Rows of the list, which has waiting sessions first, then running ones, then the latest."""
 
@@ -81,7 +95,7 @@ class Sessions(msgspec.Struct, tag_field="view", tag=True):
     limit: Annotated[int, msgspec.Meta(ge=0, le=200)] = 50
 
 
-AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question
+AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question | Prompt | Export
 
 
 class Job(msgspec.Struct):

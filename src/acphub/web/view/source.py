@@ -26,13 +26,24 @@ class Source(NamedTuple):
     def end(self) -> int:
         return max(stored_end(self.db, self.key), self.tail.end if self.tail else 0)
 
-    def runs(self, start: int, end: int | None = None) -> Iterator[Run]:
+    def batches(self, start: int, end: int | None = None) -> Iterator[Batch]:
         for batch in self._batches(start):
             part = batch if end is None else batch.between(start, end)
             if part.count:
-                yield Run(decode_entries(part.lines()), len(part.data), not part.plain)
+                yield part
             if end is not None and batch.end >= end:
                 return
+
+    def batches_before(self, end: int, step: int) -> Iterator[Batch]:
+        """The latest first. About `step` bytes are in memory at a time."""
+        while end > 0:
+            start = self.step_back(end, step)
+            yield from reversed(list(self.batches(start, end)))
+            end = start
+
+    def runs(self, start: int, end: int | None = None) -> Iterator[Run]:
+        for batch in self.batches(start, end):
+            yield Run(decode_entries(batch.lines()), len(batch.data), not batch.plain)
 
     def step_back(self, position: int, size: int) -> int:
         """A position about `size` bytes before `position`, and at least one entry before it."""

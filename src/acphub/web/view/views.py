@@ -1,7 +1,7 @@
 """Answers to the page's requests, each of a bounded size."""
 
+import re
 import secrets
-from collections.abc import Iterable
 from typing import Any
 
 import apsw
@@ -16,7 +16,9 @@ from acphub.web.render.cards import Card
 from acphub.web.render.pieces import Piece
 from acphub.web.view import requests, windows
 from acphub.web.view.deck import Deck
+from acphub.web.view.exports import Exports
 from acphub.web.view.listing import list_sessions
+from acphub.web.view.prompts import prompt_before
 from acphub.web.view.source import Source
 
 #: Characters of body in one reply for one card, and in one window.
@@ -25,6 +27,8 @@ WINDOW_CHARACTERS = 24 * KIB
 #: An unfolded thought streams into a small box, which this fills.
 THOUGHT_CHARACTERS = 5 * KIB
 TEXT_CHARACTERS = MIB
+#: About the length of a search hit's snippet. `found.js` looks as far.
+NEAR_CHARACTERS = 300
 #: A live window that is further behind than this starts again from the end.
 MAX_BEHIND_CARDS = 2 * windows.WINDOW_CARDS
 MAX_BEHIND_BYTES = 24 * MIB
@@ -44,6 +48,7 @@ class Views:
     def __init__(self, db: apsw.Connection) -> None:
         self._db = db
         self._live: dict[str, _Live] = {}
+        self._exports = Exports()
         # Scrolling through a long body asks for the same card many times.
         self._last_card: tuple[object, Card] | None = None
 
@@ -64,6 +69,10 @@ class Views:
                 return _text(self._card(source, request), request)
             case requests.Question():
                 return {"html": ask_form(_find_ask(source, request))}
+            case requests.Prompt():
+                return {"prompt": prompt_before(source, request.position)}
+            case requests.Export():
+                return self._exports.part(source, request.cursor)
 
     def _window(self, source: Source, request: requests.Window) -> Json:
         self._live.pop(request.replaces, None)
@@ -89,7 +98,8 @@ class Views:
                 continue
             body = card.body()
             if card is target:
-                part = _take(body, range(_find(body, request.find), len(body)), CARD_CHARACTERS)
+                first = _find(body, request.find) if request.piece is None else request.piece
+                part = _take(body, range(min(first, len(body)), len(body)), CARD_CHARACTERS)
             else:
                 is_after = card.position > target.position if target else request.start is not None
                 indexes = range(len(body))[:: 1 if is_after else -1]
@@ -163,17 +173,14 @@ def _is_folded(card: Card) -> bool:
 
 
 def _describe(card: Card) -> Json:
-    item = card.item
-    fields: Json = {
+    return {
         "position": card.position,
         "last": card.last_position,
         "ended": card.ended,
         "revision": card.revision,
+        "isCall": isinstance(card.item, items.ToolCall),
         "html": "".join(card.frame()),
     }
-    if isinstance(item, items.ToolCall):
-        fields["tool"] = {"id": item.tool_call_id[:256], "partial": item.partial}
-    return fields
 
 
 def _take(body: list[Piece], indexes: range, budget: int, at_least: int = 0) -> Json:
@@ -189,9 +196,25 @@ def _take(body: list[Piece], indexes: range, budget: int, at_least: int = 0) -> 
     return {"first": first, "pieces": html, "total": len(body)}
 
 
-def _find(body: Iterable[Piece], text: str) -> int:
-    wanted = text.casefold()
-    return next((n for n, piece in enumerate(body) if wanted in piece.text.casefold()), 0)
+def _find(body: list[Piece], words: list[str]) -> int:
+    """The piece where the most of the words begin to stand close together."""
+    if not words:
+        return 0
+    pattern = re.compile("|".join(map(re.escape, sorted(words, key=len, reverse=True))), re.I)
+    wanted = len({word.lower() for word in words})
+    latest: dict[str, tuple[int, int]] = {}
+    best, most, offset = 0, 0, 0
+    for index, piece in enumerate(body):
+        for match in pattern.finditer(piece.text):
+            place = offset + match.start()
+            latest[match[0].lower()] = place, index
+            near = [n for at, n in latest.values() if place - at < NEAR_CHARACTERS]
+            if len(near) > most:
+                best, most = min(near), len(near)
+            if most >= wanted:
+                return best
+        offset += len(piece.text)
+    return best
 
 
 def _body(body: list[Piece], request: requests.Body) -> Json:

@@ -9,8 +9,10 @@ from acphub.conversation import items
 from acphub.conversation.fold import Fold
 from acphub.conversation.whole import MAX_CHARACTERS
 from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.messages import decode_entries
 from acphub.web.render.cards import Card
-from acphub.web.view.deck import Deck
+from acphub.web.view.calls import may_mention, start_of_call
+from acphub.web.view.deck import Deck, Recall
 from acphub.web.view.source import Source
 
 WINDOW_CARDS = 24
@@ -39,11 +41,11 @@ def backward(source: Source, end: int) -> Stretch:
     while True:
         # Reading again costs a third more than keeping the entries would, and needs no memory.
         start = source.step_back(end, step)
-        deck, size = Deck(start), 0
+        deck, size = Deck(start, _recall(source)), 0
         for run in source.runs(start, end):
             deck.feed(run.entries)
             size += run.size
-        cards = deck.take()
+        cards = deck.take_own()
         if start == 0:
             break
         # What comes before the first sure beginning may be the rest of earlier items.
@@ -64,26 +66,38 @@ def backward(source: Source, end: int) -> Stretch:
 
 def forward(source: Source, start: int, through: int = 0) -> Stretch:
     """The first cards from `start` on, with at least those that begin up to `through`."""
-    deck, size = Deck(start), 0
+    deck, size = Deck(start, _recall(source)), 0
     for run in source.runs(start):
         deck.feed(run.entries)
         size += run.size
         later = [position for position in sorted(deck.touched) if position > max(start, through)]
         if len(later) > WINDOW_CARDS or (later and size >= WINDOW_BYTES):
             end = later[:WINDOW_CARDS][-1]
-            return Stretch([card for card in deck.take() if card.position < end], start, end, deck)
-    return Stretch(deck.take(), start, deck.fold.position, deck)
+            cards = [card for card in deck.take_own() if card.position < end]
+            return Stretch(cards, start, end, deck)
+    return Stretch(deck.take_own(), start, deck.fold.position, deck)
 
 
 def around(source: Source, position: int) -> tuple[Stretch, Card | None]:
     """A window, and the card in it that has the entry at `position`."""
+    position = _start_of_owner(source, position)
     before = backward(source, min(position + 1, source.end()))
-    owners = [card for card in before.cards if card.last_position == position] or before.cards
+    owners = [
+        card for card in before.cards if position in (card.position, card.last_position)
+    ] or before.cards
     if not owners:
         return forward(source, before.start, position), None
     stretch = forward(source, before.start, position)
     key = owners[-1].position
     return stretch, next((card for card in reversed(stretch.cards) if card.position <= key), None)
+
+
+def _start_of_owner(source: Source, position: int) -> int:
+    """`position`, or where the call began if the entry there is an update to one."""
+    deck = Deck(position, _recall(source))
+    for run in source.runs(position, position + 1):
+        deck.feed(run.entries)
+    return min(deck.touched, default=position)
 
 
 def complete(source: Source, stretch: Stretch, limit: int = LOOKAHEAD_BYTES) -> None:
@@ -98,22 +112,55 @@ def complete(source: Source, stretch: Stretch, limit: int = LOOKAHEAD_BYTES) -> 
 
 def card_at(source: Source, position: int, last: int | None) -> Card | None:
     """The card that begins at `position`. `last` is its last entry, if it has ended."""
-    deck, size = Deck(position), 0
+    if last is not None:
+        first = _follow(source, position, position + 1, None)
+        if first and isinstance(first.item, items.Text):
+            return _text_between(source, first.item, position, last)
+    return _follow(source, position, None if last is None else last + 1, _recall(source))
+
+
+def _follow(source: Source, position: int, end: int | None, recall: Recall | None) -> Card | None:
+    """The card that begins at `position`, with its changes before `end`."""
+
+    def earlier_call(call_id: str, at: int) -> Card | None:
+        if at == position:
+            return recall(call_id, at) if recall else None
+        # Of other calls, it matters only that their updates do not end this card.
+        return Card(items.ToolCall(tool_call_id=call_id), -1)
+
+    deck, size = Deck(position, earlier_call), 0
     card = None
-    for run in source.runs(position, None if last is None else last + 1):
-        deck.feed(run.entries)
-        size += run.size
+    for batch in source.batches(position, end):
+        call = card.item if card and isinstance(card.item, items.ToolCall) else None
+        size += len(batch.data)
+        if call and not call.finished and batch.plain and not may_mention(batch, call.tool_call_id):
+            deck.fold.position = batch.end
+        else:
+            deck.feed(decode_entries(batch.lines()))
         card = card or deck.touched.get(position)
-        if card is None or (last is not None and isinstance(card.item, items.Text)):
-            return card and _text_between(source, card.item, position, last or position)
-        if card.ended or size > MAX_CARD_BYTES:
+        if card is None or card.ended or size > MAX_CARD_BYTES:
             break
         deck.touched.clear()
     return card
 
 
+def _recall(source: Source) -> Recall:
+    limit = MAX_SEARCH_BYTES
+
+    def recall(call_id: str, end: int) -> Card | None:
+        nonlocal limit
+        start = start_of_call(source, call_id, end, limit)
+        if start is None:
+            # An agent that announces no calls must not cost a long search for each.
+            limit = LOOKAHEAD_BYTES
+            return None
+        return _follow(source, start, end, None)
+
+    return recall
+
+
 def _text_between(source: Source, item: items.Item, position: int, last: int) -> Card:
-    # Updates to tool calls from before `position` would look like new items, and split the text.
+    # Updates to items from before `position` would look like new items, and split the text.
     card, fold = Card(item, position), Fold(position)
     for run in source.runs(position, last + 1):
         for change in fold.feed(run.entries):

@@ -2,7 +2,13 @@
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
-const policy = window.trustedTypes?.createPolicy("hub", { createHTML: (html) => html });
+/** @param {string} text */
+const asItIs = (text) => text;
+const rules = { createHTML: asItIs, createScriptURL: asItIs };
+const policy = window.trustedTypes?.createPolicy("hub", rules) ?? rules;
+
+/** @param {string} path One of the hub's own files. */
+export const trustedScript = (path) => policy.createScriptURL(path);
 
 /**
  * An element. Strings among the children stay text. An `on…` attribute is a listener.
@@ -33,7 +39,7 @@ export function fill(element, ...children) {
  */
 export function rendered(html) {
   const template = document.createElement("template");
-  template.innerHTML = policy?.createHTML(html) ?? html;
+  template.innerHTML = policy.createHTML(html);
   return /** @type {HTMLElement} */ (template.content.firstElementChild);
 }
 
@@ -61,6 +67,13 @@ export function select(label, choices, value, onchange) {
     ...Object.entries(choices).map(([each, name]) => new Option(name, each, false, each === value)),
   );
   element.addEventListener("change", () => onchange(element.value));
+  // On a closed menu these keys would apply each value that they pass. An open one waits for Enter.
+  element.addEventListener("keydown", (event) => {
+    const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
+    if (isShortcut || !/^(Arrow.*|Page.*|Home|End|\S)$/u.test(event.key)) return;
+    event.preventDefault();
+    element.showPicker?.();
+  });
   return element;
 }
 
@@ -72,11 +85,13 @@ export function bar(heading, ...rest) {
   return make("header", { class: "bar" }, link, make("div", { class: "heading" }, title), ...rest);
 }
 
-/** Returns the message's element. @param {string} text */
-export function toast(text, seconds = 3) {
+/** Returns the message's element. @param {string | Node} content */
+export function toast(content, seconds = 3) {
   const toasts = find("#toasts");
-  const element = make("p", { onclick: (event) => event.target.remove() }, text);
-  for (const other of toasts.children) if (other.textContent === text) other.remove();
+  const dismiss = iconButton("cross", "Dismiss", { onclick: () => element.remove() });
+  const element = make("p", {}, make("span", {}, content), seconds > 3 && dismiss);
+  for (const other of toasts.children)
+    if (other.textContent === element.textContent) other.remove();
   toasts.append(element);
   if (Number.isFinite(seconds)) setTimeout(() => element.remove(), seconds * 1000);
   return element;
@@ -104,6 +119,21 @@ export function dialog(title, content, { confirm, danger } = {}) {
   );
   const form = make("form", { method: "dialog" }, make("h2", {}, title), content, choices);
   return modal(make("dialog", { "aria-label": title }, form));
+}
+
+/**
+ * Show a dialog while `work` runs. `isAwaited` says that the person did not close it meanwhile.
+ * @template T @param {string} title @param {() => Promise<T>} work
+ */
+export async function working(title, work) {
+  const note = make("p", { role: "status" }, "You can close this. The work goes on.");
+  dialog(title, note);
+  const element = /** @type {HTMLDialogElement} */ (note.closest("dialog"));
+  try {
+    return { result: await work(), isAwaited: element.open };
+  } finally {
+    element.close();
+  }
 }
 
 /** @param {HTMLDialogElement} element @returns {Promise<boolean>} */

@@ -6,13 +6,29 @@ const month = new Intl.DateTimeFormat(undefined, { month: "short", year: "numeri
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /** @type {Record<Status, string>} */
-export const STATUS = {
+const STATUS = {
   waiting: "Needs you",
   running: "Running",
   idle: "Idle",
   failed: "Failed",
   closed: "Closed",
 };
+
+/** A row's status and its name. An offline peer's last status says nothing of now. @param {Row} row */
+export function stateOf(row) {
+  const { status, offline, share, outcome } = row._meta.acphub;
+  if (offline) return { status: "closed", words: "Offline" };
+  if (status === "idle" && outcome === "cancelled") return { status, words: "Stopped" };
+  const isUnseen = status === "waiting" && share === "list";
+  return isUnseen ? { status: "running", words: "Waiting" } : { status, words: STATUS[status] };
+}
+
+/** @param {Row} row */
+export const isBusy = (row) => ["running", "waiting"].includes(stateOf(row).status);
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) =>
+  `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {number} count */
 export const short = (count) => compact.format(count);
@@ -54,8 +70,9 @@ export function ownerOf(row) {
 export const lagOf = ({ percent, problem }) =>
   `This may be incomplete. ${problem ?? `The index is ${percent}% built.`}`;
 
-/** @param {string} id @param {number} [position] @param {string} [find] */
-export function addressOf(id, position, find) {
+/** @param {string} id @param {number} [position] @param {string[]} words To find there. */
+export function addressOf(id, position, words = []) {
   const place = position === undefined ? "" : `/${position}`;
-  return `#/s/${encodeURIComponent(id)}${place}${find ? `?${new URLSearchParams({ find })}` : ""}`;
+  const query = new URLSearchParams(words.map((word) => ["find", word]));
+  return `#/s/${encodeURIComponent(id)}${place}${words.length ? `?${query}` : ""}`;
 }

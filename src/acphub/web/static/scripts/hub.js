@@ -1,10 +1,10 @@
 /** The WebSocket to the hub. It reconnects by itself, and requests outlive a lost link. */
 
-import { recall } from "./stored.js";
-
 const MAX_RETRY_MILLISECONDS = 4000;
 const PING_MILLISECONDS = 20_000;
 const PONG_MILLISECONDS = 5000;
+/** More than a ping takes. */
+const PROGRESS_BYTES = 1024;
 
 class HubError extends Error {
   /** @param {{code: number, message: string, data?: any}} error */
@@ -12,8 +12,18 @@ class HubError extends Error {
     const details = typeof data?.details === "string" ? `: ${data.details}` : "";
     super(message + details);
     this.code = code;
+    this.reason = data?.acphub?.reason;
   }
 }
+
+class LinkError extends Error {}
+
+/** @param {unknown} error @returns {string} */
+export const reasonOf = (error) => (error instanceof HubError && error.reason) || "";
+
+/** Whether the request may have taken effect all the same. @param {unknown} error */
+export const isUncertain = (error) =>
+  error instanceof LinkError || reasonOf(error) === "peer_offline";
 
 /** @param {unknown} error */
 export const isNotFound = (error) => error instanceof HubError && error.code === -32002;
@@ -32,6 +42,8 @@ export const isNotFound = (error) => error instanceof HubError && error.code ===
  */
 class Hub extends EventTarget {
   readOnly = false;
+  token = "";
+  #running = new AbortController();
   /** @type {WebSocket | undefined} */
   #socket;
   #isUp = false;
@@ -44,12 +56,33 @@ class Hub extends EventTarget {
   /** @type {Map<number, Request>} */
   #requests = new Map();
 
-  start() {
+  /** Aborts at `stop`. */
+  get signal() {
+    return this.#running.signal;
+  }
+
+  get isUp() {
+    return this.#isUp;
+  }
+
+  /** @param {string} token */
+  start(token) {
+    const { signal } = this.#running;
+    this.token = token;
     this.#connect();
     // After sleep a socket can look open for minutes, though nothing is at its other end.
-    setInterval(() => this.#check(), PING_MILLISECONDS);
-    addEventListener("online", () => this.#check());
-    document.addEventListener("visibilitychange", () => document.hidden || this.#check());
+    const timer = setInterval(() => this.#check(), PING_MILLISECONDS);
+    signal.addEventListener("abort", () => clearInterval(timer));
+    addEventListener("online", () => this.#check(), { signal });
+    const onShown = () => document.hidden || this.#check();
+    document.addEventListener("visibilitychange", onShown, { signal });
+  }
+
+  /** For good. Requests that are open never end. */
+  stop() {
+    this.#running.abort();
+    clearTimeout(this.#retry);
+    this.#close();
   }
 
   /**
@@ -85,14 +118,14 @@ class Hub extends EventTarget {
   }
 
   #requireLink() {
-    if (!this.#isUp) throw new Error("The hub cannot be reached just now.");
+    if (!this.#isUp) throw new LinkError("The hub cannot be reached just now.");
   }
 
   #connect() {
     clearTimeout(this.#retry);
     const url = new URL("acp", location.href);
     url.protocol = url.protocol.replace("http", "ws");
-    const socket = new WebSocket(url, ["acp", `bearer.${recall("token")}`]);
+    const socket = new WebSocket(url, ["acp", `bearer.${this.token}`]);
     this.#socket = socket;
     const acphub = { probe: false, asks: false, label: "web" };
     const clientCapabilities = { elicitation: { form: {}, url: {} } };
@@ -121,20 +154,24 @@ class Hub extends EventTarget {
     }
   }
 
-  async #lost() {
-    if (!this.#socket) return;
-    this.#socket.onclose = this.#socket.onmessage = null;
-    this.#socket.close();
+  #close() {
+    if (this.#socket) this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket?.close();
     this.#socket = undefined;
     this.#isUp = false;
+  }
+
+  async #lost() {
+    if (!this.#socket) return;
+    this.#close();
     for (const { once, reject } of this.#requests.values()) {
-      if (once) reject(new Error("The link to the hub broke. Check whether that took effect."));
+      if (once) reject(new LinkError("The link to the hub broke. Check whether that took effect."));
     }
     this.dispatchEvent(new Event("down"));
     const delay = Math.min(100 * 2 ** this.#failures++, MAX_RETRY_MILLISECONDS);
     this.#retry = setTimeout(() => this.#connect(), delay);
     // A browser does not say why a WebSocket was refused.
-    const headers = { Authorization: `Bearer ${recall("token")}` };
+    const headers = { Authorization: `Bearer ${this.token}` };
     const answer = await fetch("acp", { headers }).catch(() => undefined);
     if (answer?.status === 401) this.dispatchEvent(new Event("refused"));
   }
@@ -148,13 +185,16 @@ class Hub extends EventTarget {
       this.#patience = PONG_MILLISECONDS;
     };
     if (wasUp) this.request("_acphub/ping", {}, { once: true }).then(onPong, () => {});
-    setTimeout(() => {
-      // A ping waits behind an upload, which on a slow link is no sign of a dead one.
-      const isSilent = this.#heard < asked && socket.bufferedAmount < 1024;
-      if (this.#socket !== socket || !isSilent) return;
+    /** @param {number} unsent */
+    const judge = (unsent) => {
+      if (this.#socket !== socket || this.#heard >= asked) return;
+      // A ping waits behind an upload, which is a sign of life for as long as it moves.
+      const isMoving = unsent - socket.bufferedAmount > PROGRESS_BYTES;
+      if (isMoving) return void setTimeout(judge, this.#patience, socket.bufferedAmount);
       if (wasUp) this.#patience *= 4;
       this.#lost();
-    }, this.#patience);
+    };
+    setTimeout(judge, this.#patience, socket.bufferedAmount);
   }
 }
 

@@ -1,41 +1,67 @@
 /** Signs in, connects, and shows the page that the address names. */
 
-import { showSignedOut, useLink } from "./device/login.js";
+import { ignoreRepeats } from "./clicks.js";
+import { finishSigningOut, showSignedOut, useLink, watchLogin } from "./device/login.js";
 import { setTitle } from "./device/notices.js";
+import { startPushes } from "./device/push.js";
 import { installSettings, setTheme } from "./device/settings.js";
 import { bar, fill, find, make, toast } from "./dom.js";
 import { addressOf } from "./format.js";
 import { hub, isNotFound } from "./hub.js";
+import { correctAddress, memoryOfEntry } from "./navigation.js";
+import { NEW_SESSION } from "./prompts/drafts.js";
+import { outbox } from "./prompts/outbox.js";
 import { showSearch } from "./search.js";
 import { SessionPage } from "./session/page.js";
 import { Sidebar } from "./sidebar.js";
 import { showStart } from "./start.js";
-import { recall, remember } from "./stored.js";
+import { recall } from "./stored.js";
 import { sleep } from "./tasks.js";
 import { showUsage } from "./usage.js";
 
 const LIST_MILLISECONDS = 200;
+/** A page that takes longer than this to open says so. */
+const OPENING_MILLISECONDS = 150;
 
 const main = find("main");
 let page = new AbortController();
 
-/** @param {Sidebar} sidebar */
-async function route(sidebar) {
+/** @param {Sidebar} sidebar @param {Info} [info] */
+async function route(sidebar, info) {
   page.abort();
   page = new AbortController();
   const { signal } = page;
+  for (const each of document.querySelectorAll("dialog")) each.close();
+  for (const each of document.querySelectorAll("#toasts > [role=alert]")) each.remove();
+  // Nothing more may be done in the page that was left, however long the next one takes.
+  const left = [...main.children];
+  for (const each of left) each.toggleAttribute("inert", true);
+  setTimeout(() => {
+    if (signal.aborted || left[0] !== main.children[0]) return;
+    fill(
+      main,
+      make(
+        "p",
+        { class: "nothing opening" },
+        "Opening… ",
+        make("a", { href: "#/" }, "All sessions"),
+      ),
+    );
+  }, OPENING_MILLISECONDS);
   try {
-    await showPage(sidebar, signal);
+    await showPage(sidebar, signal, info);
   } catch (error) {
     if (!signal.aborted && !isAbort(error)) showProblem(/** @type {Error} */ (error));
   }
 }
 
-/** @param {Sidebar} sidebar @param {AbortSignal} signal */
-async function showPage(sidebar, signal) {
+/** @param {Sidebar} sidebar @param {AbortSignal} signal @param {Info} [known] */
+async function showPage(sidebar, signal, known) {
   const [path, search] = location.hash.slice(1).split("?");
   const [, name = "", session, position] = path.split("/").map(decodeURIComponent);
   const query = new URLSearchParams(search);
+  /** @type {{where?: import("./conversation/transcript.js").Where}} */
+  const memory = memoryOfEntry();
   document.body.toggleAttribute("data-list", name === "");
   sidebar.select(name === "s" ? session : "");
   setTitle({ search: "Search", usage: "Usage" }[name] ?? "");
@@ -43,13 +69,17 @@ async function showPage(sidebar, signal) {
   if (name === "usage") return showUsage(main, signal, query);
   if (name !== "s") return showStart(main, signal);
   /** @type {Info} */
-  const info = await hub.request("_acphub/info", { session }, { signal });
+  const info = known ?? (await hub.request("_acphub/info", { session }, { signal }));
   const { sessionId } = info.session;
   const around = /^\d+$/.test(position) ? Number(position) : undefined;
-  const text = query.get("find") ?? "";
-  if (sessionId !== session) history.replaceState(null, "", addressOf(sessionId, around, text));
+  const words = query.getAll("find");
+  if (sessionId !== session) correctAddress(addressOf(sessionId, around, words));
   sidebar.select(sessionId);
-  return new SessionPage(main, info, signal).open({ around, find: text });
+  const shown = new SessionPage(main, info, signal);
+  await shown.open(memory.where ?? { around, find: words });
+  signal.addEventListener("abort", () => {
+    memory.where = shown.transcript.place();
+  });
 }
 
 /** @param {Error} error */
@@ -72,7 +102,18 @@ function isAbort(error) {
 
 /** Every failed action ends here, so none fails in silence. @param {unknown} error */
 function report(error) {
-  if (!isAbort(error)) toast(error instanceof Error ? error.message : String(error), 10);
+  if (isAbort(error)) return;
+  const message = error instanceof Error ? error.message : String(error);
+  toast(message, Number.POSITIVE_INFINITY).role = "alert";
+}
+
+/** A composer that shows has the reason in it. @param {any} event */
+function reportRefusal({ detail: { place, error } }) {
+  const href = place === NEW_SESSION ? "#/new" : addressOf(place);
+  if (main.querySelector(".composer:not([hidden]) .problem:not(:empty)")) return;
+  const link = make("a", { href }, "Open the draft");
+  const text = make("span", {}, `A prompt was not sent: ${error.message} `, link);
+  toast(text, Number.POSITIVE_INFINITY);
 }
 
 async function watchSessions() {
@@ -105,9 +146,9 @@ function watchLink() {
     timer = 0;
     notice?.remove();
   });
-  hub.addEventListener("refused", () => {
-    remember("token", "");
-    location.reload();
+  hub.signal.addEventListener("abort", () => {
+    clearTimeout(timer);
+    page.abort();
   });
 }
 
@@ -119,17 +160,31 @@ async function start() {
     event.stopImmediatePropagation();
     location.reload();
   });
+  ignoreRepeats();
   const failure = await useLink();
+  watchLogin();
+  finishSigningOut();
   if (!recall("token")) return showSignedOut(failure);
   watchLink();
-  hub.start();
+  hub.start(recall("token"));
   await new Promise((resolve) => hub.addEventListener("up", resolve, { once: true }));
+  outbox.addEventListener("refused", reportRefusal);
+  outbox.start();
   find("#sidebar").hidden = false;
   find("#new").hidden = hub.readOnly;
   const sidebar = new Sidebar();
   installSettings(sidebar);
-  addEventListener("hashchange", () => route(sidebar));
-  return Promise.all([route(sidebar), watchSessions()]);
+  if (["", "#/"].includes(location.hash) && !hub.readOnly) {
+    // A phone shows either the list or a page, and an empty list is no welcome.
+    const { total } = await hub.request("_acphub/view/sessions", { limit: 0 });
+    if (!total) correctAddress("#/new");
+  }
+  const { signal } = hub;
+  addEventListener("hashchange", () => route(sidebar), { signal });
+  addEventListener("navigated", (/** @type {any} */ event) => route(sidebar, event.detail), {
+    signal,
+  });
+  return Promise.all([route(sidebar), watchSessions(), startPushes()]);
 }
 
 addEventListener("error", ({ error }) => error && report(error));

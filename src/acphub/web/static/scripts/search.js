@@ -3,6 +3,7 @@
 import { bar, fill, make, select } from "./dom.js";
 import { addressOf, ago, lagOf } from "./format.js";
 import { hub } from "./hub.js";
+import { correctAddress, memoryOfEntry } from "./navigation.js";
 import { coalesced } from "./tasks.js";
 
 const KINDS = {
@@ -14,6 +15,7 @@ const KINDS = {
   output: "Tool output",
 };
 const PERIODS = { "": "Any time", 1: "Last day", 7: "Last week", 30: "Last month" };
+const MAX_WORDS = 16;
 const RETRY_MILLISECONDS = 1000;
 
 /** @param {HTMLElement} main @param {AbortSignal} signal @param {URLSearchParams} query */
@@ -29,6 +31,15 @@ export function showSearch(main, signal, query) {
   });
 
   let retry = 0;
+  /** @type {string | undefined} */
+  let next;
+  more.addEventListener("click", () => load(next));
+
+  /** @param {string} [cursor] */
+  function offerMore(cursor) {
+    next = cursor;
+    more.hidden = !cursor;
+  }
 
   /** @param {string} [cursor] */
   async function load(cursor) {
@@ -37,13 +48,12 @@ export function showSearch(main, signal, query) {
     const [text, kind, days] = ["q", "kind", "days"].map((name) => query.get(name)?.trim());
     const since = days ? Date.now() - Number(days) * 86_400_000 : undefined;
     const params = { query: text, kinds: kind ? [kind] : undefined, since, cursor, limit: 30 };
-    more.hidden = true;
+    offerMore();
     const page = text ? await hub.request("_acphub/search", params, { signal }) : { hits: [] };
     if (asked !== String(query)) return;
     if (!cursor) fill(hits);
     hits.append(...page.hits.map(hitRow));
-    more.hidden = !page.nextCursor;
-    more.onclick = () => load(page.nextCursor);
+    offerMore(page.nextCursor);
     const isEmpty = Boolean(text) && !hits.children.length;
     const facts = [isEmpty && "Nothing matches.", page.behind && lagOf(page.behind)];
     status.textContent = facts.filter(Boolean).join(" ");
@@ -55,7 +65,7 @@ export function showSearch(main, signal, query) {
   /** @param {string} name @returns {(value: string) => unknown} */
   const setter = (name) => (value) => {
     query.set(name, value);
-    history.replaceState(null, "", `#/search?${query}`);
+    correctAddress(`#/search?${query}`);
     return search();
   };
   input.addEventListener("input", () => setter("q")(input.value));
@@ -67,7 +77,22 @@ export function showSearch(main, signal, query) {
   );
   const box = make("div", { class: "search-box", "data-icon": "search" }, input);
   const content = make("div", {}, box, filters, hits, status, more);
-  fill(main, bar("Search"), make("div", { class: "page" }, content));
+  const scroller = make("div", { class: "page" }, content);
+  fill(main, bar("Search"), scroller);
+  /** @type {{rows?: Element[], cursor?: string, top?: number, chosen?: HTMLElement | null}} */
+  const memory = memoryOfEntry();
+  hits.addEventListener("click", ({ target }) => {
+    memory.chosen = /** @type {Element} */ (target).closest("a");
+  });
+  signal.addEventListener("abort", () => {
+    Object.assign(memory, { rows: [...hits.children], cursor: next, top: scroller.scrollTop });
+  });
+  if (memory.rows?.length) {
+    fill(hits, ...memory.rows);
+    offerMore(memory.cursor);
+    scroller.scrollTop = memory.top ?? 0;
+    return memory.chosen?.focus({ preventScroll: true });
+  }
   input.focus();
   input.setSelectionRange(input.value.length, input.value.length);
   return search();
@@ -87,6 +112,7 @@ function hitRow({ sessionId, position, name, title, agent, kind, at, snippet, ma
   text.append(points.slice(done).join(""));
   const facts = ["", agent, kind, at && ago(at)].filter((fact) => fact != null).join(" · ");
   const heading = make("small", {}, make("b", {}, name || title || sessionId), facts);
-  const href = addressOf(sessionId, position, text.querySelector("mark")?.textContent ?? "");
+  const words = marks.map(([start, end]) => points.slice(start, end).join(""));
+  const href = addressOf(sessionId, position, [...new Set(words)].slice(0, MAX_WORDS));
   return make("li", {}, make("a", { href }, heading, text));
 }

@@ -2,7 +2,7 @@
 
 import { noteWaiting } from "./device/notices.js";
 import { fill, find, make } from "./dom.js";
-import { addressOf, ago, ownerOf, STATUS, titleOf } from "./format.js";
+import { addressOf, ago, ownerOf, stateOf, titleOf } from "./format.js";
 import { hub } from "./hub.js";
 import { coalesced, sleep } from "./tasks.js";
 
@@ -144,9 +144,8 @@ export class Sidebar {
 
   /** @param {HTMLElement} link @param {Row} row */
   #describe(link, row) {
-    const { status, offline } = row._meta.acphub;
-    const isQuiet = offline || status === "idle" || status === "closed";
-    const when = isQuiet ? ago(row.updatedAt ?? "") : STATUS[status];
+    const { status, words } = stateOf(row);
+    const when = ["Idle", "Closed", "Offline"].includes(words) ? ago(row.updatedAt ?? "") : words;
     const folder = row.cwd.split("/").findLast(Boolean) ?? row.cwd;
     const where = [ownerOf(row), folder].filter(Boolean).join(" · ");
     link.tabIndex = -1;
@@ -157,7 +156,7 @@ export class Sidebar {
     link.title = `${titleOf(row)}\n${row.cwd}`;
     fill(
       link,
-      make("span", { class: "dot", "data-status": offline ? "closed" : status }),
+      make("span", { class: "dot", "data-status": status }),
       make("span", { class: "name" }, titleOf(row)),
       make("span", { class: "when" }, when),
       make("span", { class: "where" }, where),

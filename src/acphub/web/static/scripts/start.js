@@ -1,14 +1,36 @@
 /** The page that starts a session, and that welcomes someone to an empty hub. */
 
 import { askToNotify } from "./device/notices.js";
-import { bar, fill, hasKeyboard, make } from "./dom.js";
+import { bar, fill, hasKeyboard, make, toast } from "./dom.js";
 import { addressOf } from "./format.js";
 import { hub } from "./hub.js";
-import { Composer } from "./session/composer.js";
-import { recall, remember } from "./stored.js";
-import { coalesced, uniqueId } from "./tasks.js";
+import { importHistory } from "./importing.js";
+import { go } from "./navigation.js";
+import { Composer } from "./prompts/composer.js";
+import { addToDraft, NEW_SESSION, takeDraft } from "./prompts/drafts.js";
+import { outbox } from "./prompts/outbox.js";
+import { Queue } from "./prompts/queue.js";
+import { controlOf, prominentOf, settingsOf } from "./session/options.js";
+import { policies, policyName } from "./session/policy.js";
+import { recall, recallJson, remember, rememberJson } from "./stored.js";
+import { coalesced } from "./tasks.js";
 
 /** @typedef {{name: string, default: boolean, available: boolean}} Agent */
+
+/**
+ * The choices that hold for one session only. Agent and folder stay for the next.
+ * @typedef {object} Choices
+ * @property {string} [policy]
+ * @property {Record<string, {value: string, call: Call}>} [settings] By the option's id.
+ */
+
+/** @returns {Choices} */
+const choices = () => recallJson("choices") ?? {};
+/** @param {Choices} change */
+const choose = (change) => rememberJson("choices", { ...choices(), ...change });
+
+/** How many of an agent's sessions to look through for its modes and models. */
+const SESSIONS_FOR_OPTIONS = 5;
 
 /** @param {HTMLElement} main @param {AbortSignal} signal */
 export async function showStart(main, signal) {
@@ -26,41 +48,54 @@ export async function showStart(main, signal) {
   const recent = [...new Set(local.map((row) => row.cwd))];
   const agent = agentField(agents);
   const [folder, suggestions] = folderField(recall("folder") || recent[0] || home, recent, signal);
-  const progress = make("p", { role: "status" });
-  // Trying again after a failure must not leave a second session behind.
-  const attempt = uniqueId();
+  const policy = policyField();
+  const settings = make("div", { class: "prominent" });
+  const showSettings = coalesced(async () => {
+    fill(settings);
+    fill(settings, ...(await settingFields(agent.value, signal)));
+  });
+  agent.addEventListener("change", () => {
+    remember("agent", agent.value);
+    choose({ settings: {} });
+    return showSettings();
+  });
+  folder.addEventListener("input", () => remember("folder", folder.value));
 
-  /** @param {string} name @param {string} path @param {Block[]} prompt */
-  async function start(name, path, prompt) {
-    const cwd = path.trim().replace(/^~(?=\/|$)/, () => home);
-    const key = `${attempt}:${name}:${cwd.slice(-60)}`;
-    const acphub = { agent: name, key, follow: false };
-    progress.textContent = `Starting ${name}…`;
-    try {
-      const params = { cwd, mcpServers: [], _meta: { acphub } };
-      const { sessionId } = await hub.request("session/new", params);
-      const _meta = { acphub: { turn: attempt } };
-      if (prompt.length) await hub.request("_acphub/submit", { sessionId, prompt, _meta });
-      if (!signal.aborted) location.hash = addressOf(sessionId);
-    } finally {
-      progress.textContent = "";
-    }
+  /** The session that opens when it is ready: the one last asked for. */
+  let awaited = outbox.prompts(NEW_SESSION).at(-1)?.turn;
+  /** @param {any} event */
+  async function onStarted({ detail: { turn, place } }) {
+    const info = await hub.request("_acphub/info", { session: place }, { signal });
+    if (turn !== awaited)
+      return toast(make("a", { href: addressOf(place) }, "Open the new session"), 10);
+    rememberJson("choices", undefined);
+    // What was typed meanwhile is the session's next prompt.
+    addToDraft(place, takeDraft(NEW_SESSION));
+    return go(addressOf(place), info);
   }
+  outbox.addEventListener("started", onStarted, { signal });
 
-  /** @param {Block[]} prompt */
-  async function startChosen(prompt) {
+  /** @param {Partial<Draft>} draft */
+  function start(draft) {
     askToNotify({ onlyOnce: true });
-    await start(agent.value, folder.value, prompt);
     remember("agent", agent.value);
     remember("folder", folder.value);
+    const cwd = folder.value.trim().replace(/^~(?=\/|$)/, () => home);
+    const options = { agent: agent.value, policy: policy.value || undefined };
+    const calls = Object.values(choices().settings ?? {}).map(({ call }) => call);
+    awaited = outbox.add(NEW_SESSION, { ...draft, start: { cwd, options }, settings: calls });
   }
 
-  const composer = new Composer("new", startChosen);
+  function startDemo() {
+    const start = { cwd: home, options: { agent: "demo" } };
+    awaited = outbox.add(NEW_SESSION, { text: "/permission", start });
+  }
+
+  const composer = new Composer(NEW_SESSION, signal, start);
   composer.text.placeholder = "Describe a task";
   composer.text.rows = 3;
-  const blank = { type: "button", class: "plain-button", onclick: () => startChosen([]) };
-  composer.options.append(make("button", blank, "Start without a prompt"));
-  const demo = () => start("demo", home, [{ type: "text", text: "/permission" }]);
+  composer.options.append(settings);
+  const blank = { class: "plain-button", "data-once": true, onclick: () => start({}) };
   const content = make(
     "div",
     {},
@@ -71,10 +106,12 @@ export async function showStart(main, signal) {
       { class: "start-fields" },
       make("label", { class: "field" }, make("span", {}, "Agent"), agent),
       make("label", { class: "field" }, make("span", {}, "Folder"), folder),
+      make("label", { class: "field" }, make("span", {}, "Permissions"), policy),
       suggestions,
     ),
     composer.element,
-    progress,
+    make("div", { class: "start-extras" }, make("button", blank, "Start without a prompt")),
+    ...new Queue(NEW_SESSION, signal).elements,
     !listing.total &&
       make(
         "div",
@@ -82,17 +119,60 @@ export async function showStart(main, signal) {
         offer(
           "Try the demo agent",
           "A short scripted turn. It needs no key and edits no file.",
-          demo,
+          startDemo,
         ),
-        offer("Import your history", "Read the transcripts that agents left on this machine.", () =>
-          importHistory(progress),
+        offer(
+          "Import your history",
+          "Read the transcripts that agents left on this machine.",
+          importHistory,
         ),
       ),
   );
   fill(main, bar("New session"), make("div", { class: "page centred" }, content));
   if (hasKeyboard) composer.text.focus();
-  // A phone shows either this page or the list, and an empty list is no welcome.
-  if (!listing.total) document.body.removeAttribute("data-list");
+  showSettings();
+}
+
+function policyField() {
+  const present = choices().policy;
+  const options = policies().map(
+    (each) => new Option(policyName(each), each, false, each === present),
+  );
+  const field = make("select", {}, new Option("As configured", ""), ...options);
+  field.addEventListener("change", () => choose({ policy: field.value }));
+  return field;
+}
+
+/**
+ * Menus for an agent's mode and model. It names those only once it runs, so they come from one of
+ * its latest sessions.
+ * @param {string} agent @param {AbortSignal} signal
+ */
+async function settingFields(agent, signal) {
+  const _meta = { acphub: { agent, limit: SESSIONS_FOR_OPTIONS } };
+  /** @type {{sessions: Row[]}} */
+  const { sessions } = await hub.request("session/list", { _meta }, { signal });
+  for (const { sessionId: session } of sessions) {
+    const info = await hub.request("_acphub/info", { session }, { signal });
+    const settings = prominentOf(settingsOf(info, (...call) => call));
+    if (settings.length) return settings.filter(({ type }) => type === "select").map(settingField);
+  }
+  return [];
+}
+
+/** @param {import("./session/options.js").Setting} setting */
+function settingField(setting) {
+  const { id, name, options = [] } = setting;
+  const currentValue = choices().settings?.[id]?.value ?? "";
+  const unset = { value: "", name: `Default ${name.toLowerCase()}` };
+  /** @param {string | boolean} value */
+  const set = (value) => {
+    const { [id]: _, ...settings } = choices().settings ?? {};
+    if (value)
+      settings[id] = { value: String(value), call: /** @type {Call} */ (setting.set(value)) };
+    choose({ settings });
+  };
+  return controlOf({ ...setting, currentValue, options: [unset, ...options], set });
 }
 
 /** @param {Agent[]} agents */
@@ -130,36 +210,6 @@ function folderField(value, recent, signal) {
   return [input, list];
 }
 
-/** @param {string} title @param {string} detail @param {() => Promise<unknown>} action */
-function offer(title, detail, action) {
-  const button = make("button", {}, title, make("small", {}, detail));
-  button.addEventListener("click", () => {
-    button.disabled = true;
-    return action().finally(() => {
-      button.disabled = false;
-    });
-  });
-  return button;
-}
-
-/** @param {HTMLElement} progress */
-async function importHistory(progress) {
-  /** @param {any} event */
-  const show = ({ detail }) => {
-    progress.textContent = `Importing: ${detail.files} of ${detail.totalFiles} files`;
-  };
-  progress.textContent = "Looking for transcripts…";
-  hub.addEventListener("_acphub/import_progress", show);
-  const { sessions, failed } = await hub
-    .request("_acphub/import", { progress: true })
-    .finally(() => {
-      hub.removeEventListener("_acphub/import_progress", show);
-      progress.textContent = "";
-    });
-  const outcome = sessions
-    ? `Imported ${sessions.toLocaleString()} session${sessions === 1 ? "" : "s"}.`
-    : "Found no transcripts. Name a folder with `acphub import PATH`.";
-  progress.textContent = failed
-    ? `${outcome} Unreadable files: ${failed}. \`acphub import\` says why.`
-    : outcome;
-}
+/** @param {string} title @param {string} detail @param {() => unknown} onclick */
+const offer = (title, detail, onclick) =>
+  make("button", { "data-once": true, onclick }, title, make("small", {}, detail));

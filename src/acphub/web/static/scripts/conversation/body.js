@@ -1,12 +1,12 @@
 /** A card's body: a run of its pieces, with a gap at either side for the ones not loaded. */
 
 import { make, rendered } from "../dom.js";
-import { FAR_PIXELS, NEAR_PIXELS } from "./viewport.js";
+import { NEAR_PIXELS } from "./viewport.js";
 
 /** A body of more pieces than this gets buttons to skip to its ends. */
 const LONG_PIECES = 8;
 
-/** @typedef {{first?: number, before?: number, find?: string}} Part No field means the end. */
+/** @typedef {{first?: number, before?: number, find?: string[]}} Part No field means the end. */
 
 export class Body {
   /** @type {HTMLElement[]} */
@@ -52,6 +52,16 @@ export class Body {
     return this.#first + this.#pieces.indexOf(/** @type {HTMLElement} */ (piece));
   }
 
+  /** The first piece that shows, if any does. */
+  firstVisible() {
+    return this.#pieces.find((piece) => this.viewport.distance(piece) >= 0);
+  }
+
+  /** @param {number} index */
+  piece(index) {
+    return /** @type {HTMLElement | undefined} */ (this.#pieces[index - this.#first]);
+  }
+
   /** Take the newest pieces of a growing text. @param {Pieces} update */
   grow(update) {
     if (update.hasAllChanges && update.first <= this.#freshEnd) {
@@ -86,7 +96,7 @@ export class Body {
   /** Show another part in place of this one. @param {Part} part */
   async jump(part) {
     const pieces = await this.fetch(part);
-    const isEnd = part.first === undefined && !part.find;
+    const isEnd = part.first === undefined && !part.find?.length;
     const isOwn = this.viewport.element === this.element;
     this.#clear(pieces.first);
     this.put(pieces);
@@ -109,8 +119,8 @@ export class Body {
   trim() {
     if (this.#pieces.length < 2) return;
     const distances = this.#pieces.map((piece) => this.viewport.distance(piece));
-    const above = distances.slice(0, -1).filter((each) => each < -FAR_PIXELS).length;
-    const below = distances.slice(1).filter((each) => each > FAR_PIXELS).length;
+    const above = distances.slice(0, -1).filter((each) => each < -this.viewport.farPixels).length;
+    const below = distances.slice(1).filter((each) => each > this.viewport.farPixels).length;
     if (!above && !below) return;
     this.viewport.keep(() => {
       const dropped = this.#pieces.splice(this.#pieces.length - below);

@@ -51,18 +51,21 @@ export class Card {
     if (body && pieces) {
       if (this.details) body.viewport.keep(() => body.grow(pieces));
       else body.grow(pieces);
-    } else if (body && (data.revision !== old.revision || (!data.tool && data.last !== old.last))) {
+    } else if (
+      body &&
+      (data.revision !== old.revision || (!data.isCall && data.last !== old.last))
+    ) {
       this.#reload();
     }
   }
 
-  /** Open a folded card, at the piece that has `find` if that is given. */
-  async unfold(find = "") {
+  /** Open a folded card, at the piece that has the most of these words. @param {string[]} find */
+  async unfold(find = []) {
     if (!this.details || this.body) return;
     this.details.open = true;
     const viewport = new Viewport(this.#bodyElement, () => Boolean(this.body?.hasEnd));
     const body = this.#makeBody(viewport);
-    const isStreaming = !this.data.ended && !this.data.tool && !find;
+    const isStreaming = !this.data.ended && !this.data.isCall && !find.length;
     viewport.element.tabIndex = 0;
     viewport.element.onscroll = () => this.#host.settle();
     const outer = this.#host.viewport;

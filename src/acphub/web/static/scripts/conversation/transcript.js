@@ -9,8 +9,8 @@ import { announce, iconButton, make } from "../dom.js";
 import { hub, isNotFound } from "../hub.js";
 import { coalesced, nextFrame, sleep } from "../tasks.js";
 import { Card } from "./card.js";
-import { markText } from "./found.js";
-import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
+import { markWords } from "./found.js";
+import { NEAR_PIXELS, Viewport } from "./viewport.js";
 
 /** After an update the page rests this many times as long, so a slow device stays responsive. */
 const REST_FACTOR = 12;
@@ -26,6 +26,12 @@ let lastLive = "";
  * @typedef {object} Listener
  * @property {() => unknown} sessionChanged Its queue, questions or settings may have.
  * @property {(usage: ContextUse) => void} contextUsed
+ */
+
+/**
+ * A place to open at: a card's position as the `start`, or else one to be `around`. There it is
+ * some words to `find`, or a `piece` of the body (else the card) at an `offset` from the top.
+ * @typedef {{start?: number, around?: number, find?: string[], piece?: number, offset?: number}} Where
  */
 
 export class Transcript {
@@ -60,6 +66,7 @@ export class Transcript {
     this.viewport = new Viewport(scroller, () => this.#hasEnd);
     this.element = make("div", { class: "stage" }, scroller, this.#empty, this.#latest);
     scroller.addEventListener("scroll", () => this.settle(), { passive: true });
+    scroller.addEventListener("keydown", (event) => this.#press(event));
     const resizes = new ResizeObserver(() => {
       if (this.viewport.following) this.viewport.keep(() => {});
       this.settle();
@@ -83,7 +90,7 @@ export class Transcript {
     return hub.request(`_acphub/view/${method}`, { sessionId, ...params }, { signal });
   }
 
-  /** Show a new window: by default, the end. @param {{start?: number, around?: number, find?: string}} where */
+  /** Show a new window: by default, the end. @param {Where} where */
   async open(where = {}) {
     this.#window.abort();
     this.#window = new AbortController();
@@ -101,8 +108,34 @@ export class Transcript {
     this.viewport.following = where.start === undefined && window.target === null;
     this.viewport.scrollTo(this.viewport.following ? this.#list.offsetHeight : 0);
     const target = this.#cards.find((card) => card.data.position === window.target);
-    if (target) await this.#point(target, where.find ?? "");
+    if (target && where.offset !== undefined) {
+      this.viewport.reveal(target.body?.piece(where.piece ?? -1) ?? target.element, where.offset);
+    } else if (target) await this.#point(target, where.find ?? []);
     this.settle();
+  }
+
+  /** Where the reader is. @returns {Where} */
+  place() {
+    const { viewport } = this;
+    viewport.look();
+    const card = this.#cards.find(({ element }) => viewport.distance(element) >= 0);
+    if (!card || viewport.following) return {};
+    const around = card.data.position;
+    // A card that was unfolded comes back folded.
+    const piece = card.details ? undefined : card.body?.firstVisible();
+    const offset = viewport.offset(piece ?? card.element);
+    if (card.details?.open) return { around, offset: Math.max(offset, 0) };
+    return { around, piece: piece && card.body?.indexOf(piece), offset };
+  }
+
+  /** Home and End mean the whole conversation, not the part that is loaded. @param {KeyboardEvent} event */
+  #press(event) {
+    const isInBox = /** @type {Element} */ (event.target).closest("details > .body");
+    if (isInBox || event.shiftKey || event.altKey) return;
+    if (event.key === "Home") this.open({ start: 0 });
+    else if (event.key === "End") this.toLatest();
+    else return;
+    event.preventDefault();
   }
 
   async toLatest() {
@@ -145,15 +178,15 @@ export class Transcript {
       if (before !== this.#start) return true;
       this.#start = window.start;
       viewport.keep(() => this.#put(window.cards));
+      this.#refreshEarlier();
     } else return false;
-    if (this.#cards.some(({ data }) => data.tool?.partial)) this.#refreshEarlier();
     return true;
   }
 
   #trim() {
     const distances = this.#cards.map((card) => this.viewport.distance(card.element));
-    const above = distances.slice(0, -1).filter((each) => each < -FAR_PIXELS).length;
-    const below = distances.slice(1).filter((each) => each > FAR_PIXELS).length;
+    const above = distances.slice(0, -1).filter((each) => each < -this.viewport.farPixels).length;
+    const below = distances.slice(1).filter((each) => each > this.viewport.farPixels).length;
     if (!above && !below) return;
     this.viewport.keep(() => {
       const later = this.#cards.splice(this.#cards.length - below);
@@ -184,8 +217,8 @@ export class Transcript {
         if (!isNotFound(error)) throw error;
         this.#listener.sessionChanged();
       });
-      this.#refreshEarlier();
     }
+    this.#refreshEarlier();
   }
 
   /** @param {CardData[]} cards */
@@ -202,31 +235,17 @@ export class Transcript {
         else this.#list.prepend(card.element);
       }
     }
-    this.#dropRepeats();
-  }
-
-  /** An update whose call was in another window comes as a card of its own, until both are here. */
-  #dropRepeats() {
-    /** @type {Map<string, CardData>} */
-    const calls = new Map();
-    this.#cards = this.#cards.filter(({ data, element }) => {
-      if (!data.tool) return true;
-      const call = data.tool.partial ? calls.get(data.tool.id) : undefined;
-      if (call && call.last >= data.position) {
-        element.remove();
-        return false;
-      }
-      calls.set(data.tool.id, data);
-      return true;
-    });
   }
 
   /** Calls and questions that began before the live part can still change. */
   #refreshEarlier = coalesced(async () => {
-    for (const { position, ended } of this.#cards.map((card) => card.data)) {
+    for (const card of [...this.#cards]) {
+      const { position, ended } = card.data;
       if (ended || position >= this.#liveFrom) continue;
       const data = await this.view("card", { position }, this.#window.signal);
-      if (position < this.#end) this.viewport.keep(() => this.#put([data]));
+      if (card.element.isConnected && data.last >= card.data.last) {
+        this.viewport.keep(() => card.update(data));
+      }
     }
   });
 
@@ -255,8 +274,8 @@ export class Transcript {
       this.viewport.keep(() => this.#put(changes.cards));
       this.#announce(changes.cards);
       if (changes.usage) this.#listener.contextUsed(changes.usage);
-      if (changes.sessionChanged) this.#listener.sessionChanged();
-      if (changes.sessionChanged || changes.cards.some((card) => card.tool?.partial)) {
+      if (changes.sessionChanged) {
+        this.#listener.sessionChanged();
         this.#refreshEarlier();
       }
       this.settle();
@@ -283,14 +302,14 @@ export class Transcript {
     if (texts.length) announce(texts.map((text) => text.slice(0, 600)).join(" "));
   }
 
-  /** @param {Card} card @param {string} find */
+  /** @param {Card} card @param {string[]} find */
   async #point(card, find) {
     card.element.toggleAttribute("data-target", true);
     this.viewport.reveal(card.element);
-    if (!find) return;
+    if (!find.length) return;
     await card.unfold(find);
     const match =
-      markText(card.body?.element ?? card.element, find) ?? markText(card.element, find);
+      markWords(card.body?.element ?? card.element, find) ?? markWords(card.element, find);
     if (match) card.body?.viewport.reveal(match);
     if (card.details) this.viewport.reveal(card.element);
   }

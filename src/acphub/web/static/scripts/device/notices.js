@@ -40,7 +40,7 @@ export function noteWaiting(rows) {
 
 /** @param {Row} row */
 function notify(row) {
-  if (!canNotify || Notification.permission !== "granted") return undefined;
+  if (!canNotify || Notification.permission !== "granted" || recall("push")) return undefined;
   try {
     const notification = new Notification(`${row._meta.acphub.agent ?? "An agent"} needs you`, {
       body: titleOf(row),

@@ -1,9 +1,11 @@
 /** The settings menu, and the keyboard shortcuts. */
 
-import { dialog, fill, find, make, select, toast } from "../dom.js";
+import { dialog, fill, find, make, select } from "../dom.js";
+import { hub } from "../hub.js";
+import { importHistory } from "../importing.js";
 import { recall, remember } from "../stored.js";
 import { signOut } from "./login.js";
-import { askToNotify, canNotify } from "./notices.js";
+import { showNotificationSettings } from "./push.js";
 
 const THEMES = { "": "System", light: "Light", dark: "Dark" };
 const SHORTCUTS = {
@@ -33,17 +35,13 @@ function showShortcuts() {
   return dialog("Keyboard shortcuts", make("dl", { class: "shortcuts" }, ...rows));
 }
 
-async function turnOnNotifications() {
-  const isOn = (await askToNotify()) === "granted";
-  toast(isOn ? "Notifications are on." : "Allow notifications in the browser's site settings.");
-}
-
 /** @param {import("../sidebar.js").Sidebar} sidebar */
 export function installSettings(sidebar) {
   fill(
     find("#settings"),
     make("label", {}, "Theme", select("Theme", THEMES, recall("theme"), setTheme)),
-    canNotify && make("button", { onclick: turnOnNotifications }, "Notify me when needed"),
+    make("button", { onclick: showNotificationSettings }, "Notifications"),
+    !hub.readOnly && make("button", { onclick: importHistory }, "Import your history"),
     make("button", { onclick: showShortcuts }, "Keyboard shortcuts"),
     make("button", { onclick: signOut }, "Sign out"),
   );
@@ -62,7 +60,7 @@ export function installSettings(sidebar) {
     "/": () => sidebar.text.select(),
     n: () => find("#new").click(),
     i: () => present(".composer textarea")?.focus(),
-    a: () => present(".ask-form :is(input, button)")?.focus(),
+    a: () => present(".ask-form:not([hidden]) :is([data-field], .choices button)")?.focus(),
     "?": showShortcuts,
   };
   addEventListener("keydown", (event) => {
@@ -74,6 +72,6 @@ export function installSettings(sidebar) {
     const action = anywhere[keys] ?? (isTyping ? undefined : outsideFields[keys]);
     if (!action) return;
     event.preventDefault();
-    action();
+    if (!event.repeat || modifier === "Alt+") action();
   });
 }

@@ -37,7 +37,7 @@ export class Options {
     if (JSON.stringify(settings) === this.#shown) return;
     this.#shown = JSON.stringify(settings);
     const focused = this.#prominent.parentElement?.querySelector(":focus")?.ariaLabel;
-    const prominent = PROMINENT.flatMap((kind) => settings.find((each) => isA(each, kind)) ?? []);
+    const prominent = prominentOf(settings);
     const others = settings.filter((each) => !prominent.includes(each));
     fill(this.#prominent, ...prominent.map(controlOf));
     fill(this.#menu, ...others.map((each) => make("label", {}, each.name, controlOf(each))));
@@ -48,6 +48,10 @@ export class Options {
   }
 }
 
+/** @param {Setting[]} settings */
+export const prominentOf = (settings) =>
+  PROMINENT.flatMap((kind) => settings.find((each) => isA(each, kind)) ?? []);
+
 /** @param {ConfigOption} option @param {string} kind */
 const isA = ({ id, category }, kind) => category === kind || id === kind;
 
@@ -55,7 +59,7 @@ const isA = ({ id, category }, kind) => category === kind || id === kind;
  * Config options, and the older modes and models where no option says the same.
  * @param {Info} info @param {Send} send @returns {Setting[]}
  */
-function settingsOf({ modes, models, configOptions }, send) {
+export function settingsOf({ modes, models, configOptions }, send) {
   /** @type {Setting[]} */
   const settings = (configOptions ?? [])
     .filter(({ type }) => type === "select" || type === "boolean")
@@ -88,7 +92,7 @@ function settingsOf({ modes, models, configOptions }, send) {
 }
 
 /** @param {Setting} setting */
-function controlOf({ name, type, currentValue, options = [], set }) {
+export function controlOf({ name, type, currentValue, options = [], set }) {
   if (type === "boolean") {
     const state = { type: "checkbox", "aria-label": name, checked: Boolean(currentValue) };
     return make("input", { ...state, onchange: (event) => set(event.target.checked) });

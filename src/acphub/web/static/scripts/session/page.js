@@ -3,22 +3,29 @@
 import { Transcript } from "../conversation/transcript.js";
 import { setTitle } from "../device/notices.js";
 import { bar, fill, hasKeyboard, iconButton, make } from "../dom.js";
-import { ownerOf, STATUS, short, titleOf, totalOf } from "../format.js";
-import { hub, isNotFound } from "../hub.js";
-import { coalesced, uniqueId } from "../tasks.js";
-import { menuItems } from "./actions.js";
+import { isBusy, ownerOf, short, stateOf, titleOf, totalOf } from "../format.js";
+import { hub, isNotFound, reasonOf } from "../hub.js";
+import { go } from "../navigation.js";
+import { Composer } from "../prompts/composer.js";
+import { outbox } from "../prompts/outbox.js";
+import { Queue } from "../prompts/queue.js";
+import { coalesced } from "../tasks.js";
+import { changePolicy, menuItems } from "./actions.js";
 import { Asks } from "./asks.js";
-import { Composer } from "./composer.js";
 import { Options } from "./options.js";
+import { policyName } from "./policy.js";
 
 export class SessionPage {
   #info;
   #signal;
+  #hasSubagents = false;
+  /** The turn that Stop is for. @type {string | undefined} */
+  #turn;
   #options = new Options((method, params) => this.#setOption(method, params));
   #title = make("h1");
   #facts = make("p");
+  #policy = make("button", { class: "badge", onclick: () => changePolicy(this.#info) });
   #status = make("span", { class: "status" });
-  #queue = make("ul", { class: "queue", "aria-label": "Queued prompts" });
   #barred = make("p");
 
   /** @param {HTMLElement} main @param {Info} info @param {AbortSignal} signal */
@@ -29,37 +36,32 @@ export class SessionPage {
     this.#signal = signal;
     const listener = { sessionChanged: this.#refresh, contextUsed: this.#showContext.bind(this) };
     this.transcript = new Transcript(sessionId, listener, signal);
-    this.composer = new Composer(sessionId, (prompt) => this.#submit(prompt));
-    this.composer.stop.addEventListener("click", () => hub.notify("session/cancel", { sessionId }));
+    this.transcript.element.addEventListener("click", (event) => this.#actOnTurn(event));
+    this.queue = new Queue(sessionId, signal);
+    this.composer = new Composer(sessionId, signal, (draft) => outbox.add(sessionId, draft));
+    this.composer.stop.addEventListener("click", () => this.#stop());
     this.composer.options.append(...this.#options.elements);
     this.asks = new Asks(sessionId, signal, () => {
-      if (hasKeyboard) this.composer.text.focus();
+      this.#focus();
       this.#refresh();
     });
-    const menu = make("div", { class: "menu", id: "actions", popover: true });
-    menu.addEventListener("click", ({ target }) => {
-      if (/** @type {Element} */ (target).matches("button, a")) menu.hidePopover();
-    });
-    const more = iconButton("more", "Session menu", { popovertarget: "actions" });
-    menu.addEventListener("beforetoggle", async ({ newState }) => {
-      if (newState !== "open") return;
-      // Last time's items would be replaced under the pointer.
-      fill(menu);
-      fill(menu, ...(await menuItems(this.#info, () => this.transcript.open({ start: 0 }))));
-    });
-    const dock = [this.asks.element, this.#queue, this.#barred, this.composer.element];
+    const heading = make("div", {}, this.#title, this.#facts);
+    const dock = [this.asks.element, ...this.queue.elements, this.#barred, this.composer.element];
     fill(
       main,
-      bar(make("div", {}, this.#title, this.#facts), this.#status, more, menu),
+      bar(heading, this.#policy, this.#status, ...this.#menu()),
       this.transcript.element,
       make("div", { class: "dock" }, ...dock),
     );
     this.#show();
-    if (hasKeyboard) this.composer.text.focus();
+    this.#focus();
     hub.addEventListener("changed", this.#refresh, { signal });
+    /** @param {any} event */
+    const onAccepted = ({ detail }) => detail.place === sessionId && this.transcript.toLatest();
+    outbox.addEventListener("accepted", onAccepted, { signal });
   }
 
-  /** @param {{around?: number, find?: string}} where */
+  /** @param {import("../conversation/transcript.js").Where} where */
   open(where) {
     return Promise.all([this.transcript.open(where), this.#refresh()]);
   }
@@ -68,60 +70,127 @@ export class SessionPage {
   get #barrier() {
     const { peer, share, offline } = this.#info.session._meta.acphub;
     if (hub.readOnly) return "This login can only read.";
-    if (offline) return `${peer} is offline. This is the history that it last shared.`;
     if (peer && share === "list") return `${peer} shares only the list of its sessions.`;
+    if (offline) return `${peer} is offline. This is the history that it last shared.`;
     return peer && share !== "control" ? `${peer} shares this session for reading only.` : "";
   }
 
+  /** Held prompts make a session wait, too, but there is no turn to stop then. */
+  get #isRunning() {
+    return isBusy(this.#info.session) && (Boolean(this.#turn) || !this.queue.isHeld);
+  }
+
+  #focus() {
+    if (hasKeyboard) this.composer.text.focus();
+  }
+
+  #menu() {
+    const menu = make("div", { class: "menu", id: "actions", popover: true });
+    menu.addEventListener("click", ({ target }) => {
+      if (/** @type {Element} */ (target).matches("button, a")) menu.hidePopover();
+    });
+    menu.addEventListener("beforetoggle", ({ newState }) => {
+      if (newState !== "open") return;
+      const items = menuItems({
+        info: this.#info,
+        isRunning: this.#isRunning,
+        queued: this.queue.length,
+        hasSubagents: this.#hasSubagents,
+        mayDrive: !this.#barrier,
+        toStart: () => this.transcript.open({ start: 0 }),
+      });
+      fill(menu, ...items);
+    });
+    return [iconButton("more", "Session menu", { popovertarget: "actions" }), menu];
+  }
+
+  /** @param {string} method @param {object} params */
+  #ask(method, params) {
+    return hub.request(method, params, { signal: this.#signal });
+  }
+
   #refresh = coalesced(async () => {
+    const { sessionId } = this;
     try {
-      await this.#fetchState();
+      this.#info = await this.#ask("_acphub/info", { session: sessionId });
+      this.#show();
+      // Not awaited: a peer's queue is on that peer, which may be slow to answer.
+      this.#refreshQueue();
+      await this.asks.refresh(!this.#barrier);
+      const children = { _meta: { acphub: { parent: sessionId, limit: 1 } } };
+      this.#hasSubagents ||= (await this.#ask("session/list", children)).sessions.length > 0;
     } catch (error) {
       if (!isNotFound(error)) throw error;
       // It was deleted, before or between the requests. Going to its address again says so.
-      dispatchEvent(new Event("hashchange"));
+      go(location.hash);
     }
   });
 
-  async #fetchState() {
-    const { sessionId } = this;
-    const options = { signal: this.#signal };
-    this.#info = await hub.request("_acphub/info", { session: sessionId }, options);
+  #refreshQueue = coalesced(async () => {
+    const { offline, share } = this.#info.session._meta.acphub;
+    /** @type {{turns: QueuedTurn[], running?: string | null}} */
+    let queue = { turns: [] };
+    try {
+      const { sessionId } = this;
+      if (!offline && share !== "list") queue = await this.#ask("_acphub/queue", { sessionId });
+    } catch (error) {
+      // The session's row is about to say the same.
+      const isNews = ["peer_offline", "not_shared"].includes(reasonOf(error));
+      if (!isNews && !isNotFound(error)) throw error;
+    }
+    this.#turn = queue.running ?? queue.turns.find(({ held }) => !held)?.turn;
+    this.queue.show(queue.turns, !this.#barrier);
     this.#show();
-    const { peer, status } = this.#info.session._meta.acphub;
-    const isQuiet = peer && (this.#barrier || !["running", "waiting"].includes(status));
-    const [{ turns }] = await Promise.all([
-      // A peer's queue is on that peer, which may be away.
-      isQuiet ? { turns: [] } : hub.request("_acphub/queue", { sessionId }, options),
-      this.asks.refresh(!this.#barrier),
-    ]);
-    this.#showQueue(turns);
+  });
+
+  async #stop() {
+    const { stop } = this.composer;
+    const turn = this.#turn;
+    this.#focus();
+    stop.disabled = true;
+    try {
+      // With its turn's id it can wait for the link, and never stops a later turn.
+      const params = { sessionId: this.sessionId, _meta: { acphub: { turn } } };
+      await hub.request("session/cancel", params, { once: !turn });
+    } finally {
+      stop.disabled = false;
+    }
   }
 
-  /** @param {Block[]} prompt */
-  async #submit(prompt) {
-    // With its own id, a prompt that is sent again after a lost link still runs once.
-    const _meta = { acphub: { turn: uniqueId() } };
-    await hub.request("_acphub/submit", { sessionId: this.sessionId, prompt, _meta });
-    if (!this.#signal.aborted) this.transcript.toLatest();
+  /** @param {Event} event */
+  #actOnTurn({ target }) {
+    const button = /** @type {Element} */ (target).closest("[data-action=retry]");
+    if (!button) return;
+    const again = Number(button.getAttribute("data-position"));
+    const options = { fromSummary: button.hasAttribute("data-from-summary") };
+    outbox.add(this.sessionId, { again, options });
+    this.#focus();
   }
 
   #show() {
-    const { session: row, availableCommands } = this.#info;
-    const { status, tokens, agent } = row._meta.acphub;
+    const { session: row, availableCommands, policy } = this.#info;
+    const { tokens, agent, peer } = row._meta.acphub;
     const { composer } = this;
-    const isBusy = status === "running" || status === "waiting";
+    const { status, words } = stateOf(row);
     const used = totalOf(tokens) ? `${short(totalOf(tokens))} tokens` : "";
     setTitle(titleOf(row));
     this.#title.textContent = this.#title.title = titleOf(row);
     this.#facts.textContent = [ownerOf(row), row.cwd, used].filter(Boolean).join(" · ");
-    if (this.#status.textContent !== STATUS[status]) {
-      fill(this.#status, make("span", { class: "dot", "data-status": status }), STATUS[status]);
+    if (this.#status.textContent !== words) {
+      fill(this.#status, make("span", { class: "dot", "data-status": status }), words);
     }
+    this.#policy.hidden = policy === "ask" || Boolean(peer);
+    this.#policy.disabled = hub.readOnly;
+    this.#policy.dataset.policy = policy;
+    this.#policy.textContent = policyName(policy);
+    this.#policy.title = `Permissions: ${policyName(policy)}`;
     this.#barred.textContent = this.#barrier;
+    this.transcript.element.toggleAttribute("data-barred", Boolean(this.#barrier));
     composer.element.hidden = Boolean(this.#barrier);
-    composer.stop.hidden = !isBusy;
-    composer.text.placeholder = isBusy ? "Queue a prompt" : `Message ${agent ?? "the agent"}`;
+    if (!this.#isRunning && document.activeElement === composer.stop) this.#focus();
+    composer.stop.hidden = !this.#isRunning;
+    const greeting = `Message ${agent ?? "the agent"}`;
+    composer.text.placeholder = this.#isRunning ? "Queue a prompt" : greeting;
     composer.commands = availableCommands ?? [];
     this.#options.show(this.#info);
   }
@@ -129,30 +198,12 @@ export class SessionPage {
   /** @param {string} method @param {object} params */
   async #setOption(method, params) {
     try {
-      await hub.request(method, { sessionId: this.sessionId, ...params });
+      await hub.request(method, { sessionId: this.sessionId, ...params }, { once: true });
     } finally {
       this.#options.distrust();
+      if (!hub.isUp) this.#options.show(this.#info);
       this.#refresh();
     }
-  }
-
-  /** @param {{turn: string, preview: string}[]} turns */
-  #showQueue(turns) {
-    const shown = turns.map(({ turn }) => turn).join();
-    if (shown === this.#queue.dataset.turns) return;
-    this.#queue.dataset.turns = shown;
-    const rows = turns.map(({ turn, preview }) => {
-      const params = { sessionId: this.sessionId, turn };
-      const onclick = () => hub.request("_acphub/withdraw", params, { once: true });
-      return make(
-        "li",
-        {},
-        make("span", {}, "Queued"),
-        make("span", { class: "preview-text" }, preview),
-        !this.#barrier && iconButton("cross", "Withdraw this prompt", { onclick }),
-      );
-    });
-    fill(this.#queue, ...rows);
   }
 
   /** @param {ContextUse} usage */

@@ -1,14 +1,12 @@
 /** Where a prompt is written: text, pasted images and slash commands. */
 
 import { fill, hasKeyboard, iconButton, make, toast } from "../dom.js";
-import { recall, remember } from "../stored.js";
+import { changeDraft, draftOf, drafts, keepTyped, takeDraft } from "./drafts.js";
+import { dropImage, imageUrl, keepImage } from "./images.js";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_IMAGE_BYTES = 8 * 1024 * 1024;
 const MAX_IMAGES = 5;
-
-/** Images are too large for storage, so a draft keeps its own only while the tab lives. */
-const draftImages = /** @type {Map<string, string[]>} */ (new Map());
 
 export class Composer {
   /** @type {Command[]} */
@@ -16,15 +14,19 @@ export class Composer {
   /** For the mode, the model and the like. */
   options = make("div", { class: "options" });
   context = make("span", { class: "context" });
-  stop = iconButton("stop", "Stop the turn", { class: "secondary round", hidden: true });
+  stop = iconButton("stop", "Stop the turn", {
+    class: "secondary round",
+    "data-once": true,
+    hidden: true,
+  });
   /** @type {Command[]} */
   #matches = [];
   #chosen = 0;
-  #isSending = false;
-  #key;
+  #place;
   #onSend;
-  /** Data URLs. @type {string[]} */
-  #images;
+  /** Their ids. @type {string[]} */
+  #images = [];
+  #problem = make("div", { class: "problem", role: "alert" });
   #thumbnails = make("div", { class: "images" });
   #menu = make("div", {
     class: "commands menu",
@@ -37,13 +39,13 @@ export class Composer {
   #send = iconButton("up", "Send", { class: "primary round", type: "submit" });
 
   /**
-   * @param {string} draft Names the draft.
-   * @param {(prompt: Block[]) => Promise<unknown>} onSend The draft stays if this fails.
+   * @param {string} place Whose draft this shows.
+   * @param {AbortSignal} signal
+   * @param {(draft: Draft) => unknown} onSend Takes the draft over.
    */
-  constructor(draft, onSend) {
-    this.#key = `draft:${draft}`;
+  constructor(place, signal, onSend) {
+    this.#place = place;
     this.#onSend = onSend;
-    this.#images = draftImages.get(this.#key) ?? [];
     this.text = make("textarea", {
       rows: 1,
       "aria-label": "Prompt",
@@ -69,17 +71,30 @@ export class Composer {
         ondrop: (event) => this.#receive(event, event.dataTransfer),
       },
       this.#menu,
+      this.#problem,
       this.#thumbnails,
       this.text,
       make("div", { class: "tools" }, attach, this.options, this.context, this.stop, this.#send),
     );
-    this.text.value = recall(this.#key);
-    this.#showImages();
+    drafts.addEventListener("changed", () => this.#showDraft(), { signal });
+    this.#showDraft();
     requestAnimationFrame(() => this.#fit());
   }
 
+  #showDraft() {
+    const { text, images, problem } = draftOf(this.#place);
+    if (this.text.value !== text) this.text.value = text;
+    if (images.join() !== this.#images.join()) this.#showImages(images);
+    if (problem !== this.#problem.textContent) {
+      const onclick = () => changeDraft(this.#place, { problem: "" });
+      const dismiss = iconButton("cross", "Dismiss", { onclick });
+      fill(this.#problem, ...(problem ? [make("p", {}, problem), dismiss] : []));
+    }
+    this.#fit();
+  }
+
   #edited() {
-    remember(this.#key, this.text.value);
+    keepTyped(this.#place, this.text.value);
     this.#fit();
     const typed = /^\/(\S*)$/.exec(this.text.value)?.[1].toLowerCase();
     /** @param {Command} command */
@@ -90,7 +105,7 @@ export class Composer {
 
   #fit() {
     const { text } = this;
-    this.#send.disabled = this.#isSending || !(text.value.trim() || this.#images.length);
+    this.#send.disabled = !(text.value.trim() || this.#images.length);
     // Measuring needs a shrunken box, and the transcript above must not feel that.
     this.element.style.minHeight = `${this.element.offsetHeight}px`;
     text.style.height = "auto";
@@ -160,59 +175,34 @@ export class Composer {
       if (!IMAGE_TYPES.includes(file.type)) toast(`${file.name} is not a PNG, JPEG, GIF or WebP.`);
       else if (file.size > MAX_IMAGE_BYTES) toast(`${file.name} is over 8 MiB.`);
       else if (this.#images.length >= MAX_IMAGES) toast(`A prompt takes ${MAX_IMAGES} images.`);
-      else this.#images.push(await dataUrlOf(file));
+      else {
+        const id = await keepImage(file);
+        changeDraft(this.#place, { images: [...draftOf(this.#place).images, id] });
+      }
     }
-    this.#showImages();
-    this.#fit();
   }
 
-  #showImages() {
-    if (this.#images.length) draftImages.set(this.#key, this.#images);
-    else draftImages.delete(this.#key);
-    const buttons = this.#images.map((src, index) => {
+  /** @param {string[]} images */
+  #showImages(images) {
+    this.#images = images;
+    const buttons = images.map((id, index) => {
       const onclick = () => {
-        this.#images.splice(index, 1);
-        this.#attach([]);
+        changeDraft(this.#place, { images: images.filter((each) => each !== id) });
+        return dropImage(id);
       };
+      const image = make("img", { alt: "" });
+      imageUrl(id).then((url) => url && image.setAttribute("src", url));
       const named = { type: "button", "aria-label": `Remove image ${index + 1}`, onclick };
-      return make("button", named, make("img", { src, alt: "" }));
+      return make("button", { ...named, "data-once": true }, image);
     });
     fill(this.#thumbnails, ...buttons);
   }
 
   /** @param {Event} event */
-  async #submit(event) {
+  #submit(event) {
     event.preventDefault();
-    const text = this.text.value;
-    const images = [...this.#images];
-    if (this.#isSending || !(text.trim() || images.length)) return;
-    /** @type {Block[]} */
-    const prompt = text.trim() ? [{ type: "text", text: text.trimEnd() }] : [];
-    for (const url of images) {
-      const [head, data] = url.split(";base64,");
-      prompt.push({ type: "image", mimeType: head.slice("data:".length), data });
-    }
-    this.#isSending = true;
-    this.#fit();
-    try {
-      await this.#onSend(prompt);
-      // What was typed meanwhile is the start of the next prompt.
-      if (this.text.value.startsWith(text)) this.text.value = this.text.value.slice(text.length);
-      this.#images = this.#images.filter((url) => !images.includes(url));
-    } finally {
-      this.#isSending = false;
-      this.#showImages();
-      this.#edited();
-    }
+    if (this.#send.disabled) return;
+    this.#offer([]);
+    this.#onSend(takeDraft(this.#place));
   }
-}
-
-/** @param {File} file @returns {Promise<string>} */
-function dataUrlOf(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(String(reader.result));
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(file);
-  });
 }

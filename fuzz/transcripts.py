@@ -10,8 +10,10 @@ from typing import Any
 import msgspec
 
 from acphub.conversation.fold import Fold
+from acphub.protocol.events import TurnEnded, TurnStarted
 from acphub.protocol.messages import decode_entries
 from acphub.transcripts.documents import Document, Records, Unfinished, Unrecognised, recognise
+from acphub.transcripts.formats.base import Origin
 from acphub.transcripts.jsonl import collect_text, read_lines
 from acphub.transcripts.matching import saved_state
 from acphub.transcripts.recording.recorder import Recorder
@@ -66,17 +68,22 @@ def check(data: bytes) -> None:
         return
     format, story = found.format(), Story()
     out = Recorder(found.identity.session_id, story, lambda _: True, file.modified)
+    format.begin(found.identity)
     records = Records(is_one_value=found.is_one_value, at_start=True)
     for out.source_line, record in [*records.feed(data), *records.finish()]:
         if isinstance(record, dict):
             out.guarded(format.read, record, out, document.path)
     out.guarded(lambda _: format.pause(out, document.path), None)
-    out.pause()
+    out.pause(final=True)
 
     lines = out.take().lines
     assert all(line.count(b"\n") == 1 and b"\r" not in line for line in lines)
     fold = Fold()
-    list(chain(fold.feed(decode_entries(lines)), fold.finish()))
+    entries = decode_entries(lines)
+    list(chain(fold.feed(entries), fold.finish()))
+    if found.format.origin is not Origin.EXPORT:
+        kinds = list(map(type, entries))
+        assert kinds.count(TurnStarted) == kinds.count(TurnEnded)
     # The next import goes on from this state.
     kind: Any = GenericAlias(tuple, (Story, found.format))
     msgspec.msgpack.decode(saved_state(story, format), type=kind)

@@ -82,6 +82,9 @@ class Records:
             self._at_start = False
         value: Any
         for line, value in zip(lines, _decoder.decode_all(lines), strict=True):
+            if type(value) is dict and type(line) is bytes:
+                yield line, value
+                continue
             if value is None and is_blank(line):
                 continue
             if type(value) is Malformed and type(line) is bytes:

@@ -9,12 +9,13 @@ Counts: TypeAlias = tuple[int, int, int, int]
 NOTHING: Counts = (0, 0, 0, 0)
 
 _MAX_COUNT = 2**40
+_NUMBER = (int, float)
 
 
 def count(value: object) -> int:
     if value is None:
         return 0
-    if isinstance(value, int | float) and 0 <= value < _MAX_COUNT:
+    if isinstance(value, _NUMBER) and 0 <= value < _MAX_COUNT:
         return int(value)
     raise TypeError("expected a count")
 
@@ -47,4 +48,4 @@ def added(first: Counts, second: Counts) -> Counts:
 
 def dollars(value: object) -> float | None:
     """An agent's own figure. They write 0 for a model whose price they do not know."""
-    return float(value) if isinstance(value, int | float) and 0 < value < _MAX_COUNT else None
+    return float(value) if isinstance(value, _NUMBER) and 0 < value < _MAX_COUNT else None

@@ -33,6 +33,9 @@ _MAX_KINDS = 100
 _WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 # What a hub puts before a prompt, for an agent that lacks the session's context.
 _END_OF_SUMMARY = "\n</earlier-conversation>"
+_LINE_END = b"}}\n"
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Output(msgspec.Struct):
@@ -67,6 +70,7 @@ class Recorder:
         self.source_line = b""
         self._fallback_time = fallback_time
         self._stamp: object = None
+        self._line_start = updates.update_line(session_id, {}).removesuffix(b"{}" + _LINE_END)
 
     def take(self) -> Output:
         output, self.output = self.output, Output()
@@ -410,8 +414,9 @@ class Recorder:
 
     def _update(self, update: Any) -> None:
         if not self.story.muted:
-            self.output.lines.append(updates.update_line(self.session_id, update))
-            self.story.updated_at = self._now()
+            # As `update_line`, without its scan for line ends, which only raw JSON can have.
+            self.output.lines.append(b"".join((self._line_start, _encode(update), _LINE_END)))
+            self.story.updated_at = self.story.at or self._fallback_time
 
     def _event(self, event: events.Event) -> None:
         if not self.story.muted:

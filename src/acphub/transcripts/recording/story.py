@@ -76,9 +76,10 @@ def milliseconds(stamp: object) -> int:
     """ISO text or Unix milliseconds as the latter, or 0 if it is neither."""
     if isinstance(stamp, str):
         try:
-            stamp = round(datetime.fromisoformat(stamp).timestamp() * 1000)
+            at = round(datetime.fromisoformat(stamp).timestamp() * 1000)
         except (ValueError, OverflowError):
             return 0
+        return at if 0 < at < _YEAR_9999 else 0
     return int(stamp) if isinstance(stamp, int | float) and 0 < stamp < _YEAR_9999 else 0
 
 

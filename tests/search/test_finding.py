@@ -1,8 +1,10 @@
-"""`show --at`, and folders however they are spelled."""
+"""`show --at`, `rm --before`, and lists by folder and by file."""
 
 import json
 
-from acphub.protocol.events import TurnEnded, TurnStarted
+from acphub.protocol.events import TurnEnded, TurnStarted, now
+from acphub.store.records import Record
+from acphub.store.store import open_store
 from tests.search.library import answer, call, fill, json_lines, prompt, result, used
 
 
@@ -52,3 +54,36 @@ async def test_a_folder_matches_however_it_is_spelled(library, tmp_path):
         assert {hit.session_id for hit in hits} == folders.keys() - {"neighbour"}
     assert library.usage(folder=f"{real}/sub").total.sessions == 1
     assert library.usage(folder="/").total.sessions == len(folders)
+
+
+async def test_rm_before_takes_only_what_is_old_throughout(hub):
+    day = 86_400_000
+    ages = {"old": 100, "old-child": 100, "new": 1, "child-of-new": 100, "orphan": 95}
+    ages |= {"has-new-child": 100, "new-child": 1, "busy": 100, "theirs@peer": 100}
+    more = {
+        "old-child": {"parent": "old"},
+        "child-of-new": {"parent": "new"},
+        "orphan": {"parent": "gone"},
+        "new-child": {"parent": "has-new-child"},
+        "busy": {"status": "waiting"},
+        "theirs@peer": {"peer": "peer"},
+    }
+    hub.stop()
+    async with open_store(hub.home.database) as store:
+        for name, age in ages.items():
+            record = Record(id=name, cwd="/p", updated_at=now() - age * day, **more.get(name, {}))
+            await store.create(record).commit()
+    hub.start()
+
+    def ids(*arguments):
+        return [row["sessionId"] for row in json_lines(hub.acphub(*arguments, "--json"))]
+
+    everything = set(ids("ls"))
+    assert ids("rm", "--before", "90d", "--dry-run") == ["old", "orphan"]
+    assert ids("rm", "new", "--dry-run") == ["new"]
+    for wrong in ([], ["old", "--before", "1d"], ["--before", "90"], ["--before", ""]):
+        assert hub.acphub("rm", *wrong).returncode == 2
+    assert set(ids("ls")) == everything
+    assert ids("rm", "--before", "90d", "--force") == ["old", "orphan"]
+    assert set(ids("ls")) == everything - {"old", "old-child", "orphan"}
+    assert "No session" in hub.acphub("rm", "--before", "90d", check=True).stderr

@@ -33,7 +33,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "rename": ("sessions.manage:rename", "Name or retitle a session."),
         "fork": ("sessions.manage:fork", "Branch a session."),
         "close": ("sessions.manage:close", "Stop a session's agent and keep its history."),
-        "rm": ("sessions.manage:rm", "Delete sessions."),
+        "rm": ("sessions.remove:rm", "Delete sessions."),
     },
     "Changes": {
         "diff": ("sessions.changes:diff", "Print what a session changed."),
@@ -48,7 +48,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "History": {
         "import": ("history.imports:import_", "Import the agents' own transcripts."),
         "search": ("history.search:search", "Search all sessions."),
-        "usage": ("history.usage:usage", "Add up the tokens used."),
+        "usage": ("history.usage:usage", "Add up tokens and dollars."),
         "export": ("history.export:export", "Write a session to a file."),
     },
     "The hub": {
@@ -60,6 +60,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "agents": ("admin.agents:agents", "List the agents, or add one from the ACP registry."),
         "token": ("admin.tokens:token", "Print the owner's token, or manage others."),
         "backup": ("admin.backup:backup", "Copy the store while the hub runs."),
+        "restore": ("admin.backup:restore", "Bring a backup back."),
         "doctor": ("admin.doctor:doctor", "Check the installation."),
         "fleet": ("admin.fleet:fleet", "Share sessions between machines."),
         "completion": ("completion:completion", "Print the shell's completion script."),

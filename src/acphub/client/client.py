@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from msgspec import Raw
 
 from acphub import __version__
-from acphub.client import asks
+from acphub.client import asks, tidying
 from acphub.client.asks import Ask, PendingAsk
 from acphub.client.delivery.channel import Began, Channel
 from acphub.client.delivery.ledger import unique_id
@@ -23,6 +24,7 @@ from acphub.client.tails import growing_tails
 from acphub.conversation.answer import LastMessage
 from acphub.home import Home
 from acphub.protocol import permissions
+from acphub.protocol.history import ERASE
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
 from acphub.protocol.rows import Policy, Row, SessionInfo, Status
 
@@ -235,6 +237,18 @@ class Client:
                 count += 1
                 if count == limit:
                     return
+
+    async def old_sessions(self, before: datetime) -> list[Row]:
+        """What `acphub rm --before` would delete."""
+        return tidying.old_sessions([row async for row in self.sessions()], before)
+
+    async def delete(self, session_id: str, *, force: bool = False) -> None:
+        """As `Session.delete`, by a whole id and without loading the session."""
+        await self.request("session/delete", {"sessionId": session_id} | meta(force=force or None))
+
+    async def erase(self) -> None:
+        """Wait until no file of the hub has a trace of the sessions deleted so far."""
+        await self.request(ERASE, {})
 
     async def info(self, session: str) -> Info:
         """What a hub knows of a session."""

@@ -52,8 +52,8 @@ def scope_params(options: Json, zone: tzinfo | None = None) -> Json:
         "agent": options["agent"],
         "folder": folder and os.path.abspath(folder),
         "session": options["session"],
-        "since": _moment(options["since"], "--since", zone),
-        "until": _moment(options["until"], "--until", zone),
+        "since": moment_of(options["since"], "--since", zone),
+        "until": moment_of(options["until"], "--until", zone),
     }
     if None not in (params["since"], params["until"]) and params["since"] >= params["until"]:
         raise click.UsageError("--since is not before --until, so nothing can match.")
@@ -62,7 +62,7 @@ def scope_params(options: Json, zone: tzinfo | None = None) -> Json:
     return {name: value for name, value in params.items() if value is not None}
 
 
-def _moment(text: str | None, option: str, zone: tzinfo | None) -> int | None:
+def moment_of(text: str | None, option: str, zone: tzinfo | None) -> int | None:
     if text is None:
         return None
     try:

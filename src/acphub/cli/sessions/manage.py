@@ -1,9 +1,8 @@
-"""`acphub rename`, `fork`, `close` and `rm`."""
+"""`acphub rename`, `fork` and `close`."""
 
 import click
 
 from acphub.cli.common import (
-    Failure,
     command,
     complete_sessions,
     connect,
@@ -13,7 +12,6 @@ from acphub.cli.common import (
     print_json,
     session_argument,
 )
-from acphub.protocol.history import ERASE
 from acphub.protocol.text import printable
 
 sessions_argument = click.argument(
@@ -63,22 +61,3 @@ async def close(sessions: tuple[str, ...], hub: str | None) -> None:
             params = {"sessionId": info.row.session_id, "_meta": {"acphub": {"all": True}}}
             await client.request("session/close", params)
             note(f"Closed {info.row.name or info.row.session_id}.")
-
-
-@command("acphub rm fix-login", "acphub rm --force 3f2a 9c01")
-@sessions_argument
-@click.option("-f", "--force", is_flag=True, help="Also one that is in the middle of a turn.")
-@hub_option
-async def rm(sessions: tuple[str, ...], force: bool, hub: str | None) -> None:
-    """Delete each SESSION from the hub, with its history and subagents. This cannot be undone."""
-    async with connect(hub) as client:
-        # Nothing goes until every name is known to be good.
-        found = [(await client.info(session)).row for session in sessions]
-        rows = {row.session_id: row for row in found}.values()
-        for row in rows:
-            if row.status in ("running", "waiting") and not force:
-                raise Failure(f"{row.name or row.session_id} is in a turn. Add --force to end it.")
-        for row in rows:
-            await client.request("session/delete", {"sessionId": row.session_id})
-            note(f"Deleted {row.name or row.session_id}.")
-        await client.request(ERASE, {})

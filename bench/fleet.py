@@ -9,7 +9,7 @@ from functools import partial
 
 import psutil
 
-from acphub.fleet.subjects import HISTORY_STREAM, ROWS_STREAM
+from acphub.fleet.bus.subjects import HISTORY_STREAM, ROWS_STREAM
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import MAX_PAGE_BYTES
 from acphub.stress.cases import Outcome, Trial

@@ -9,7 +9,7 @@ import pytest
 
 from acphub.protocol.jsonrpc import Json
 from acphub.stress.probes.probe import Probe
-from acphub.stress.probes.stdio import StdioLink
+from acphub.stress.probes.stdio import StdioProbeLink
 from acphub.stress.scratch import ACPHUB
 from bench.harness import Missing
 from tests.support.real_agents import PROGRAMS, RealAgents
@@ -43,7 +43,7 @@ def place(real: RealAgents) -> Json:
 @contextmanager
 def editor(command: list[str], environment: Mapping[str, str]) -> Iterator[Probe]:
     """A stock client that has sent `initialize`."""
-    with closing(StdioLink(command, environment)) as link:
+    with closing(StdioProbeLink(command, environment)) as link:
         probe = Probe(link, time.monotonic() + _TIMEOUT_SECONDS)
         probe.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
         yield probe

@@ -5,9 +5,9 @@ import pytest
 
 pytest.importorskip("hyperscan")
 
-from acphub.fleet.fingerprints import Fingerprint
-from acphub.fleet.journal_masker import JournalMasker
-from acphub.fleet.secrets import Secrets
+from acphub.fleet.masking.fingerprints import Fingerprint
+from acphub.fleet.masking.journal_masker import JournalMasker
+from acphub.fleet.masking.secrets import Secrets
 from acphub.protocol.events import TurnEnded, event_line
 from acphub.protocol.updates import update_line
 from acphub.stress.workloads import Burst, Chunks, chunk, tool_call

@@ -14,8 +14,8 @@ import nats
 from nats.js.api import ConsumerConfig
 from nats.js.errors import APIError
 
-from acphub.fleet import subjects, wire
-from acphub.fleet.secrets import Secrets
+from acphub.fleet.bus import subjects, wire
+from acphub.fleet.masking.secrets import Secrets
 from acphub.protocol.jsonrpc import RpcError
 from tests.support.nats_server import free_port
 from tests.support.processes import until

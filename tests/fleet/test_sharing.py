@@ -15,7 +15,7 @@ TOKEN = "ghp_" + "Zq7xK2mP9vL4nR8wT1yB6cD3fG5hJ0sAu7Ye"
 
 async def stored(server, stream):
     """The payloads that a stream holds, by subject."""
-    from acphub.fleet import link, streams
+    from acphub.fleet.bus import link, streams
     from acphub.fleet.membership import Server
 
     async with link.connect(Server([server.url]), "test") as connected:

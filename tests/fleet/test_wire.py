@@ -6,8 +6,9 @@ import zstandard
 
 pytest.importorskip("hyperscan")
 
-from acphub.fleet import incoming, wire
-from acphub.fleet.secrets import Secrets
+from acphub.fleet.bus import wire
+from acphub.fleet.masking.secrets import Secrets
+from acphub.fleet.mirroring import incoming
 from acphub.protocol import jsonrpc
 from acphub.protocol.updates import update_line
 from acphub.stress.workloads import chunk

@@ -3,7 +3,8 @@ import asyncio
 import pytest
 import uvloop
 
-from acphub.transport import event_stream, link, split_outbox, streamable
+from acphub.transport import link
+from acphub.transport.streaming import event_stream, split_outbox, streamable
 from tests.transport.toy_hub import TOKEN, toy_server
 from tests.transport.web_clients import VERSIONS, Streamable
 

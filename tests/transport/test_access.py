@@ -12,7 +12,8 @@ import trustme
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from acphub.transport import http1, server
+from acphub.transport import server
+from acphub.transport.http import http1
 from acphub.transport.settings import NetworkError, NetworkSettings
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, TOKEN, number_of, toy_server

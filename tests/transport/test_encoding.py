@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 
 from acphub.transport.encoding import server_sent_events, websocket_frames
-from acphub.transport.event_stream import History
 from acphub.transport.outbox import Closed, Delivery
+from acphub.transport.streaming.event_stream import History
 
 # The sizes at which a frame's header, or the way to split lines, changes.
 sizes = st.sampled_from([1, 125, 126, 127, 511, 512, 4095, 4096, 65535, 65536]) | st.integers(1, 99)

@@ -7,7 +7,7 @@ from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
 from acphub.protocol.limits import MIB
-from acphub.transport import http2
+from acphub.transport.http import http2
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, TOKEN, number_of, toy_server
 from tests.transport.web_clients import Http2, Streamable, StreamReset, take

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
-from acphub.transport import split_outbox
+from acphub.transport.streaming import split_outbox
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, OTHER_TOKEN, TOKEN, Replay, number_of, toy_server
 from tests.transport.web_clients import Streamable, encode, take

@@ -15,11 +15,11 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 from nats.aio.msg import Msg
 
-from acphub.fleet import subjects, wire
-from acphub.fleet.link import Link, LinkDown
+from acphub.fleet.bus import subjects, wire
+from acphub.fleet.bus.link import LinkDown, NatsLink
+from acphub.fleet.bus.wire import Call, Reply
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.peers import Peers
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.wire import Call, Reply
 from acphub.hub.api import errors
 from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import KIB
@@ -44,7 +44,7 @@ class Caller:
         self._name = name
         self._peers = peers
         self._secrets = secrets
-        self._link: Link | None = None
+        self._link: NatsLink | None = None
         self._is_closed = False
         self._assembler = wire.Assembler()
         self._awaited: dict[str, asyncio.Future[bytes]] = {}
@@ -52,7 +52,7 @@ class Caller:
         self._sending = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def using(self, link: Link) -> AsyncIterator[None]:
+    async def using(self, link: NatsLink) -> AsyncIterator[None]:
         await link.subscribe(subjects.reply(self._name, "*", "*"), self._receive)
         self._link = link
         try:

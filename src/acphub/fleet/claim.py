@@ -5,13 +5,13 @@ import contextlib
 from nats.js.errors import APIError, NotFoundError
 
 from acphub import __version__
-from acphub.fleet import subjects, wire
+from acphub.fleet.bus import subjects, wire
+from acphub.fleet.bus.link import LinkDown, NatsLink
+from acphub.fleet.bus.streams import DELETION
+from acphub.fleet.bus.wire import Beat
 from acphub.fleet.caller import Caller
-from acphub.fleet.link import Link, LinkDown
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import FleetError, Level, Membership
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.streams import DELETION
-from acphub.fleet.wire import Beat
 from acphub.protocol.events import now
 
 _THIS_RUN = wire.new_id()
@@ -23,7 +23,7 @@ class ClaimChanged(LinkDown):
 
 
 class Claim:
-    def __init__(self, link: Link, membership: Membership, secrets: Secrets) -> None:
+    def __init__(self, link: NatsLink, membership: Membership, secrets: Secrets) -> None:
         self._link = link
         self._name = membership.name
         self._identity = membership.identity

@@ -11,21 +11,21 @@ from urllib.parse import unquote, urlsplit
 
 import nats.errors
 
-from acphub.fleet import streams, subjects
+from acphub.fleet.bus import streams, subjects
+from acphub.fleet.bus.link import LinkDown, NatsLink, connect, describe
+from acphub.fleet.bus.retention import Retention
 from acphub.fleet.caller import Caller
 from acphub.fleet.claim import Claim, ClaimChanged
-from acphub.fleet.follower import Cursor, Follower
-from acphub.fleet.forwarder import Forwarder
-from acphub.fleet.known_secrets import KnownSecrets
-from acphub.fleet.link import Link, LinkDown, connect, describe
+from acphub.fleet.masking.known_secrets import KnownSecrets
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import FleetError, Membership, Sharing
-from acphub.fleet.mirrors import Mirrors
-from acphub.fleet.owed_stops import OwedStops
-from acphub.fleet.owner import Owner
+from acphub.fleet.mirroring.follower import Cursor, Follower
+from acphub.fleet.mirroring.forwarder import Forwarder
+from acphub.fleet.mirroring.mirrors import Mirrors
+from acphub.fleet.mirroring.owed_stops import OwedStops
+from acphub.fleet.owning.owner import Owner
+from acphub.fleet.owning.publisher import Publisher
 from acphub.fleet.peers import Peers
-from acphub.fleet.publisher import Publisher
-from acphub.fleet.retention import Retention
-from acphub.fleet.secrets import Secrets
 from acphub.hub.api import Hub
 from acphub.protocol.jsonrpc import RpcError
 from acphub.system import timeouts
@@ -174,7 +174,7 @@ class Member:
         raise AssertionError("a link ends only by failing")
 
     async def _work(
-        self, link: Link, take_over: bool, on_claim: Callable[[], object] | None
+        self, link: NatsLink, take_over: bool, on_claim: Callable[[], object] | None
     ) -> None:
         hub, store, name = self._hub, self._hub.store, self.membership.name
         if self._secrets.mask_value(name) != name:  # It is part of each session's id.

@@ -4,8 +4,8 @@ import time
 
 import msgspec
 
+from acphub.fleet.bus.wire import Beat
 from acphub.fleet.membership import Level
-from acphub.fleet.wire import Beat
 from acphub.protocol.events import now
 from acphub.store import fleet as tables
 from acphub.store.store import Store

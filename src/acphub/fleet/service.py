@@ -11,7 +11,7 @@ import msgspec
 from msgspec import structs
 
 from acphub import __version__
-from acphub.fleet.known_secrets import KnownSecrets
+from acphub.fleet.masking.known_secrets import KnownSecrets
 from acphub.fleet.membership import (
     NEEDS_EXTRA,
     NOT_JOINED,
@@ -247,7 +247,7 @@ async def serve_fleet(hub: Hub, home: Home) -> AsyncIterator[None]:
     fleet = Fleet(hub, home)
     hub.methods.update(fleet.methods())
     hub.pool.before_launch.append(fleet.known_secrets.note_environment)
-    hub.hooks.before_agent.append(fleet.known_secrets.note_mcp_servers)
+    hub.hooks.before_agent.append(fleet.known_secrets.note_session)
     await fleet.start()
     try:
         yield

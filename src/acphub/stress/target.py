@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from acphub import __version__
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Json
-from acphub.stress.probes.http import HttpLink
+from acphub.stress.probes.http import HttpProbeLink
 from acphub.stress.probes.probe import Probe
-from acphub.stress.probes.stdio import StdioLink
-from acphub.stress.probes.websocket import WebSocketLink
-from acphub.stress.probes.wire import Fault, Link, Unsuitable
+from acphub.stress.probes.stdio import StdioProbeLink
+from acphub.stress.probes.websocket import WebSocketProbeLink
+from acphub.stress.probes.wire import Fault, ProbeLink, Unsuitable
 
 _TIDY_SECONDS = 10
 #: Its name, its model and the end of its session ids. A relay may hide some of them.
@@ -40,14 +40,14 @@ class Target:
     environment: Mapping[str, str] | None = None
     pid: int | None = None
 
-    def link(self) -> Link:
+    def link(self) -> ProbeLink:
         if self.url is None:
-            return StdioLink(self.command, self.environment)
+            return StdioProbeLink(self.command, self.environment)
         url = urlsplit(self.url)
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         if url.scheme in ("ws", "wss"):
-            return WebSocketLink(url, headers)
-        return HttpLink(url, headers, http2=self.http2)
+            return WebSocketProbeLink(url, headers)
+        return HttpProbeLink(url, headers, http2=self.http2)
 
     @contextmanager
     def connect(self, timeout: float) -> Iterator["Client"]:

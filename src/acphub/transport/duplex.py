@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable
 
 from acphub.protocol.framer import Oversized
 from acphub.transport.connections import closing_on_failure, share_the_loop
-from acphub.transport.link import Link
+from acphub.transport.link import ClientLink
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Outbox
 from acphub.transport.peer import Handler
 
 
 async def converse(
-    link: Link,
+    link: ClientLink,
     outbox: Outbox,
     handler: Handler,
     messages: AsyncIterator[bytes | Oversized],

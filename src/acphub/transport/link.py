@@ -40,11 +40,11 @@ def report_stall(address: str, seconds: float) -> Closed:
     return Closed(CloseCode.POLICY, reason)
 
 
-class Link(asyncio.Transport, asyncio.Protocol):
+class ClientLink(asyncio.Transport, asyncio.Protocol):
     """`choose` picks the protocol once the first bytes tell which; until then it returns None."""
 
     def __init__(
-        self, choose: Callable[["Link", bytes], asyncio.Protocol | None], stall_seconds: float
+        self, choose: Callable[["ClientLink", bytes], asyncio.Protocol | None], stall_seconds: float
     ) -> None:
         super().__init__()
         self.stall_seconds = stall_seconds
@@ -219,13 +219,13 @@ class Link(asyncio.Transport, asyncio.Protocol):
                 self.on_stall(why)
 
 
-class Links:
+class ClientLinks:
     """The open links of one server, oldest first."""
 
     def __init__(self) -> None:
-        self.open: dict[Link, None] = {}
+        self.open: dict[ClientLink, None] = {}
 
-    def add(self, link: Link) -> None:
+    def add(self, link: ClientLink) -> None:
         self.open[link] = None
         link.gone.add_done_callback(lambda _: self.open.pop(link))
 

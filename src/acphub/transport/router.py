@@ -5,12 +5,12 @@ import time
 from http import HTTPStatus
 
 from acphub.transport.connections import Connections
-from acphub.transport.exchange import Bodies, Exchange, HttpError
-from acphub.transport.guard import Guard
-from acphub.transport.http1 import Http1Exchange
+from acphub.transport.http.exchange import Bodies, Exchange, HttpError
+from acphub.transport.http.guard import Guard
+from acphub.transport.http.http1 import Http1Exchange
 from acphub.transport.pages import MAX_PAGE_BODY_BYTES, PageHandler, PageRequest, Response
 from acphub.transport.peer import Refused
-from acphub.transport.streamable import StreamableHttp
+from acphub.transport.streaming.streamable import StreamableHttp
 from acphub.transport.websocket import serve_websocket
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from h2.errors import ErrorCodes
 from msgspec import Struct
 
 from acphub.transport.connections import GOODBYE_SECONDS, Connections
-from acphub.transport.exchange import Route
-from acphub.transport.guard import Guard
-from acphub.transport.http1 import http1_server
-from acphub.transport.http2 import PREFACE, Http2Protocol
-from acphub.transport.link import BACKLOG, Link, Links
+from acphub.transport.http.exchange import Route
+from acphub.transport.http.guard import Guard
+from acphub.transport.http.http1 import http1_server
+from acphub.transport.http.http2 import PREFACE, Http2Protocol
+from acphub.transport.link import BACKLOG, ClientLink, ClientLinks
 from acphub.transport.pages import PageHandler
 from acphub.transport.peer import Accept, Authenticate
 from acphub.transport.router import Router
@@ -30,7 +30,7 @@ from acphub.transport.settings import (
     is_loopback,
     origin_of,
 )
-from acphub.transport.streamable import StreamableHttp
+from acphub.transport.streaming.streamable import StreamableHttp
 from acphub.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -59,16 +59,16 @@ class Front:
     ) -> None:
         self._stall_seconds = settings.stall_seconds
         self._tasks = Tasks()
-        self._links = Links()
+        self._links = ClientLinks()
         self._connections = Connections(accept, settings.max_connections)
         streamable = StreamableHttp(self._connections, self._tasks, settings.abandon_seconds)
         guard = Guard(settings, authenticate)
         self._route: Route = Router(guard, self._connections, streamable, pages)
         self._http1 = http1_server(self._route)
-        self._http2: dict[Link, Http2Protocol] = {}
+        self._http2: dict[ClientLink, Http2Protocol] = {}
 
-    def new_link(self) -> Link:
-        return Link(self._choose, self._stall_seconds)
+    def new_link(self) -> ClientLink:
+        return ClientLink(self._choose, self._stall_seconds)
 
     async def close(self) -> None:
         self._connections.stop()
@@ -81,7 +81,7 @@ class Front:
         await self._links.close()
         await self._tasks.finish(0)
 
-    def _choose(self, link: Link, first_bytes: bytes) -> asyncio.Protocol | None:
+    def _choose(self, link: ClientLink, first_bytes: bytes) -> asyncio.Protocol | None:
         """HTTP/2 starts with its preface, also after ALPN."""
         if not first_bytes:
             self._admit(link)
@@ -91,7 +91,7 @@ class Front:
             return protocol
         return None if PREFACE.startswith(first_bytes) else self._http1()
 
-    def _admit(self, link: Link) -> None:
+    def _admit(self, link: ClientLink) -> None:
         """The oldest socket without a token makes way, so idle strangers lock nobody out."""
         if len(self._links.open) >= MAX_SOCKETS_WITHOUT_TOKEN:
             strangers = [other for other in self._links.open if not other.trusted]

@@ -12,7 +12,7 @@ from acphub.protocol.framer import Framer, Oversized
 from acphub.protocol.limits import MIB
 from acphub.transport.connections import GOODBYE_SECONDS, Connections
 from acphub.transport.duplex import converse
-from acphub.transport.link import BACKLOG, Link, Links
+from acphub.transport.link import BACKLOG, ClientLink, ClientLinks
 from acphub.transport.outbox import CloseCode, Closed, Outbox
 from acphub.transport.peer import Accept, Grant, Peer, Refused
 from acphub.transport.settings import STALL_SECONDS
@@ -31,9 +31,9 @@ async def serve_unix(
 
     Yields a function that makes the socket anew if it was deleted.
     """
-    connections, links, tasks = Connections(accept), Links(), Tasks()
+    connections, links, tasks = Connections(accept), ClientLinks(), Tasks()
 
-    def connected(link: Link, _first_bytes: bytes) -> asyncio.Protocol:
+    def connected(link: ClientLink, _first_bytes: bytes) -> asyncio.Protocol:
         reader = asyncio.StreamReader(limit=MIB)
         links.add(link)
         tasks.start(_serve(link, reader, connections))
@@ -47,7 +47,7 @@ async def serve_unix(
         path.chmod(0o600)
         listener.listen(BACKLOG)
         server = await asyncio.get_running_loop().create_unix_server(
-            lambda: Link(connected, stall_seconds), sock=listener, backlog=BACKLOG
+            lambda: ClientLink(connected, stall_seconds), sock=listener, backlog=BACKLOG
         )
         servers.append(server)
 
@@ -70,7 +70,7 @@ async def serve_unix(
         await links.close()
 
 
-async def _serve(link: Link, reader: asyncio.StreamReader, connections: Connections) -> None:
+async def _serve(link: ClientLink, reader: asyncio.StreamReader, connections: Connections) -> None:
     outbox = Outbox()
     try:
         with connections.opened(_OWNER, outbox) as handler:

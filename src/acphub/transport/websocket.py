@@ -13,8 +13,8 @@ from acphub.protocol.limits import MAX_LINE_BYTES
 from acphub.transport.connections import GOODBYE_SECONDS, Connections
 from acphub.transport.duplex import converse
 from acphub.transport.encoding import PING_FRAME, websocket_frames
-from acphub.transport.exchange import HttpError
-from acphub.transport.http1 import Http1Exchange
+from acphub.transport.http.exchange import HttpError
+from acphub.transport.http.http1 import Http1Exchange
 from acphub.transport.outbox import Outbox
 from acphub.transport.peer import Peer
 

@@ -20,7 +20,8 @@ from acphub.cli.common import (
     print_json,
 )
 from acphub.cli.terminal.table import print_table
-from acphub.fleet import subjects
+from acphub.fleet.bus import subjects
+from acphub.fleet.bus.retention import Retention
 from acphub.fleet.membership import (
     LEVELS,
     NAME_PATTERN,
@@ -29,7 +30,6 @@ from acphub.fleet.membership import (
     FleetError,
     Server,
 )
-from acphub.fleet.retention import Retention
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.text import printable
 
@@ -224,7 +224,7 @@ async def setup(
     """
     server = _server(url, files)
     try:
-        from acphub.fleet import link, streams
+        from acphub.fleet.bus import link, streams
     except ImportError as error:
         raise Failure(NEEDS_EXTRA) from error
     try:

@@ -16,7 +16,7 @@ from acphub.protocol.framer import Malformed
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import MAX_PAGE_BYTES
 from acphub.stress.demo import commands
-from acphub.stress.demo.link import Link
+from acphub.stress.demo.link import AgentEnd
 from acphub.stress.demo.performer import Performer, usage
 from acphub.stress.demo.session import Session
 from acphub.stress.demo.turn import Cancelled, Turn
@@ -52,7 +52,7 @@ class Agent:
     """Feed it lines with `receive`. It writes its own through `write`, from several threads."""
 
     def __init__(self, write: Callable[[bytes], object], clock: Clock | None = None) -> None:
-        self._link = Link(write)
+        self._link = AgentEnd(write)
         self._clock = clock or Clock()
         self._performer = Performer()
         self._sessions: dict[str, Session] = {}

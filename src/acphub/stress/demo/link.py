@@ -9,7 +9,7 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Envelope, Json
 
 
-class Link:
+class AgentEnd:
     """Safe to use from any thread."""
 
     def __init__(self, write: Callable[[bytes], object]) -> None:

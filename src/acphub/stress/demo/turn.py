@@ -11,7 +11,7 @@ import msgspec
 
 from acphub.protocol.jsonrpc import Envelope, Json, RequestId
 from acphub.protocol.limits import KIB
-from acphub.stress.demo.link import Link
+from acphub.stress.demo.link import AgentEnd
 from acphub.stress.demo.session import Session
 from acphub.stress.pacing import Clock, paced
 from acphub.stress.workloads import Chunks, Workload, chunk, wrapping
@@ -42,7 +42,9 @@ def batches(workload: Workload, session_id: str) -> Iterator[Batch]:
 
 
 class Turn:
-    def __init__(self, request_id: RequestId, session: Session, link: Link, clock: Clock) -> None:
+    def __init__(
+        self, request_id: RequestId, session: Session, link: AgentEnd, clock: Clock
+    ) -> None:
         self.request_id = request_id
         self.session = session
         self.clock = clock

@@ -13,7 +13,7 @@ from h2.settings import SettingCodes
 
 from acphub.protocol.framer import Framer
 from acphub.protocol.limits import MIB
-from acphub.stress.probes.wire import Fault, Link, Message, SocketWire, Wire, host_of, refused
+from acphub.stress.probes.wire import Fault, Message, ProbeLink, SocketWire, Wire, host_of, refused
 
 Headers = list[tuple[str, str]]
 
@@ -150,7 +150,7 @@ class Http2Wire(SocketWire):
             self.ending = f"sent GOAWAY with {event.error_code!r} and {event.additional_data!r}"
 
 
-class HttpLink(Link):
+class HttpProbeLink(ProbeLink):
     def __init__(self, url: SplitResult, headers: Mapping[str, str], *, http2: bool) -> None:
         self.inbox = []
         self._url = url

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RpcError
 from acphub.protocol.limits import KIB, MIB
-from acphub.stress.probes.wire import Fault, Link, Message, Wire
+from acphub.stress.probes.wire import Fault, Message, ProbeLink, Wire
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Response(NamedTuple):
 
 
 class Probe:
-    def __init__(self, link: Link, deadline: float) -> None:
+    def __init__(self, link: ProbeLink, deadline: float) -> None:
         """`deadline` is the `time.monotonic()` after which every wait fails."""
         self.link = link
         self.deadline = deadline

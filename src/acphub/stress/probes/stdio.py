@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from acphub.protocol.framer import Framer
 from acphub.protocol.limits import MIB
-from acphub.stress.probes.wire import Fault, Link, Message, Wire
+from acphub.stress.probes.wire import Fault, Message, ProbeLink, Wire
 
 _GRACE_SECONDS = 2
 
 
-class StdioLink(Wire, Link):
+class StdioProbeLink(Wire, ProbeLink):
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None) -> None:
         super().__init__([])
         self._framer = Framer(limit=1024 * MIB)

@@ -9,12 +9,12 @@ from websockets.http11 import Response
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
-from acphub.stress.probes.wire import Fault, Link, Message, SocketWire, Wire, refused
+from acphub.stress.probes.wire import Fault, Message, ProbeLink, SocketWire, Wire, refused
 
 _DATA = (Opcode.TEXT, Opcode.BINARY, Opcode.CONT)
 
 
-class WebSocketLink(SocketWire, Link):
+class WebSocketProbeLink(SocketWire, ProbeLink):
     def __init__(self, url: SplitResult, headers: Mapping[str, str]) -> None:
         super().__init__([], url)
         self._protocol = ClientProtocol(parse_uri(url.geturl()), max_size=None)

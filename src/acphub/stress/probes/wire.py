@@ -54,7 +54,7 @@ class Wire(ABC):
         """Add the messages that `data` completes to the inbox. Empty `data` is the end."""
 
 
-class Link(ABC):
+class ProbeLink(ABC):
     """One ACP connection."""
 
     inbox: list[Message]

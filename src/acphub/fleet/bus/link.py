@@ -15,7 +15,7 @@ from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from acphub.fleet import subjects, wire
+from acphub.fleet.bus import subjects, wire
 from acphub.fleet.membership import FleetError, Server, without_credentials
 from acphub.protocol.limits import KIB
 
@@ -33,7 +33,7 @@ class LinkDown(FleetError):
     """NATS cannot be used just now."""
 
 
-class Link:
+class NatsLink:
     """Get one from `connect`. Each method raises `LinkDown`, or the error that JetStream gave."""
 
     def __init__(self, client: Client) -> None:
@@ -161,12 +161,12 @@ def describe(error: BaseException) -> str:
 
 
 @contextlib.asynccontextmanager
-async def connect(server: Server, name: str, others: Iterable[str] = ()) -> AsyncIterator[Link]:
+async def connect(server: Server, name: str, others: Iterable[str] = ()) -> AsyncIterator[NatsLink]:
     """Connect to the first server that answers. `others` are more servers of the same cluster."""
     urls = {without_credentials(url): url for url in server.urls}
     faults = []
     for url in dict.fromkeys([*urls, *others]):
-        link = Link(Client())
+        link = NatsLink(Client())
         try:
             try:
                 await link._open(url, _options(server, name, url, urls.get(url, server.urls[0])))

@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from acphub.transport.exchange import Exchange, HttpError
+from acphub.transport.http.exchange import Exchange, HttpError
 from acphub.transport.peer import Authenticate, Peer
 from acphub.transport.settings import NetworkSettings, is_loopback, origin_of
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from acphub.fleet.fingerprints import Fingerprint, in_json
+from acphub.fleet.masking.fingerprints import Fingerprint, in_json
 
 
 class Rule(NamedTuple):

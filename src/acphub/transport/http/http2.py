@@ -15,8 +15,8 @@ from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
 
 from acphub.protocol.limits import KIB, MIB
-from acphub.transport.exchange import DISCARD_SECONDS, IDLE_SECONDS, Exchange, Route
-from acphub.transport.link import Link, report_stall
+from acphub.transport.http.exchange import DISCARD_SECONDS, IDLE_SECONDS, Exchange, Route
+from acphub.transport.link import ClientLink, report_stall
 from acphub.transport.outbox import Closed
 from acphub.transport.pages import Response
 from acphub.transport.tasks import Tasks
@@ -55,7 +55,7 @@ class Http2Protocol(asyncio.Protocol):
         )
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.link = cast("Link", transport)
+        self.link = cast("ClientLink", transport)
         self.link.on_stall = self._stalled
         self._idle = self._watch_idleness()
         self.h2.initiate_connection()

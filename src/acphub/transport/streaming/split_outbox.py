@@ -23,9 +23,9 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.framer import split_lines
 from acphub.protocol.jsonrpc import Envelope, RequestId
 from acphub.protocol.notices import RECEIPT
-from acphub.transport.event_stream import EventStream
-from acphub.transport.exchange import Exchange, HttpError
+from acphub.transport.http.exchange import Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Feed, Outbox
+from acphub.transport.streaming.event_stream import EventStream
 from acphub.transport.tasks import Tasks
 
 MAX_SESSION_STREAMS = 1024

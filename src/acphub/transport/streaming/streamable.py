@@ -21,11 +21,11 @@ from acphub.protocol.framer import Malformed
 from acphub.protocol.jsonrpc import Envelope
 from acphub.protocol.limits import MAX_LINE_BYTES
 from acphub.transport.connections import Connections
-from acphub.transport.exchange import Bodies, Exchange, HttpError
+from acphub.transport.http.exchange import Bodies, Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed
 from acphub.transport.pages import Response
 from acphub.transport.peer import Handler, Peer, Refused
-from acphub.transport.split_outbox import Lane, SplitOutbox
+from acphub.transport.streaming.split_outbox import Lane, SplitOutbox
 from acphub.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import hyperscan
 import msgspec
 
-from acphub.fleet.fingerprints import Fingerprint
-from acphub.fleet.secret_rules import RULES, Rule, exact
+from acphub.fleet.masking.fingerprints import Fingerprint
+from acphub.fleet.masking.secret_rules import RULES, Rule, exact
 
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]

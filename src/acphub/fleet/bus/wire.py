@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
 import msgspec
 import zstandard
 
+from acphub.fleet.bus.subjects import slot_of
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Level
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.subjects import slot_of
 from acphub.protocol.framer import DECODE_ERRORS
 from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
@@ -27,6 +27,7 @@ T = TypeVar("T")
 #: The most that a message may be, or unpack to. Masking can lengthen the longest line.
 MAX_BYTES = 2 * MAX_LINE_BYTES
 PART_HEADER = "Acphub-Part"
+READ_HISTORY = "_acphub/fleet/history"
 
 _FORMAT = 1
 _MAX_ASSEMBLING_BYTES = MAX_BYTES + 64 * MIB

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import msgspec
 from msgspec import Raw, field
 
-from acphub.fleet.secrets import MASK, Secrets, Span, merge
+from acphub.fleet.masking.secrets import MASK, Secrets, Span, merge
 from acphub.protocol.framer import LineDecoder, repair, split_lines
 from acphub.protocol.limits import KIB
 

@@ -5,7 +5,7 @@ import contextlib
 
 import msgspec
 
-from acphub.fleet import wire
+from acphub.fleet.bus import wire
 from acphub.fleet.caller import Caller
 from acphub.fleet.peers import Peers
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, RpcError

@@ -7,15 +7,14 @@ from collections.abc import Callable
 import msgspec
 from nats.aio.msg import Msg
 
-from acphub.fleet import subjects, wire
-from acphub.fleet.follower import READ_HISTORY
-from acphub.fleet.link import Link, LinkDown
+from acphub.fleet.bus import subjects, wire
+from acphub.fleet.bus.link import LinkDown, NatsLink
+from acphub.fleet.bus.wire import READ_HISTORY, Call, History, Reply
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Level, Sharing, allows
-from acphub.fleet.outgoing import Outgoing
-from acphub.fleet.publisher import Publisher
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.shared_rows import shared_id
-from acphub.fleet.wire import Call, History, Reply
+from acphub.fleet.owning.outgoing import Outgoing
+from acphub.fleet.owning.publisher import Publisher
+from acphub.fleet.owning.shared_rows import shared_id
 from acphub.hub.api import Hub, Session, call_inside, errors
 from acphub.protocol.events import now
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
@@ -45,7 +44,7 @@ def making_params(params: Json) -> Json:
 class Owner:
     def __init__(
         self,
-        link: Link,
+        link: NatsLink,
         name: str,
         hub: Hub,
         publisher: Publisher,

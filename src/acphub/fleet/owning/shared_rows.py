@@ -2,11 +2,11 @@
 
 import msgspec
 
-from acphub.fleet import wire
+from acphub.fleet.bus import wire
+from acphub.fleet.bus.subjects import slot_of
+from acphub.fleet.bus.wire import Question, Queued, Row
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Level
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.subjects import slot_of
-from acphub.fleet.wire import Question, Queued, Row
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
 from acphub.protocol.standin import shortened

@@ -10,22 +10,21 @@ from collections.abc import Callable
 
 from nats.js.errors import NotFoundError
 
-from acphub.fleet import incoming, streams, subjects, wire
+from acphub.fleet.bus import streams, subjects, wire
+from acphub.fleet.bus.link import NatsLink
+from acphub.fleet.bus.streams import Entry, Stream
+from acphub.fleet.bus.wire import READ_HISTORY, Beat, Call, History, Row
 from acphub.fleet.caller import Caller
-from acphub.fleet.link import Link
 from acphub.fleet.membership import allows
-from acphub.fleet.mirrors import Mirrors
+from acphub.fleet.mirroring import incoming
+from acphub.fleet.mirroring.mirrors import Mirrors
+from acphub.fleet.owning.shared_rows import read_row
 from acphub.fleet.peers import Peers
-from acphub.fleet.shared_rows import read_row
-from acphub.fleet.streams import Entry, Stream
-from acphub.fleet.wire import Beat, Call, History, Row
 from acphub.protocol.jsonrpc import RpcError
 from acphub.store.batches import BATCH_BYTES
 from acphub.store.store import Store
 
 logger = logging.getLogger(__name__)
-
-READ_HISTORY = "_acphub/fleet/history"
 
 _SAVE_SECONDS = 30
 _MEND_SECONDS = 1
@@ -61,7 +60,7 @@ class Cursor:
 class Follower:
     def __init__(
         self,
-        link: Link,
+        link: NatsLink,
         name: str,
         mirrors: Mirrors,
         peers: Peers,

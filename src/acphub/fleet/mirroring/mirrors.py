@@ -8,10 +8,10 @@ from functools import partial
 
 import msgspec
 
-from acphub.fleet.incoming import Checked
+from acphub.fleet.bus.subjects import slot_of
+from acphub.fleet.bus.wire import History, Question, Queued, Row
+from acphub.fleet.mirroring.incoming import Checked
 from acphub.fleet.peers import Peers
-from acphub.fleet.subjects import slot_of
-from acphub.fleet.wire import History, Question, Queued, Row
 from acphub.hub.api import Hub
 from acphub.protocol.events import Noted, event_line
 from acphub.protocol.rows import Outcome, Status

@@ -13,7 +13,7 @@ from msgspec import Struct
 from acphub.protocol.limits import MIB
 from acphub.transport.connections import closing_on_failure, share_the_loop
 from acphub.transport.encoding import KEEPALIVE_COMMENT, server_sent_events
-from acphub.transport.exchange import Exchange, HttpError
+from acphub.transport.http.exchange import Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Outbox
 
 _HEADERS = {

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import TypeAlias
 from urllib.parse import parse_qsl, unquote
 
-from acphub.transport.link import Link
+from acphub.transport.link import ClientLink
 from acphub.transport.outbox import Closed
 from acphub.transport.pages import Response
 
@@ -42,7 +42,7 @@ class Exchange(ABC):
     """The task that handles an exchange is cancelled when its client goes away."""
 
     def __init__(
-        self, link: Link, method: str, target: bytes, headers: Iterable[tuple[bytes, bytes]]
+        self, link: ClientLink, method: str, target: bytes, headers: Iterable[tuple[bytes, bytes]]
     ) -> None:
         path, _, query = target.decode(errors="replace").partition("?")
         self.link = link

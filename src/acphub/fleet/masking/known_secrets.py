@@ -13,10 +13,11 @@ from pathlib import Path
 import msgspec
 
 from acphub.agents.secret_values import mcp_settings, sure_secrets
-from acphub.fleet.fingerprints import Fingerprint
+from acphub.fleet.masking.fingerprints import Fingerprint
 from acphub.fleet.membership import FleetError
 from acphub.home import write_private
 from acphub.hub.api import Hub, Session
+from acphub.protocol import logins
 from acphub.protocol.jsonrpc import RpcError
 
 logger = logging.getLogger(__name__)
@@ -77,8 +78,14 @@ class KnownSecrets:
             with contextlib.suppress(RpcError):
                 self.note_environment(self._hub.pool.launch(agent, os.environ).env)
 
-    async def note_mcp_servers(self, session: Session) -> None:
+    async def note_session(self, session: Session) -> None:
+        """Its logins, and its MCP servers, also those that config.toml adds."""
         self.add(sure_secrets(mcp_settings(session.setup.params)))
+        for login in session.setup.logins:
+            self.add(logins.secrets_in(login.params))
+        with contextlib.suppress(RpcError):
+            servers = self._hub.pool.launch(session.record.agent, os.environ).mcp_servers
+            self.add(sure_secrets(mcp_settings({"mcpServers": servers})))
 
     def _save(self) -> None:
         try:

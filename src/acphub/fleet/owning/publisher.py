@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from acphub.fleet import streams, subjects, wire
-from acphub.fleet.link import Link
+from acphub.fleet.bus import streams, subjects, wire
+from acphub.fleet.bus.link import NatsLink
+from acphub.fleet.bus.wire import History, Question, Row
+from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Sharing
-from acphub.fleet.outgoing import Outgoing, Portion
-from acphub.fleet.rota import Rota
-from acphub.fleet.secrets import Secrets
-from acphub.fleet.shared_rows import pack_row, read_row, row_of, shared_id
-from acphub.fleet.wire import History, Question, Row
+from acphub.fleet.owning.outgoing import Outgoing, Portion
+from acphub.fleet.owning.rota import Rota
+from acphub.fleet.owning.shared_rows import pack_row, read_row, row_of, shared_id
 from acphub.protocol.limits import KIB
 from acphub.protocol.rows import Status
 from acphub.store.fleet import own_sessions
@@ -95,7 +95,12 @@ class _Session(msgspec.Struct):
 
 class Publisher:
     def __init__(
-        self, link: Link, name: str, store: Store, secrets: Secrets, sharing: Callable[[], Sharing]
+        self,
+        link: NatsLink,
+        name: str,
+        store: Store,
+        secrets: Secrets,
+        sharing: Callable[[], Sharing],
     ) -> None:
         self._link = link
         self._name = name

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 import zstandard
 
-from acphub.fleet.journal_masker import JournalMasker
-from acphub.fleet.secrets import Secrets
+from acphub.fleet.masking.journal_masker import JournalMasker
+from acphub.fleet.masking.secrets import Secrets
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
 from acphub.store.batches import BATCH_BYTES, Batch, batches_of

@@ -9,8 +9,8 @@ from typing import cast
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from acphub.transport.exchange import DISCARD_SECONDS, IDLE_SECONDS, Exchange, HttpError, Route
-from acphub.transport.link import Link
+from acphub.transport.http.exchange import DISCARD_SECONDS, IDLE_SECONDS, Exchange, HttpError, Route
+from acphub.transport.link import ClientLink
 from acphub.transport.outbox import Closed
 from acphub.transport.pages import Response
 
@@ -32,7 +32,7 @@ log.addFilter(_without_request_text)
 
 class Http1Exchange(Exchange):
     def __init__(self, request: web.BaseRequest) -> None:
-        link = cast("Link", request.transport)
+        link = cast("ClientLink", request.transport)
         target = request.rel_url.raw_path_qs.encode(errors="surrogateescape")
         super().__init__(link, request.method, target, request.raw_headers)
         self.request = request
@@ -72,7 +72,7 @@ class Http1Exchange(Exchange):
 
 
 def http1_server(route: Route) -> web.Server:
-    """A factory of protocols, each of which must be given a `Link` as its transport."""
+    """A factory of protocols, each of which must be given a `ClientLink` as its transport."""
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         if request.transport is None:

@@ -13,10 +13,10 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError, ServiceUnavailableError
 
-from acphub.fleet import subjects
-from acphub.fleet.link import Link, LinkDown, abandon, describe
+from acphub.fleet.bus import subjects
+from acphub.fleet.bus.link import LinkDown, NatsLink, abandon, describe
+from acphub.fleet.bus.retention import Retention
 from acphub.fleet.membership import FleetError
-from acphub.fleet.retention import Retention
 from acphub.protocol.limits import MIB
 
 #: The headers that delete a key.
@@ -41,7 +41,7 @@ class Stream(NamedTuple):
     seconds: float
 
 
-async def find(link: Link, name: str) -> Stream:
+async def find(link: NatsLink, name: str) -> Stream:
     """One of the fleet's streams. Both are made if it is missing."""
     try:
         try:
@@ -58,7 +58,7 @@ async def find(link: Link, name: str) -> Stream:
     return Stream(name, str(info.created), info.state.last_seq, seconds)
 
 
-async def create(link: Link, retention: Retention, *, update: bool = False) -> int:
+async def create(link: NatsLink, retention: Retention, *, update: bool = False) -> int:
     """Make what is missing, and with `update` change what exists. Returns the replicas."""
     replicas = retention.replicas or (3 if link.is_to_a_cluster else 1)
     try:
@@ -77,7 +77,7 @@ async def create(link: Link, retention: Retention, *, update: bool = False) -> i
         ) from error
 
 
-async def _create(link: Link, retention: Retention, replicas: int, update: bool) -> int:
+async def _create(link: NatsLink, retention: Retention, replicas: int, update: bool) -> int:
     # Direct gets stay off: with one, a client can have any stored message sent to any subject.
     common = api.StreamConfig(
         max_age=retention.seconds,
@@ -111,7 +111,7 @@ async def _create(link: Link, retention: Retention, replicas: int, update: bool)
     return replicas
 
 
-async def _apply(link: Link, config: api.StreamConfig, update: bool) -> None:
+async def _apply(link: NatsLink, config: api.StreamConfig, update: bool) -> None:
     try:
         existing = await link.wait(link.js.stream_info(str(config.name)))
     except NotFoundError:
@@ -145,7 +145,7 @@ class Group(NamedTuple):
 
 
 async def follow(
-    link: Link, stream: str, after: int = 0, only: str | None = None
+    link: NatsLink, stream: str, after: int = 0, only: str | None = None
 ) -> AsyncGenerator[Group, None]:
     """Each message after a sequence number, once and in order, for as long as the link lasts.
 
@@ -193,7 +193,7 @@ async def follow(
             await link.wait(subscription.unsubscribe())
 
 
-async def read_all(link: Link, stream: str, only: str) -> AsyncGenerator[list[Entry], None]:
+async def read_all(link: NatsLink, stream: str, only: str) -> AsyncGenerator[list[Entry], None]:
     """What a stream holds now on the subjects `only`."""
     # NATS 2.9 may go on counting overwritten messages as pending, and busy subjects are never idle.
     end = (await link.wait(link.js.stream_info(stream))).state.last_seq
@@ -204,7 +204,9 @@ async def read_all(link: Link, stream: str, only: str) -> AsyncGenerator[list[En
                 return
 
 
-async def _add_consumer(link: Link, stream: str, config: api.ConsumerConfig) -> api.ConsumerInfo:
+async def _add_consumer(
+    link: NatsLink, stream: str, config: api.ConsumerConfig
+) -> api.ConsumerInfo:
     """A cluster may place a consumer on a server that is down, and then never answers.
 
     So this asks again until one request is answered. A consumer too many expires by itself.
@@ -226,7 +228,7 @@ async def _add_consumer(link: Link, stream: str, config: api.ConsumerConfig) -> 
 class _Pull:
     """Keeps one request for messages open, and asks for more only as the reader takes them."""
 
-    def __init__(self, link: Link, subject: str) -> None:
+    def __init__(self, link: NatsLink, subject: str) -> None:
         self._link = link
         self._subject = subject
         self.inbox = link.new_inbox()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from acphub.fleet import wire
+from acphub.fleet.bus import wire
 from acphub.protocol.addressing import readdress
 from acphub.protocol.events import EVENT, Noted, event_line
 from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, repair, split_lines

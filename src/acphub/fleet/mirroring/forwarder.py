@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from acphub.fleet import wire
+from acphub.fleet.bus import wire
+from acphub.fleet.bus.wire import Call, Reply
 from acphub.fleet.caller import Caller
 from acphub.fleet.membership import allows
-from acphub.fleet.mirrors import Mirror, Mirrors
-from acphub.fleet.owed_stops import OwedStops, Stop
-from acphub.fleet.owner import making_params, not_shared
+from acphub.fleet.mirroring.mirrors import Mirror, Mirrors
+from acphub.fleet.mirroring.owed_stops import OwedStops, Stop
+from acphub.fleet.owning.owner import making_params, not_shared
 from acphub.fleet.peers import Peers
-from acphub.fleet.wire import Call, Reply
 from acphub.hub.api import Hub, errors
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
 from acphub.protocol.methods import traits_of

@@ -1,0 +1,1 @@
+"""NATS: the connection, the streams, the subjects and the messages on them."""

@@ -1,0 +1,1 @@
+"""ACP's Streamable HTTP: connections that outlast requests, and their event streams."""

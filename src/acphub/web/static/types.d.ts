@@ -3,7 +3,12 @@
 type Status = "running" | "waiting" | "idle" | "failed" | "closed";
 type Tokens = Record<"input" | "cacheRead" | "cacheWrite" | "output", number | null>;
 
-interface Details {
+interface Priced {
+  cost?: number | null;
+  unpriced?: number;
+}
+
+interface Details extends Priced {
   name: string | null;
   agent: string | null;
   peer: string | null;
@@ -122,8 +127,9 @@ interface Behind {
   problem?: string;
 }
 
-interface UsageRow {
+interface UsageRow extends Priced {
   day?: string;
+  month?: string;
   model?: string;
   agent?: string;
   project?: string;
@@ -134,7 +140,9 @@ interface UsageRow {
 
 interface Usage {
   rows: UsageRow[];
-  total: { tokens: Tokens };
+  total: UsageRow;
+  unpricedModels: (string | null)[];
+  nextCursor?: string;
   behind?: Behind;
 }
 

@@ -1,6 +1,7 @@
 /** Numbers, times and rows in words. */
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const money = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
 const day = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const month = new Intl.DateTimeFormat(undefined, { month: "short", year: "numeric" });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
@@ -35,6 +36,15 @@ export const short = (count) => compact.format(count);
 
 /** @param {Date} date */
 export const dayOf = (date) => day.format(date);
+
+/** @param {Date} date */
+export const monthOf = (date) => month.format(date);
+
+/** A `+` says that some tokens have no price. Empty if there was no usage. @param {Priced} sum */
+export function dollars({ cost, unpriced }) {
+  if (cost == null) return unpriced ? "Unpriced" : "";
+  return `${cost > 0 && cost < 0.005 ? "<$0.01" : money.format(cost)}${unpriced ? "+" : ""}`;
+}
 
 /** @param {string | number} time */
 export const momentOf = (time) => moment.format(new Date(time));

@@ -8,8 +8,10 @@ import { coalesced } from "./tasks.js";
 
 const KINDS = {
   "": "Everything",
+  title: "Titles",
   prompt: "Prompts",
   answer: "Answers",
+  error: "Errors",
   thought: "Thoughts",
   command: "Commands",
   output: "Tool output",

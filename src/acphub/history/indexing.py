@@ -6,14 +6,12 @@ import logging
 import math
 import secrets
 import time
-from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import apsw
 import msgspec
 
-from acphub.hub.workers import start_worker
 from acphub.protocol.history import Behind
 from acphub.store.costs.rates import Prices
 from acphub.store.journal import Journal
@@ -21,6 +19,7 @@ from acphub.store.origin import IDENTITY
 from acphub.store.search import index
 from acphub.store.search.reports import EXIT_DAMAGED, Backlog, Report, Request
 from acphub.store.store import Store
+from acphub.system.workers import Worker, WorkerGone
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class Indexing:
         self._is_delivering = is_delivering
         self._current_prices = prices
         self._prices = prices()
-        self._worker: Process | None = None
+        self._worker: Worker | None = None
         self._request = self._drained_request = 0
         self._failed_request = -1
         #: The request that brings the latest prices to the worker.
@@ -184,15 +183,15 @@ class Indexing:
             self._send_request()
 
     def _send_request(self) -> None:
-        if self._worker and self._worker.stdin and not self._worker.stdin.is_closing():
+        if self._worker and self._worker.takes_messages:
             self._wanted.clear()
             request = Request(self._drained_request, self._prices)
-            self._worker.stdin.write(msgspec.json.encode(request) + b"\n")
+            self._worker.send(msgspec.json.encode(request))
 
     def _dismiss(self) -> None:
         worker, self._worker = self._worker, None
-        if worker and worker.stdin:
-            worker.stdin.close()
+        if worker:
+            worker.dismiss()
 
     async def _supervise(self) -> None:
         while True:
@@ -211,33 +210,31 @@ class Indexing:
 
     async def _run_worker(self) -> tuple[int, str]:
         """Returns the worker's exit code, and its last words."""
-        worker = await start_worker("acphub.store.search.worker", self._store.path, stderr=PIPE)
+        worker = await Worker.start(
+            "acphub.store.search.worker", self._store.path, keeps_stderr=True
+        )
         self._worker = worker
         try:
             self._send_request()
             await self._read_reports(worker)
             self._dismiss()
-            _, errors = await worker.communicate()
+            return await worker.exit()
         finally:
             self._dismiss()
-            if worker.returncode is None:
-                worker.kill()
-            code = await worker.wait()
-        return code, errors.decode(errors="replace").strip().rpartition("\n")[2]
+            await worker.end()
 
-    async def _read_reports(self, worker: Process) -> None:
+    async def _read_reports(self, worker: Worker) -> None:
         """Until the worker exits, or has had nothing to do for a while."""
-        assert worker.stdout is not None
         while True:
             try:
-                line = await asyncio.wait_for(worker.stdout.readline(), _LINGER_SECONDS)
+                report = await asyncio.wait_for(worker.receive(), _LINGER_SECONDS)
             except TimeoutError:
                 if self._report.request == self._request and self._report.backlog.is_empty:
                     return
                 continue
-            if not line:
+            except WorkerGone:
                 return
-            self._report = _decode_report(line)
+            self._report = _decode_report(report)
             for warning in self._report.warnings:
                 logger.warning("%s", warning)
             left = sum(self._report.backlog.sizes)

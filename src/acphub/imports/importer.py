@@ -5,18 +5,20 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from acphub.hub.api import Hub
-from acphub.imports.link import Workers
+from acphub.hub.api import Hub, errors
 from acphub.imports.replacing import Replacer
 from acphub.imports.run import Run
 from acphub.protocol.events import now
 from acphub.protocol.imports import Progress
 from acphub.store import imports
 from acphub.store.database import open_reader
+from acphub.system.workers import Worker, WorkerGone, Workers
 from acphub.transcripts import sources
 from acphub.transcripts.messages import Job
 from acphub.transcripts.sources import File
 
+# An agent at work changes its transcript every few seconds, and a start costs a tenth of one.
+_LINGER_SECONDS = 20
 _ATTEMPTS = 5
 _RETRY_SECONDS = 0.1
 _RECENT_MILLISECONDS = 7 * 86_400_000
@@ -25,7 +27,7 @@ _RECENT_MILLISECONDS = 7 * 86_400_000
 class Importer:
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self.workers = Workers(hub.store.path)
+        self.workers = Workers(self._start_worker, _LINGER_SECONDS)
         #: The transcripts that some run is writing just now.
         self.importing: dict[str, object] = {}
         #: Set after each import of files.
@@ -93,11 +95,17 @@ class Importer:
             try:
                 async with self.workers.lease(keep=keep) as worker:
                     await run.take(worker, job, finished, overtaken)
-            except asyncio.IncompleteReadError:
+            except WorkerGone:
                 finished.append(job.files[len(finished)])
                 run.fail(finished[-1].path, "the process that read it died; see `acphub logs`")
             job.files = job.files[len(finished) :]
         return overtaken
+
+    async def _start_worker(self) -> Worker:
+        try:
+            return await Worker.start("acphub.transcripts.worker", self._hub.store.path)
+        except OSError as error:
+            raise errors.failed(f"Cannot start the import's worker: {error}.") from error
 
     def _changed(self, paths: list[bytes], job: Job, named: bool, run: Run) -> list[File]:
         def failed(path: bytes, error: OSError) -> None:

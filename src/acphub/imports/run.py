@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
+
 from acphub.hub.api import Hub
-from acphub.imports.link import Worker
 from acphub.imports.replacing import Replacer
 from acphub.imports.steps import UNKNOWN_FOLDER, apply_step
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
@@ -14,13 +15,16 @@ from acphub.store import catalogue, imports
 from acphub.store.imports import Seen
 from acphub.store.journal import Journal
 from acphub.store.records import Record, RunState
-from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Reread, Step
+from acphub.system.workers import Worker
+from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Message, Reread, Step
 from acphub.transcripts.sources import File, shown
 
 # What may wait for the writer. Live sessions' commits queue behind it, so it is small.
 _MAX_STAGED_BYTES = MIB
 _MAX_STAGED_STEPS = 32
 _MAX_UNKNOWN_KINDS = 200
+
+_decode = msgspec.msgpack.Decoder(Message).decode
 
 
 class Run:
@@ -67,7 +71,7 @@ class Run:
         self, worker: Worker, job: Job, finished: list[File], overtaken: list[File]
     ) -> None:
         """Commit a job's results. `overtaken` gets the files whose sessions changed meanwhile."""
-        worker.begin(job)
+        worker.send(msgspec.msgpack.encode(job))
         try:
             for file in job.files:
                 if not await self._take_file(worker, file, job):
@@ -81,7 +85,7 @@ class Run:
     async def _take_file(self, worker: Worker, file: File, job: Job) -> bool:
         progress, is_whole = self.progress, True
         before = progress.bytes
-        while not isinstance(message := await worker.receive(), FileDone):
+        while not isinstance(message := _decode(await worker.receive()), FileDone):
             if isinstance(message, Reread):
                 self.report.reread += await self._hub.finish(self._replacer.replace(message))
             elif isinstance(message, Step) and job.task == "reread":
@@ -100,7 +104,7 @@ class Run:
             if is_full or isinstance(message, Barrier):
                 await self._commit()
             if isinstance(message, Barrier):
-                worker.pass_barrier()
+                worker.send(b"")
         if message.seen and is_whole:
             self._seen.append(message.seen)
         progress.files, progress.bytes = progress.files + 1, before + file.size

@@ -1,6 +1,5 @@
 """What the hub and its import worker tell each other."""
 
-import struct
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -10,8 +9,6 @@ from acphub.store.archive import Chunk, Original
 from acphub.store.batches import Packed
 from acphub.store.imports import Seen, Transcript
 from acphub.transcripts.sources import File
-
-LENGTH = struct.Struct(">I")
 
 Outcome: TypeAlias = Literal[
     "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "unknown", "failed"
@@ -106,12 +103,7 @@ class FileDone(msgspec.Struct, array_like=True, tag=True):
 
 
 class Barrier(msgspec.Struct, array_like=True, tag=True):
-    """The worker waits for a byte, which says that all it has sent is committed."""
+    """The worker waits for an empty message, which says that all it has sent is committed."""
 
 
 Message: TypeAlias = Step | Done | Reread | FileDone | Barrier
-
-
-def framed(message: Job | Message) -> tuple[bytes, bytes]:
-    data = msgspec.msgpack.encode(message)
-    return LENGTH.pack(len(data)), data

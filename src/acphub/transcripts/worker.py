@@ -1,15 +1,13 @@
 """The process that reads, converts and compresses transcripts. It only reads the store.
 
-It takes jobs on stdin and sends messages on stdout, whose pipe paces it to the hub's writer.
+It takes jobs and sends messages, and the pipe paces it to the hub's writer.
 """
 
 import os
-import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 import apsw
 import msgspec
@@ -17,6 +15,7 @@ import msgspec
 from acphub.store import imports
 from acphub.store.database import open_reader
 from acphub.store.imports import Seen
+from acphub.system.worker_main import HubPipe, run_worker
 from acphub.transcripts import opencode_store
 from acphub.transcripts.conversion import Conversion, Unpacked
 from acphub.transcripts.documents import (
@@ -27,7 +26,7 @@ from acphub.transcripts.documents import (
     recognise,
 )
 from acphub.transcripts.matching import Left, Matcher
-from acphub.transcripts.messages import LENGTH, Barrier, Done, FileDone, Job, Message, Step, framed
+from acphub.transcripts.messages import Barrier, Done, FileDone, Job, Message, Step
 from acphub.transcripts.opening import open_bytes
 from acphub.transcripts.rereading import Rereading, turn_ending
 from acphub.transcripts.sources import File, cause_of, unread
@@ -40,21 +39,19 @@ _NICENESS = 5
 _CACHE_KIB = 256
 
 
-class _Link:
+class _Sender:
     """Sends messages in order, while threads compress the next ones."""
 
-    def __init__(self, from_hub: BinaryIO, to_hub: BinaryIO) -> None:
-        self._from_hub, self._to_hub = from_hub, to_hub
+    def __init__(self, hub: HubPipe) -> None:
+        self._hub = hub
         self._packers = ThreadPoolExecutor(_PACKERS)
         self._waiting: deque[Future[Step] | Message] = deque()
         self._steps = 0
 
     def next_job(self) -> Job | None:
         self._drain()
-        length = self._from_hub.read(LENGTH.size)
-        if not length:
-            return None
-        return msgspec.msgpack.decode(self._from_hub.read(*LENGTH.unpack(length)), type=Job)
+        job = self._hub.receive()
+        return msgspec.msgpack.decode(job, type=Job) if job else None
 
     def send(self, message: Message | Unpacked) -> None:
         if isinstance(message, Unpacked):
@@ -68,25 +65,24 @@ class _Link:
     def barrier(self) -> None:
         self.send(Barrier())
         self._drain()
-        self._from_hub.read(1)
+        self._hub.receive()
 
     def _drain(self) -> None:
         while self._waiting:
             self._write_next()
-        self._to_hub.flush()
 
     def _write_next(self) -> None:
         message = self._waiting.popleft()
         if isinstance(message, Future):
             message = message.result()
             self._steps -= 1
-        self._to_hub.writelines(framed(message))
+        self._hub.send(msgspec.msgpack.encode(message))
 
 
 class _Run:
     """One job. It remembers what it has sent, which the store may not show yet."""
 
-    def __init__(self, db: apsw.Connection, link: _Link, job: Job) -> None:
+    def __init__(self, db: apsw.Connection, link: _Sender, job: Job) -> None:
         self._db, self._link, self._job = db, link, job
         self._matcher = Matcher(db, while_busy=job.only is not None)
         self._transcripts: set[str] = set()
@@ -206,15 +202,13 @@ def _failed(file: File, error: Exception) -> Done:
     return Done("failed", Seen(file.path, "", None), cause[:500])
 
 
-def main(store: Path) -> None:
-    os.setpgid(0, 0)  # Ctrl-C reaches only the hub, which then ends this process.
-    os.nice(_NICENESS)
+def serve(store: Path, hub: HubPipe) -> None:
     db = open_reader(store)
     db.pragma("cache_size", -_CACHE_KIB)
-    link = _Link(sys.stdin.buffer, sys.stdout.buffer)
+    link = _Sender(hub)
     while job := link.next_job():
         _Run(db, link, job).read_all()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run_worker(serve, _NICENESS)

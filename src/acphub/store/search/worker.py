@@ -1,62 +1,55 @@
 """The process that indexes, so that the hub's event loop, GIL and memory stay out of it.
 
-Each line on stdin is a `Request` with a rising number. After every step the worker prints a
-`Report`. It exits when stdin closes, and may be killed at any moment.
+It takes `Request`s with rising numbers, and sends a `Report` after every step.
 """
 
 import contextlib
-import os
-import select
 import sys
 from pathlib import Path
 
 import apsw
 import msgspec
 
-from acphub.protocol.framer import Framer
 from acphub.store.search.index import DAMAGE
 from acphub.store.search.indexer import Indexer
 from acphub.store.search.reports import EXIT_DAMAGED, Report, Request
 from acphub.system import platforms
+from acphub.system.worker_main import HubPipe, run_worker
 
 _NICENESS = 10
 _MAX_WARNINGS = 10
 
 
-def serve(indexer: Indexer) -> None:
-    request, busy, framer = 0, False, Framer()
+def _index(indexer: Indexer, hub: HubPipe) -> None:
+    number, is_busy = 0, False
     while True:
-        if select.select([0], [], [], 0 if busy else None)[0]:
-            if not (data := os.read(0, 1 << 20)):
+        latest = None
+        while hub.has_message() or not (is_busy or latest):
+            if (latest := hub.receive()) is None:
                 return
-            for line in framer.feed(data)[-1:]:
-                assert isinstance(line, bytes)
-                latest = msgspec.json.decode(line, type=Request)
-                request = latest.number
-                indexer.use_prices(latest.prices)
-                indexer.discover()
+        if latest:
+            request = msgspec.json.decode(latest, type=Request)
+            number = request.number
+            indexer.use_prices(request.prices)
+            indexer.discover()
         indexer.step()
         backlog = indexer.backlog()
-        busy = not backlog.is_empty
-        report = Report(request, backlog, indexer.warnings[:_MAX_WARNINGS])
+        is_busy = not backlog.is_empty
+        report = Report(number, backlog, indexer.warnings[:_MAX_WARNINGS])
         indexer.warnings.clear()
-        os.write(1, msgspec.json.encode(report) + b"\n")
+        hub.send(msgspec.json.encode(report))
 
 
-def main() -> None:
-    os.setpgid(0, 0)  # Ctrl-C reaches only the hub, which then ends this process.
-    os.nice(_NICENESS)
+def serve(store: Path, hub: HubPipe) -> None:
     platforms.yield_to_others()
     try:
-        with contextlib.closing(Indexer(Path(sys.argv[1]))) as indexer:
-            serve(indexer)
+        with contextlib.closing(Indexer(store)) as indexer:
+            _index(indexer, hub)
             indexer.tidy()
-    except BrokenPipeError:
-        pass  # The hub is gone.
     except apsw.Error as error:
         print(error, file=sys.stderr)
         sys.exit(EXIT_DAMAGED if isinstance(error, DAMAGE) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_worker(serve, _NICENESS)

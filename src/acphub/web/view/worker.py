@@ -1,11 +1,6 @@
-"""The renderer's process: `python -m acphub.web.view.worker DATABASE`.
-
-It reads one `Job` a line, and answers each with a line of `STATUS BYTES` and that much JSON.
-"""
+"""The renderer's process. It answers each `Job` with two messages: a result, then any error."""
 
 import gc
-import signal
-import sys
 import traceback
 from pathlib import Path
 
@@ -14,6 +9,7 @@ import msgspec
 from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.protocol.limits import MAX_PAGE_BYTES
 from acphub.store.database import open_reader
+from acphub.system.worker_main import HubPipe, run_worker
 from acphub.web.view.requests import Job
 from acphub.web.view.views import Views
 
@@ -32,19 +28,17 @@ def _reply(views: Views, line: bytes) -> bytes:
     return reply
 
 
-def main() -> None:
-    # Ctrl-C reaches a foreground hub's whole group. The hub then closes our stdin.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    views, out = Views(open_reader(Path(sys.argv[1]))), sys.stdout.buffer
+def serve(store: Path, hub: HubPipe) -> None:
+    views = Views(open_reader(store))
     gc.freeze()
-    for line in sys.stdin.buffer:
+    while job := hub.receive():
         try:
-            status, reply = b"result", _reply(views, line)
-        except RpcError as error:
-            status, reply = b"error", msgspec.json.encode(error.object)
-        out.write(b"%s %d\n%s" % (status, len(reply), reply))
-        out.flush()
+            result, error = _reply(views, job), b""
+        except RpcError as refusal:
+            result, error = b"", msgspec.json.encode(refusal.object)
+        hub.send(result)
+        hub.send(error)
 
 
 if __name__ == "__main__":
-    main()
+    run_worker(serve)

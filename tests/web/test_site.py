@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import sys
-from unittest.mock import AsyncMock
 from urllib.parse import parse_qs, urlsplit
 
 import aiohttp
@@ -124,7 +123,7 @@ async def test_a_job_that_fails_is_reported_and_the_next_one_runs(hub, monkeypat
     renderer, job = Renderer(hub.home.database), requests.Job(requests.Sessions())
     running = asyncio.create_task(renderer.run())
     with monkeypatch.context() as patch:
-        patch.setattr(renderer, "_exchange", AsyncMock(side_effect=RuntimeError("closed")))
+        patch.setattr("acphub.web.view.renderer.JOB_SECONDS", 0)
         with pytest.raises(RpcError, match="renderer failed"):
             await renderer.render(job)
     assert b'"total":0' in bytes(await renderer.render(job))

@@ -150,8 +150,9 @@ env_key = "MOCK_API_KEY"
 class RealAgents:
     """A context manager. It skips the test where the agents cannot run, and stops the hub."""
 
-    def __init__(self, root, names=NAMES):
+    def __init__(self, root, names=NAMES, scenarios=None):
         self.root = root
+        self._scenarios = _SCENARIOS | (scenarios or {})
         self.names = names
         self.home = root / "home"
         self.project = root / "project"
@@ -168,7 +169,7 @@ class RealAgents:
             _write(self.home / path, content)
         _write(self.project / "greeting.txt", "hello world\n")
         _write(self.project / "wait-for-gate.sh", "until [ -e gate.open ]; do sleep 0.05; done\n")
-        _write(self.root / "scenarios.json", _SCENARIOS)
+        _write(self.root / "scenarios.json", self._scenarios)
         model = [sys.executable, "-I", MOCK_MODEL, "--port", "8765", "--project", self.project]
         self._model = subprocess.Popen(
             [*_UNSHARE, "sh", "-ec", _ISOLATE, "sh", *model, "--script", "scenarios.json"],

@@ -11,6 +11,8 @@ class _State(msgspec.Struct, rename="camel", kw_only=True):
     position: int = 0
     size: int = msgspec.field(default=0, name="bytes")
     policy: str | None = None
+    #: The names of all that the hub has.
+    policies: list[str] = []
     modes: Json | None = None
     models: Json | None = None
     config_options: list[Json] | None = None

@@ -14,8 +14,8 @@ from acphub.client.errors import Unreachable
 from acphub.client.streams import Detail, Sorters, Stream, Turn
 from acphub.protocol import permissions
 from acphub.protocol.changes import APPLY, UNDO, Changes, Undone, Written
-from acphub.protocol.jsonrpc import Json
-from acphub.protocol.rows import Policy
+from acphub.protocol.jsonrpc import Code, Json, RpcError
+from acphub.protocol.rows import BUILT_IN_POLICIES, Policy
 
 
 class Setup(msgspec.Struct, rename="camel"):
@@ -118,6 +118,9 @@ class Session:
         """Have permission requests answered by rule."""
         if self._channel.is_hub:
             await self._request("_acphub/configure", policy=policy)
+        elif policy not in BUILT_IN_POLICIES:
+            choices = ", ".join(BUILT_IN_POLICIES)
+            raise RpcError(Code.INVALID_PARAMS, f"Without a hub, choose a policy from {choices}.")
         else:
             self._sorter.decide = lambda ask: self._apply(policy, ask)
 
@@ -191,10 +194,12 @@ class Session:
                 self._channel.respond(ask.id, permissions.cancelled(ask.method))
 
     def _apply(self, policy: Policy, ask: Ask) -> bool:
-        result = permissions.decide(policy, ask.method, ask.params)
-        if result is not None:
-            self._channel.respond(ask.id, result)
-        return result is not None
+        from acphub.rules import named, policies, requests  # With a hub, nothing needs them.
+
+        question = requests.Question(ask.method, ask.params)
+        if found := policies.decide([policy], question, {}, named.Place(self.cwd, "", str)):
+            self._channel.respond(ask.id, found.result)
+        return found is not None
 
 
 def meta(**fields: object) -> Json:

@@ -120,5 +120,7 @@ def ask_verdict(ask: Ask) -> str:
 def turn_outcome(end: TurnEnd) -> str:
     if end.error is not None:
         return end.error.message
+    if end.at_denial:
+        return "The agent stopped at a denial"
     reason = end.stop_reason or "end_turn"
     return _STOP_REASONS.get(reason, reason)

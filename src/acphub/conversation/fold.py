@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from acphub.conversation.describe import ask_outcome
 from acphub.conversation.items import (
     Appended,
     Ask,
@@ -82,6 +83,8 @@ class Fold:
         # calls, to which Claude sends a last update after `completed`.
         self._lingering: dict[Item, tuple[type[Item], str] | None] = {}
         self._newest: Item | None = None
+        #: A denial is the last thing that has happened.
+        self._at_denial = False
         self._chunk_type: type[updates.Chunk] | None = None
         self._message_id: str | None = None
         self._earlier = earlier
@@ -141,7 +144,7 @@ class Fold:
         yield from self._end_lingering()
         item.position = item.last_position = self.position
         item.at = self._at
-        self._newest, self._at_start = item, True
+        self._newest, self._at_start, self._at_denial = item, True, False
         if key is not None:
             if len(self._open) >= MAX_OPEN_ITEMS:
                 yield Ended(self._open.pop(next(iter(self._open))))
@@ -285,8 +288,12 @@ class Fold:
                 yield from self._begin(ask, event.ask)
             case events.Answered() if (Ask, event.ask) in self._open:
                 answered = self._open.pop((Ask, event.ask))
-                yield from self._change(answered, {"by": event.by, "result": event.result})
+                values = {"by": event.by, "result": event.result, "rule": event.rule}
+                yield from self._change(answered, values)
                 yield Ended(answered)
+                self._at_denial = isinstance(answered, Ask) and ask_outcome(answered) == "Denied"
+            case events.CancelRequested():
+                self._at_denial = False
             case events.TurnWithdrawn() if event.prompt:
                 yield from self._not_run(event)
             case events.TurnHeld():
@@ -324,6 +331,7 @@ class Fold:
             if not isinstance(item, Ask):
                 yield Ended(self._open.pop(key))
         end = TurnEnd(turn=ended.turn, stop_reason=ended.stop_reason, error=ended.error)
+        end.at_denial = self._at_denial and ended.error is None
         if self._turn is not None:
             end.milliseconds, end.tokens = max(ended.at - self._turn.at, 0), self._tokens
         self._turn = None

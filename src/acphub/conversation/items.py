@@ -95,6 +95,8 @@ class TurnEnd(Item, tag="turn_end"):
     turn: str
     stop_reason: str | None = None
     error: ErrorObject | None = None
+    #: The agent ended the turn because a request was denied.
+    at_denial: bool = False
     #: Both are None if the fold did not see the turn start.
     milliseconds: int | None = None
     tokens: Tokens | None = None

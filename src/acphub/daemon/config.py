@@ -14,6 +14,8 @@ from acphub.agents.registry import Registry
 from acphub.agents.settings import AgentSettings
 from acphub.hub.settings import Limits, Settings
 from acphub.protocol.limits import MIB
+from acphub.protocol.rows import BUILT_IN_POLICIES
+from acphub.rules.named import Rules
 from acphub.transport.settings import NetworkSettings
 from acphub.workspace.settings import CheckpointSettings, WorktreeSettings
 
@@ -34,6 +36,7 @@ class _File(Struct, forbid_unknown_fields=True):
     notify: Annotated[list[str], Meta(min_length=1)] | None = None
     push_services: list[Annotated[str, Meta(pattern=r"^https?://[\w.-]+(:\d{1,5})?/?$")]] = []
     agents: dict[str, Any] = {}
+    policies: dict[str, Any] = {}
     limits: Limits = field(default_factory=Limits)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
@@ -56,14 +59,29 @@ def read_config(path: Path) -> Config:
             name: _convert(table, AgentSettings, f"agents.{name}")
             for name, table in file.agents.items()
         }
+        policies = _policies(file.policies, agents)
         registry = Registry(agents, file.default_agent)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise ConfigError(f"{path}: {cause}.") from None
-    settings = Settings(registry, file.limits, file.notify, file.push_services)
+    settings = Settings(registry, file.limits, file.notify, policies, file.push_services)
     return Config(settings, file.network, file.checkpoints, file.worktrees)
+
+
+def _policies(tables: dict[str, Any], agents: dict[str, AgentSettings]) -> dict[str, Rules]:
+    for name in tables:
+        if name in BUILT_IN_POLICIES or not re.fullmatch(r"[\w.-]{1,60}", name):
+            raise ValueError(
+                f"`policies.{name}`: name a policy with letters, digits and dashes, and not as a "
+                "built-in one"
+            )
+    names = [*BUILT_IN_POLICIES, *tables]
+    for agent, settings in agents.items():
+        if settings.policy not in (None, *names):
+            raise ValueError(f"`agents.{agent}.policy`: choose from {', '.join(names)}")
+    return {name: _convert(table, Rules, f"policies.{name}") for name, table in tables.items()}
 
 
 def _text_of(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 
+from acphub.delegation.methods import open_delegation
 from acphub.fleet.service import serve_fleet
 from acphub.history.methods import open_history
 from acphub.home import Home
@@ -15,5 +16,6 @@ async def start_features(stack: AsyncExitStack, hub: Hub, home: Home) -> PageHan
     """Start each feature. Returns what serves the web page."""
     await stack.enter_async_context(open_history(hub))
     await stack.enter_async_context(open_imports(hub))
+    await stack.enter_async_context(open_delegation(hub))
     await stack.enter_async_context(serve_fleet(hub, home))
     return await stack.enter_async_context(serve_web(hub))

@@ -2,10 +2,11 @@
 
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
+from acphub.hub.creation import Order, new_session
 from acphub.hub.hub import Hub
 from acphub.hub.methods.admin import OWNER
 from acphub.hub.methods.call import Call, Params, SessionParams
-from acphub.hub.methods.dispatch import call_inside
+from acphub.hub.methods.dispatch import call_inside, inside_client
 from acphub.hub.placing import Place, Placer, Wish
 from acphub.hub.session.session import Session
 from acphub.hub.table import Methods
@@ -16,6 +17,7 @@ __all__ = [
     "Connection",
     "Hub",
     "Methods",
+    "Order",
     "Params",
     "Place",
     "Placer",
@@ -24,4 +26,6 @@ __all__ = [
     "Wish",
     "call_inside",
     "errors",
+    "inside_client",
+    "new_session",
 ]

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from acphub.agents.registry import Launch
@@ -14,7 +14,7 @@ from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
 from acphub.hub.session import choices, options
 from acphub.hub.session import inputs as on
-from acphub.hub.session.asks import check_policy
+from acphub.hub.session.policies import check_agent
 from acphub.hub.session.restore import session_id_in
 from acphub.hub.session.session import Session
 from acphub.hub.session.setup import check_folder
@@ -42,6 +42,8 @@ class Order(NamedTuple):
     name: str | None = None
     policy: Policy | None = None
     key: str | None = None
+    #: As in `Record`.
+    lineage: Sequence[str] = ()
 
 
 def check_name(hub: Hub, name: str | None, session_id: str | None = None) -> None:
@@ -117,7 +119,7 @@ async def start_new(
             session.driver.handle(on.Created())
             return session, result
 
-        check_policy(run.policy, launch.name, agent.channel.program)
+        check_agent(run.policy, launch.name, agent.channel.program, is_child=bool(order.lineage))
         conceal_secrets(agent.channel, whole := launch.with_servers(request))
         seconds = hub.settings().limits.start_seconds * _NEW_PATIENCE
         session, result = await agent.channel.request("session/new", whole, seconds, adopt)
@@ -141,6 +143,8 @@ async def _apply_defaults(session: Session, order: Order, launch: Launch) -> Non
 def check_order(hub: Hub, order: Order) -> None:
     hub.check_writable()
     check_folder(order.cwd)
+    if order.policy is not None:
+        hub.settings().check_policy(order.policy)
     check_name(hub, order.name)
 
 
@@ -153,6 +157,7 @@ def create(hub: Hub, record: Record, order: Order, request: Json, result: Json) 
         record.run.agent_session_id = agent_id
     record.name, record.request_key, record.run.life = order.name or None, order.key, "creating"
     record.run.setup_keys = [key for key in ("systemPrompt", "_meta") if request.get(key)]
+    record.lineage = [*order.lineage]
     options.take_state(record.run, result)
     session = hub.session_of(hub.store.create(record))
     session.setup.remember(request)

@@ -23,7 +23,7 @@ from acphub.hub.creation import (
 from acphub.hub.hub import Hub
 from acphub.hub.session import inputs as on
 from acphub.hub.session import options, past
-from acphub.hub.session.asks import check_policy
+from acphub.hub.session.policies import check_agent
 from acphub.hub.session.restore import patience, session_id_in
 from acphub.hub.session.session import Session
 from acphub.protocol.addressing import readdress
@@ -138,7 +138,7 @@ async def _by_agent(
             seconds = patience(hub.settings().limits)
             result = await channel.request("session/fork", whole, seconds, dict)
             record = _forked(parent.record, session_id_in(result, channel), order)
-        check_policy(record.run.policy, launch.name, channel.program)
+        check_agent(record.run.policy, launch.name, channel.program)
         session = create(hub, record, order, request, {})
         try:
             session.setup.keep_environment(parent.setup.own_environment)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
 from weakref import WeakValueDictionary
 
 from acphub.hub import errors
@@ -195,7 +196,8 @@ class Hub:
 
     def _run_notify_command(self, session: Session, event: str, details: Json) -> None:
         if command := self.settings().notify:
-            self._notifier.notify(command, event, session.record, details)
+            url = f"{self.public_url or self.url}/#/s/{quote(session.id, safe='@')}"
+            self._notifier.notify(command, event, session.record, details | {"url": url})
 
     def _report_problem(self) -> None:
         for connection in self.connections:

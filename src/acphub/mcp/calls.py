@@ -8,22 +8,26 @@ import msgspec
 
 from acphub.client.client import Client
 from acphub.client.errors import Unreachable
-from acphub.mcp import tools
+from acphub.mcp import control, tools
+from acphub.mcp.changes import changes_page
 from acphub.mcp.conversation import read_page
 from acphub.mcp.tools import Tool, ToolError
+from acphub.protocol.delegation import CALLER
 from acphub.protocol.events import now
 from acphub.protocol.history import SEARCH, Hits
 from acphub.protocol.jsonrpc import Json, RpcError
-from acphub.protocol.rows import Row, iso_time
+from acphub.protocol.rows import Policy, Row, iso_time
 from acphub.protocol.text import one_line
 
 _DAY = 86_400_000
 
 
-def run(connect: Callable[[], Client], call: Tool) -> str:
+def run(connect: Callable[[], Client], policy: Policy | None, call: Tool, meta: Json) -> str:
+    """`policy` is for the sessions that an agent outside the hub starts."""
+
     async def connected() -> str:
         async with connect() as client:
-            return await _run(client, call)
+            return await _run(client, policy, call, meta)
 
     try:
         return asyncio.run(connected())
@@ -31,19 +35,34 @@ def run(connect: Callable[[], Client], call: Tool) -> str:
         raise ToolError(one_line(str(error), 2000)) from None
 
 
-async def _run(client: Client, call: Tool) -> str:
-    own = None
+async def _run(client: Client, policy: Policy | None, call: Tool, meta: Json) -> str:
     match call:
         case tools.Search():
-            return _json(await _search(client, call, own))
+            return _json(await _search(client, call, await _own_session(client, meta)))
         case tools.List():
-            return _json(await _list(client, call, own))
+            return _json(await _list(client, call, await _own_session(client, meta)))
         case tools.Read():
             return await read_page(client, call)
+        case tools.Changes():
+            return await changes_page(client, call)
+        case tools.Start():
+            return _json(await control.start(client, call, policy))
+        case tools.Prompt():
+            return _json(await control.prompt(client, call))
+        case tools.Wait():
+            return _json(await control.wait(client, call))
+        case tools.Cancel():
+            return _json(await control.cancel(client, call))
     raise AssertionError(call)
 
 
-async def _search(client: Client, call: tools.Search, own: str | None) -> Json:
+async def _own_session(client: Client, meta: Json) -> object:
+    """Outside the hub, Codex and Claude say which session is theirs. It may be imported."""
+    hosted = (await client.request(CALLER, {"pid": os.getpid()}))["sessionId"]
+    return hosted or meta.get("threadId") or os.environ.get("CLAUDE_CODE_SESSION_ID")
+
+
+async def _search(client: Client, call: tools.Search, own: object) -> Json:
     params = {
         "query": call.query,
         "kinds": [call.kind] if call.kind else [],
@@ -69,7 +88,7 @@ async def _search(client: Client, call: tools.Search, own: str | None) -> Json:
     return {"hits": hits} | _short(cursor=cursor, note=note)
 
 
-async def _list(client: Client, call: tools.List, own: str | None) -> Json:
+async def _list(client: Client, call: tools.List, own: object) -> Json:
     end = call.offset + call.limit
     # One more for the caller's own, and one to tell whether there are more.
     found = client.sessions(limit=end + 2, cwd=call.folder, agent=call.agent, status=call.status)
@@ -86,6 +105,7 @@ def _row(row: Row) -> Json:
         agent=row.agent,
         folder=row.cwd,
         status=row.status,
+        outcome=row.outcome,
         updatedAt=row.updated_at,
     )
 

@@ -44,11 +44,11 @@ class _Params(msgspec.Struct, rename="camel"):
 class Server:
     """Answers one client. Each tool call runs on a thread of its own, so none waits for another.
 
-    `run` carries out a call and returns its text, or raises `ToolError`.
+    `run` carries out a call, given with its `_meta`, and returns its text or raises `ToolError`.
     """
 
     def __init__(
-        self, tools: Sequence[type[Tool]], run: Callable[[Tool], str], output: BufferedIOBase
+        self, tools: Sequence[type[Tool]], run: Callable[[Tool, Json], str], output: BufferedIOBase
     ) -> None:
         self._tools = {tool.called(): tool for tool in tools}
         self._run = run
@@ -113,7 +113,8 @@ class Server:
     def _call(self, request_id: RequestId, params: _Params, reply: Callable[[Json], None]) -> None:
         text, has_failed = "acphub failed. The cause is on its stderr.", True
         try:
-            text, has_failed = self._run(self._tools[params.name].of(params.arguments)), False
+            call = self._tools[params.name].of(params.arguments)
+            text, has_failed = self._run(call, params.meta or {}), False
         except ToolError as error:
             text = str(error)
         finally:

@@ -101,7 +101,45 @@ class Changes(Tool):
     session: _Session
     turn: Annotated[int, Meta(ge=1, description="Only this turn, counted from 1.")] | None = None
     path: Annotated[str, Meta(description="Only this file, as the list names it.")] | None = None
-    offset: Annotated[_Count, Meta(description="Characters to skip.")] = 0
+    offset: Annotated[_Count, Meta(description="From the page before.")] = 0
 
 
-READING: tuple[type[Tool], ...] = (Search, List, Read)
+class Start(Tool):
+    """Start a session with another coding agent in your folder, for example to review your work.
+    It has your permission policy and none of your context, so say all that it needs in the prompt.
+    Returns at once: call `wait` for its answer."""
+
+    only_reads = False
+    prompt: _Prompt
+    agent: Annotated[str, Meta(description="Such as claude, codex or gemini.")] | None = None
+    name: Annotated[str, Meta(description="A short, unused name for the session.")] | None = None
+
+
+class Prompt(Tool):
+    """Send another prompt to a session that you started. Returns at once: call `wait`."""
+
+    only_reads = False
+    session: _Session
+    prompt: _Prompt
+
+
+class Wait(Tool):
+    """Wait until one of these sessions has finished or needs a person, but no longer than
+    `seconds`. Returns the state of each, and the last message of those that have finished."""
+
+    sessions: Annotated[list[_Session], Meta(min_length=1, max_length=10)]
+    seconds: Annotated[float, Meta(ge=0)] = MAX_WAIT_SECONDS
+
+    def __post_init__(self) -> None:
+        self.seconds = min(self.seconds, MAX_WAIT_SECONDS)
+
+
+class Cancel(Tool):
+    """Stop the work of a session that you started. Its history stays."""
+
+    only_reads = False
+    session: _Session
+
+
+READING: tuple[type[Tool], ...] = (Search, List, Read, Changes)
+CONTROLLING: tuple[type[Tool], ...] = (Start, Prompt, Wait, Cancel)

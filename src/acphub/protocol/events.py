@@ -110,6 +110,8 @@ class Answered(_Event, tag="answered"):
     ask: str
     by: str
     result: Any
+    #: The rules of a named policy that decided.
+    rule: str | None = None
 
 
 class RequestRefused(_Event, tag="request_refused"):

@@ -65,6 +65,13 @@ TRAITS: dict[str, Traits] = {
     "_acphub/wait": _READS,
     "_acphub/watch": _READS,
     "_acphub/read": _READS,
+    "_acphub/seen": _SETS,
+    "_acphub/archive": Traits(idempotent=True),
+    # Agents as clients
+    "_acphub/caller": _READS,
+    "_acphub/children/start": Traits(),
+    "_acphub/children/prompt": Traits(),
+    "_acphub/children/cancel": Traits(),
     # The hub
     "_acphub/ping": _READS,
     "_acphub/status": _READS,
@@ -100,6 +107,7 @@ TRAITS: dict[str, Traits] = {
     "_acphub/view/body": _READS,
     "_acphub/view/text": _READS,
     "_acphub/view/question": _READS,
+    "_acphub/view/prompt": _READS,
 }
 
 

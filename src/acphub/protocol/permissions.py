@@ -3,13 +3,10 @@
 from typing import Any
 
 from acphub.protocol.jsonrpc import Json
-from acphub.protocol.rows import Policy
 
 REQUEST_PERMISSION = "session/request_permission"
 ELICIT = "elicitation/create"
 ASK_METHODS = frozenset({REQUEST_PERMISSION, ELICIT})
-
-_READING_KINDS = ("read", "search", "think")
 
 
 def cancelled(method: str) -> Json:
@@ -40,23 +37,6 @@ def deny(method: str, params: Json) -> Json:
     if method == ELICIT:
         return {"action": "decline"}
     return choose(params, "reject_once") or cancelled(method)
-
-
-def decide(policy: Policy, method: str, params: Json, known_kind: str | None = None) -> Json | None:
-    """A policy's answer, or None if a person must decide.
-
-    `known_kind` is the tool call's kind from earlier updates, for a request that leaves it out.
-    """
-    if policy == "deny-all":
-        return deny(method, params)
-    if method != REQUEST_PERMISSION:
-        return None
-    if policy == "allow-all":
-        return choose(params, "allow_once", "allow_always")
-    kind = tool_call_of(params).get("kind") or known_kind
-    if policy == "allow-reads" and kind in _READING_KINDS:
-        return choose(params, "allow_once")
-    return None
 
 
 def ends_turn(params: Json, result: Json) -> bool:

@@ -8,7 +8,12 @@ from msgspec import field
 
 Status: TypeAlias = Literal["running", "waiting", "idle", "failed", "closed"]
 Outcome: TypeAlias = Literal["done", "failed", "cancelled"]
-Policy: TypeAlias = Literal["ask", "allow-reads", "allow-all", "deny-all"]
+#: Which archived sessions a list has. The default is none.
+Archived: TypeAlias = Literal["only", "include"]
+#: One of `BUILT_IN_POLICIES`, or a name from config.toml.
+Policy: TypeAlias = str
+
+BUILT_IN_POLICIES = ("ask", "allow-reads", "allow-all", "deny-all")
 
 
 class Tokens(msgspec.Struct, rename="camel", frozen=True):
@@ -42,6 +47,8 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     outcome: Outcome | None = None
     #: A rate limit or a quota that the agent says it has met, in words.
     limit: str | None = None
+    #: No person has seen the end of its last turn.
+    unread: bool = False
     created_at: str | None = None
     tool_calls: int = 0
     tokens: Tokens | None = None
@@ -50,6 +57,10 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     #: The session that this one was forked or handed over from.
     forked_from: str | None = None
     recent_tool_calls: list[RecentToolCall] = []
+    #: Set if it is left out of the default lists.
+    archived: bool | msgspec.UnsetType = msgspec.UNSET
+    #: The session whose agent started this one through `acphub mcp`.
+    started_by: str | msgspec.UnsetType = msgspec.UNSET
     #: Set on a peer's row while that peer cannot be reached.
     offline: bool | msgspec.UnsetType = msgspec.UNSET
     #: On a peer's row, what that peer allows: `list`, `read` or `control`.

@@ -57,7 +57,7 @@ class Saved(NamedTuple):
         columns = (
             *(key, *place_of(record), record.updated_at, revision, status, record.is_hosted),
             *(record.agent, record.peer, record.name, record.parent, record.request_key),
-            *(record.id, record.cwd, row_of(record)),
+            *(record.id, record.cwd, row_of(record), record.unread is not None, record.archived),
         )
         return cls(revision, columns, (key, _encode(record)))
 
@@ -66,10 +66,10 @@ def write(db: apsw.Connection, saved: list[Saved]) -> None:
     if not saved:
         return
     db.executemany(
-        "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        "INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (key) DO UPDATE SET"
-        " (updated_at, revision, status, hosted, agent, name, parent, cwd, row)"
-        " = (?4, ?5, ?6, ?7, ?8, ?10, ?11, ?14, ?15)",
+        " (updated_at, revision, status, hosted, agent, name, parent, cwd, row, unread, archived)"
+        " = (?4, ?5, ?6, ?7, ?8, ?10, ?11, ?14, ?15, ?16, ?17)",
         [each.columns for each in saved],
     )
     db.executemany("REPLACE INTO records VALUES (?, ?)", [each.record for each in saved])
@@ -135,10 +135,14 @@ class Filter(msgspec.Struct):
     peer: str | None = None
     #: False leaves out the sessions that have a parent.
     subagents: bool = True
+    archived: bool | None = None
+    #: True leaves out the sessions that have been seen.
+    unread: bool = False
 
     def where(self) -> tuple[str, list[SqlValue]]:
         chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
         others = [_IS_WHOLE] + ["parent IS NULL"] * (not chosen.pop("subagents"))
+        others += ["unread"] * bool(chosen.pop("unread"))  # Spelled as in its index.
         return " AND ".join([*(f"{column} = ?" for column in chosen), *others]), [*chosen.values()]
 
 

@@ -33,6 +33,9 @@ Phase: TypeAlias = Literal[
     "joined",
 ]
 
+#: In a lineage, an agent that runs outside the hub. No session has this id.
+OUTSIDE = ""
+
 
 class _Stored(msgspec.Struct, omit_defaults=True):
     pass
@@ -173,6 +176,11 @@ class Record(_Stored, kw_only=True):
     status: Status = "idle"
     outcome: Outcome | None = None
     limit: str | None = None
+    #: The id of the last turn, until a person has seen its end.
+    unread: str | None = None
+    archived: bool = False
+    #: If an agent started it: that agent's session, then the one that started that, and so on.
+    lineage: list[str] = []
     offline: bool = False
     share: str | None = None
     created_at: int = field(default_factory=events.now)
@@ -220,6 +228,9 @@ class Record(_Stored, kw_only=True):
             peer=self.peer,
             status=self.status,
             outcome=self.outcome,
+            unread=self.unread is not None,
+            archived=self.archived or msgspec.UNSET,
+            started_by=next(iter(self.lineage), None) or msgspec.UNSET,
             limit=self.limit,
             created_at=iso_time(self.created_at),
             tool_calls=self.tool_calls,

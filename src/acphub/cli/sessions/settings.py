@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING
 
 import click
 
@@ -27,7 +27,7 @@ from acphub.protocol.options import (
     model_first,
     options_of,
 )
-from acphub.protocol.rows import Policy
+from acphub.protocol.rows import BUILT_IN_POLICIES
 
 if TYPE_CHECKING:
     from acphub.client.client import Client
@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 _SET_POLICY = "_acphub/configure"
 
 policy_option = click.option(
-    "--policy", type=click.Choice(get_args(Policy)), help="Who answers permission requests."
+    "--policy",
+    metavar="NAME",
+    shell_complete=lambda _, __, start: [it for it in BUILT_IN_POLICIES if it.startswith(start)],
+    help=f"Who answers permissions: {', '.join(BUILT_IN_POLICIES)}, or one from config.toml.",
 )
 mode_option = click.option("--mode", help="The agent's mode.")
 model_option = click.option("--model", help="The agent's model.")
@@ -101,7 +104,8 @@ async def settings_of(client: "Client", session: "Session") -> list[Option]:
     info = await client.info(session.id) if client.is_hub else None
     source = info or session
     state = {"configOptions": source.config_options, "modes": source.modes}
-    choices = [{"value": policy, "name": policy} for policy in get_args(Policy)]
+    names = info.policies if info and info.policies else BUILT_IN_POLICIES
+    choices = [{"value": name, "name": name} for name in names]
     policy = {"id": "policy", "currentValue": (info and info.policy) or "ask", "options": choices}
     return [*options_of(state | {"models": info and info.models}), Option(policy, _SET_POLICY)]
 
@@ -117,7 +121,7 @@ async def apply(client: "Client", session: "Session", changes: dict[str, str | N
         except ValueError as error:
             raise Failure(str(error), Exit.USAGE) from None
         if option.method == _SET_POLICY:
-            await session.set_policy(cast("Policy", value))
+            await session.set_policy(value)
         elif option.method == SET_MODE:
             await session.set_mode(value)
         elif option.method == SET_OPTION:

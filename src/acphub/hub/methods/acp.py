@@ -24,7 +24,7 @@ from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.logins import Logins
 from acphub.protocol.options import SET_MODE, SET_MODEL, SET_OPTION
-from acphub.protocol.rows import Policy, Status
+from acphub.protocol.rows import Archived, Policy, Status
 from acphub.protocol.shapes import member
 from acphub.protocol.text import one_line, printable
 from acphub.store import catalogue
@@ -171,6 +171,8 @@ async def load(call: Call, params: _LoadParams) -> Json:
     if not (client.peer.grant.read_only or session.record.peer):
         await _set_up_again(call, session, params)
     position = _start_of_replay(call, session, ours)
+    if client.is_editor and position == 0 and not (client.peer.grant.read_only or problem):
+        session.mark_seen()  # An editor shows it, and cannot say so.
     goes_on = ours.follow or session.id in client.subscriptions
     if subscription := session.follow(client, position):
         call.stream = session
@@ -303,6 +305,8 @@ class _ListOptions(Params):
     status: Status | None = None
     parent: str | None = None
     peer: str | None = None
+    unread: bool | None = None
+    archived: Archived | None = None
 
 
 class _ListParams(Extended[_ListOptions]):
@@ -314,6 +318,8 @@ class _ListParams(Extended[_ListOptions]):
 async def list_sessions(call: Call, params: _ListParams) -> dict[str, Any]:
     ours, db = params.ours or _ListOptions(), call.hub.store.db
     only = catalogue.Filter(params.cwd, ours.agent, ours.status, ours.parent, ours.peer)
+    only.unread = bool(ours.unread)
+    only.archived = None if ours.archived == "include" else ours.archived == "only"
     if call.connection.is_editor:
         check_absolute(params.cwd)
         only.agent, only.subagents = call.connection.agent or ours.agent, ours.parent is not None

@@ -93,7 +93,8 @@ async def agents(call: Call, params: _AgentParams) -> Json:
     settings = call.hub.settings()
     if settings.mistake:
         raise errors.failed(settings.mistake)
-    return {"agents": settings.registry.describe(await params.environment(call))}
+    found = settings.registry.describe(await params.environment(call))
+    return {"agents": found, "policies": settings.policy_names}
 
 
 @methods.add("_acphub/login_command")

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
-from acphub.hub.methods import acp, admin, logins, passthrough, peers, sessions, turns
+from acphub.hub.methods import acp, admin, inbox, logins, passthrough, peers, sessions, turns
 from acphub.hub.methods.call import Call
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
@@ -24,7 +24,9 @@ from acphub.transport.peer import Grant, Peer, Refused
 logger = logging.getLogger(__name__)
 
 #: The methods of every hub. Features add their own.
-CORE_METHODS = acp.methods | logins.methods | turns.methods | sessions.methods | admin.methods
+CORE_METHODS = (
+    acp.methods | logins.methods | turns.methods | sessions.methods | inbox.methods | admin.methods
+)
 
 MAX_CONNECTIONS = 1024
 MAX_OPEN_REQUESTS = 1024
@@ -41,13 +43,16 @@ def accept(hub: Hub, peer: Peer, outbox: Outbox) -> "Dispatcher":
     return Dispatcher(hub, connection)
 
 
-async def call_inside(hub: Hub, method: str, params: Json, label: str) -> Json:
-    """Call a method as a network client would that follows and answers nothing.
-
-    Cancelling this cancels the request.
-    """
+def inside_client(label: str) -> Connection:
+    """Stands for a network client that follows and answers nothing."""
     client = Connection(Peer(Grant(label), address=label), Outbox())
     client.follows = client.answers_asks = False
+    return client
+
+
+async def call_inside(hub: Hub, method: str, params: Json, label: str) -> Json:
+    """Call a method as an `inside_client`. Cancelling this cancels the request."""
+    client = inside_client(label)
     dispatcher = Dispatcher(hub, client)
     try:
         dispatcher.receive(jsonrpc.request(0, method, params))

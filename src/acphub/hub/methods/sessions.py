@@ -37,6 +37,7 @@ async def info(call: Call, params: _Reference) -> Json:
         "position": session.journal.committed,
         "bytes": session.journal.size,
         "policy": run.policy,
+        "policies": call.hub.settings().policy_names,
         "availableCommands": run.available_commands,
         "agentPid": session.agent_pid,
     }

@@ -50,6 +50,8 @@ async def prompt(call: Call, params: _PromptParams) -> Raw:
     call.raw = Raw()  # The prompt is on disk, and may be large.
     params.prompt.clear()
     response = await session.response(turn, client)
+    if client.is_editor and not client.is_closed:  # An editor shows it, and cannot say so.
+        session.mark_seen(turn)
     if response.error:
         raise RpcError.of(response.error)
     return response.result

@@ -15,6 +15,7 @@ from acphub.hub.clients.connection import Connection
 from acphub.hub.session import asks, entries, signs
 from acphub.hub.session import inputs as on
 from acphub.hub.session.followers import Followers
+from acphub.hub.session.host import Host
 from acphub.hub.session.steering import PROGRESS
 from acphub.hub.session.tracking import track
 from acphub.protocol.addressing import for_session, readdress, session_of
@@ -48,6 +49,7 @@ class AgentOutput:
 
     def __init__(
         self,
+        host: Host,
         journal: Journal,
         process: Process,
         followers: Followers,
@@ -55,6 +57,7 @@ class AgentOutput:
         sender: Callable[[], Connection | None],
         on_exit: Callable[[], object],
     ) -> None:
+        self._host = host
         self._journal = journal
         self._record = journal.record
         self._process = process
@@ -110,7 +113,7 @@ class AgentOutput:
         if message.method is None:
             self._handle(on.Responded(message.id, self._response(message)))
         elif message.is_request and message.method in ASK_METHODS:
-            self._handle(*asks.asked(self._journal, message))
+            self._handle(*asks.asked(self._host, self._journal, message))
         elif message.is_request:
             is_ours = session_of(message.params) == record.agent_id
             params = for_session(message.params, record.id) if is_ours else message.params

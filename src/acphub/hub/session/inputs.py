@@ -41,6 +41,7 @@ class Answer(msgspec.Struct):
     ask: str
     result: Json
     by: str
+    rule: str | None = None
 
 
 class Forward(msgspec.Struct):

@@ -152,7 +152,7 @@ class SessionProcess:
     def _output(self, process: Process) -> AgentOutput:
         on_exit = partial(self._exited, process)
         return AgentOutput(
-            self._journal, process, self._followers, self._handle, self._sender, on_exit
+            self._host, self._journal, process, self._followers, self._handle, self._sender, on_exit
         )
 
     def _sender(self) -> Connection | None:

@@ -11,13 +11,14 @@ from acphub.hub.agent.channel import Channel
 from acphub.hub.agent.errand import Errand
 from acphub.hub.clients.connection import Connection
 from acphub.hub.clients.subscription import Subscription
-from acphub.hub.session import asks, entries
+from acphub.hub.session import asks, entries, policies
 from acphub.hub.session import inputs as on
 from acphub.hub.session.driver import Driver, Steps
 from acphub.hub.session.followers import Followers
 from acphub.hub.session.host import Host
 from acphub.hub.session.setup import check_folder
 from acphub.hub.session.state import Ready, held_error
+from acphub.hub.session.steering import forgets_cancelled_turns, reminder_of
 from acphub.protocol import permissions
 from acphub.protocol.events import Event
 from acphub.protocol.jsonrpc import Json
@@ -120,6 +121,12 @@ class Session:
             subscription.move_to(position)
         return subscription
 
+    def mark_seen(self, turn_id: str | None = None) -> None:
+        """A person has seen the end of this turn, or of all so far."""
+        if self.record.unread and turn_id in (None, self.record.unread):
+            self.record.unread = None
+            self.journal.save()
+
     def notify(self, event: str, details: Json) -> None:
         for hook in self._hooks.notify:
             hook(self, event, details)
@@ -146,9 +153,12 @@ class Session:
             texts = (b["text"] for b in params["prompt"] if isinstance(b.get("text"), str))
             preview = one_line(next(texts, ""), _PREVIEW_CHARACTERS)
             self.setup.offer_environment(client)
+            running = next((it for it in self.turns if now and it.phase == "running"), None)
             with self._prompts.keeping(turn_id, params, client):
                 turn = Turn(turn_id, client.label, preview, from_summary, now)
                 self.driver.handle(on.Submit(turn, self._host.settings().limits.max_queued_prompts))
+            if running and forgets_cancelled_turns(self.record.run.program):
+                self.tell_agent(reminder_of(self._prompts.read(running.id)))
 
     async def has_joined(self, turn_id: str) -> bool:
         """Wait to learn whether a prompt submitted with `now` goes into the running turn."""
@@ -226,11 +236,11 @@ class Session:
     def set_policy(self, policy: Policy, by: str) -> None:
         run = self.record.run
         if policy != run.policy:
-            asks.check_policy(policy, self.record.agent, run.program)
+            policies.check_change(self._host, self.record, policy)
             run.policy = policy
             self.note(f"{by} set the permission policy to {policy}.")
             self.journal.save()
-            self.driver.handle(*asks.by_policy(self.record, self.record.asks))
+        self.driver.handle(*policies.by_policy(self._host, self.record, self.record.asks))
 
     def mirror_asks(self, open_asks: Mapping[str, Ask]) -> None:
         """Make these the open questions of a peer's session."""

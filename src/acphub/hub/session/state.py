@@ -28,7 +28,7 @@ from acphub.hub.session import commands as do
 from acphub.hub.session import inputs as on
 from acphub.hub.session import options
 from acphub.hub.session.outcomes import CANCELLED, outcome_of, result_of, stop_reason_of
-from acphub.hub.session.steering import can_steer, may_drop_steers
+from acphub.hub.session.steering import can_steer, forgets_cancelled_turns, may_drop_steers
 from acphub.hub.session.usage import meter_turn
 from acphub.protocol import events, jsonrpc, permissions
 from acphub.protocol.jsonrpc import Code, ErrorObject, Json, RpcError
@@ -142,6 +142,7 @@ class Machine:
         self._advance()
         if (status := self._status()) != self._record.status:
             self._record.status, self._record.updated_at = status, events.now()
+            self._record.archived &= status not in ("running", "waiting")
         return self._commands
 
     def check(self) -> None:
@@ -178,8 +179,8 @@ class Machine:
                 self._close("closed", by)
             case on.Delete(by):
                 self._close("deleted", by)
-            case on.Answer(ask, result, by):
-                self._settle(ask, result, by)
+            case on.Answer(ask, result, by, rule):
+                self._settle(ask, result, by, rule)
             case on.Forward(ticket, is_setting):
                 self._reopen()
                 earlier = self.next_to_begin
@@ -488,7 +489,10 @@ class Machine:
             self._record.limit = self._record.limit or "out of quota"
         elif not response.error:
             self._record.limit = None
-        if not response.error:
+        is_forgotten = outcome_of(response) == "cancelled" and forgets_cancelled_turns(
+            self._run.program
+        )
+        if not (response.error or is_forgotten):
             del self._run.prefaces[: turn.prefaces]
         # After an ordinary end, a question or a tool call may be work that goes on by itself.
         if outcome_of(response) != "done" and self._run.process:
@@ -508,6 +512,7 @@ class Machine:
         for steer in reversed(self._steers_in("accepted") if outcome == "done" else []):
             self._write(events.Noted(_DROPPED, "info"))
             self._take_back(steer)
+        self._record.unread = turn.id
         self._write(events.TurnEnded(turn.id, stop_reason, error))
         while self._run.steers:
             self._do(do.Respond(self._run.steers.pop(0).id, turn.response))
@@ -571,9 +576,9 @@ class Machine:
         if self._turn_in("cancelling") or isinstance(self.agent, Stopping):
             self._cancel_asks("hub")
 
-    def _settle(self, ask_id: str, result: Json, by: str) -> None:
+    def _settle(self, ask_id: str, result: Json, by: str, rule: str | None = None) -> None:
         if ask := self._record.asks.pop(ask_id, None):
-            self._write(events.Answered(ask_id, by, result))
+            self._write(events.Answered(ask_id, by, result, rule))
             self._deliver(jsonrpc.response(ask.request_id, result))
 
     def _cancel_asks(self, by: str) -> None:

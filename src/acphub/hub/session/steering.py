@@ -20,6 +20,16 @@ def may_drop_steers(program: str | None) -> bool:
     return "codex" in (program or "")
 
 
+def forgets_cancelled_turns(program: str | None) -> bool:
+    """Gemini CLI takes such a turn out of its model's context, with the prompt."""
+    return "gemini" in (program or "")
+
+
+def reminder_of(prompt: Json) -> str:
+    texts = (block["text"] for block in prompt["prompt"] if isinstance(block.get("text"), str))
+    return "You were interrupted while you worked on this prompt:\n\n" + "\n".join(texts)
+
+
 def steering_request(request_id: int, session_id: str, params: Json) -> bytes:
     # Otherwise an agent whose turn has just ended starts one that no request owns.
     meta = member(params, "_meta") | {"steering": {"idleBehavior": "promptRequired"}}

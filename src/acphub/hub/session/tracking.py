@@ -60,14 +60,14 @@ def _track_open_call(record: Record, outline: Outline) -> bool:
     return calls.get(call_id) != known
 
 
-def kind_asked_about(record: Record, params: Json) -> str | None:
-    """The kind of the open call that a permission request is about, unless it tells of another."""
+def call_asked_about(record: Record, params: Json) -> OpenCall:
+    """The open call that a permission request is about, unless it tells of another."""
     asked = tool_call_of(params)
     calls = record.run.process.open_calls if record.run.process else {}
     call, title = calls.get(str(asked.get("toolCallId"))), asked.get("title")
     if call is None or (title and one_line(str(title), TITLE_CHARACTERS) != call.title):
-        return None
-    return call.kind
+        return OpenCall()
+    return call
 
 
 def _track_tool(record: Record, outline: Outline) -> bool:

@@ -1,0 +1,1 @@
+"""Sessions that agents start, and the limits on them."""

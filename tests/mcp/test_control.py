@@ -19,7 +19,7 @@ async def client(hub):
         yield client
 
 
-async def as_agent_of(client, session, method, **params):
+async def as_agent_of(client, session, method, /, **params):
     """What `acphub mcp` sends when it runs under this session's agent."""
     pid = (await client.info(session)).agent_pid
     return (await client.request(method, {"pid": pid, "cwd": "/"} | params))["sessionId"]

@@ -1,5 +1,7 @@
 """A denial's reason reaches each real agent's model."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.lane
@@ -13,6 +15,7 @@ def test_the_model_hears_the_reason_before_it_does_more(real, agent):
     assert ("ends the agent's turn" in denied.stderr) == (agent == "codex")
     real.acphub("wait", "s")
     shown = real.acphub("show", "s").stdout
-    assert shown.count("Prompts in my context: work, recall.") == 1, shown
+    # Gemini CLI may or may not forget the interrupted prompt, so it is reminded.
+    assert len(re.findall(r"in my context: (work, ){1,2}recall\.", shown)) == 1, shown
     assert "Now the edit" not in shown
     assert not (real.project / "note.txt").exists()

@@ -38,7 +38,7 @@ async def test_a_list_that_fits_is_in_order_of_activity(store):
     )
     rows, cursor = listed(store)
     assert ([row["sessionId"] for row in rows], cursor) == (["a", "c", "b"], None)
-    assert [row["sessionId"] for row in listed(store, cwd="/b")[0]] == ["b"]
+    assert [row["sessionId"] for row in listed(store, cwd=["/b"])[0]] == ["b"]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
+from acphub.agents.resume_command import resume_command
 from acphub.agents.settings import AgentSettings, McpServerSettings
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.logins import Logins
@@ -135,6 +136,13 @@ class Registry:
     def base(self, name: str) -> str:
         """The agent at the root of `name`'s `extends`, whose transcripts it writes."""
         return self._bases.get(name, name)
+
+    def resume_command(self, name: str, session_id: str, cwd: str) -> str | None:
+        """How to open one of `name`'s sessions in the agent's own terminal program."""
+        settings = self._settings.get(name, AgentSettings())
+        if settings.url:
+            return None
+        return resume_command(self.base(name), session_id, cwd, _expanded(settings.env))
 
     def default_name(self, environment: Mapping[str, str]) -> str:
         """`default_agent`, else the user's own, one in use here, an added one, or the demo."""

@@ -192,8 +192,8 @@ def pages(hub: str | None, method: str, params: Json, key: str, kind: type[T]) -
         yield items
 
 
-def session_info(hub: str | None, session: str) -> "Info":
+def session_info(hub: str | None, session: str, **more: object) -> "Info":
     """What the hub knows of the session that `session` names."""
     from acphub.client.info import InfoReply
 
-    return call(hub, "_acphub/info", {"session": session}, InfoReply).info()
+    return call(hub, "_acphub/info", {"session": session} | more, InfoReply).info()

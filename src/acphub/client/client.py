@@ -24,9 +24,9 @@ from acphub.client.tails import growing_tails
 from acphub.conversation.answer import LastMessage
 from acphub.home import Home
 from acphub.protocol import permissions
-from acphub.protocol.history import ERASE
+from acphub.protocol.history import ERASE, MAX_WAIT_SECONDS
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
-from acphub.protocol.rows import Policy, Row, SessionInfo, Status
+from acphub.protocol.rows import Archived, Policy, Row, SessionInfo, Status
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -225,9 +225,24 @@ class Client:
         cwd: PathLike | None = None,
         agent: str | None = None,
         status: Status | None = None,
+        subfolders: bool = False,
+        touched: PathLike | None = None,
+        archived: Archived | None = None,
     ) -> AsyncIterator[Row]:
-        """The server's sessions, latest first. Pages are fetched as they are needed."""
-        params = meta(limit=limit, agent=agent, status=status)
+        """The server's sessions, latest first. Pages are fetched as they are needed.
+
+        `touched` keeps those that changed that file or folder, and waits for the index.
+        """
+        params = meta(
+            limit=limit,
+            agent=agent,
+            status=status,
+            archived=archived,
+            subfolders=subfolders or None,
+            touched=None if touched is None else os.path.abspath(touched),
+            wait=None if touched is None else MAX_WAIT_SECONDS,
+            priced=self.is_hub or None,
+        )
         if cwd is not None:
             params["cwd"] = os.path.abspath(cwd)
         count = 0
@@ -240,7 +255,9 @@ class Client:
 
     async def old_sessions(self, before: datetime) -> list[Row]:
         """What `acphub rm --before` would delete."""
-        return tidying.old_sessions([row async for row in self.sessions()], before)
+        return tidying.old_sessions(
+            [row async for row in self.sessions(archived="include")], before
+        )
 
     async def delete(self, session_id: str, *, force: bool = False) -> None:
         """As `Session.delete`, by a whole id and without loading the session."""

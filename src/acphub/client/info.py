@@ -19,6 +19,8 @@ class _State(msgspec.Struct, rename="camel", kw_only=True):
     available_commands: list[Json] | None = None
     #: None while no agent runs for it.
     agent_pid: int | None = None
+    #: For a shell: opens it in the agent's own terminal program.
+    resume_command: str | None = None
 
 
 class Info(_State):

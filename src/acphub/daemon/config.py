@@ -16,6 +16,7 @@ from acphub.hub.settings import Limits, Settings
 from acphub.protocol.limits import MIB
 from acphub.protocol.rows import BUILT_IN_POLICIES
 from acphub.rules.named import Rules
+from acphub.store.costs.rates import Price
 from acphub.transport.settings import NetworkSettings
 from acphub.workspace.settings import CheckpointSettings, WorktreeSettings
 
@@ -37,6 +38,7 @@ class _File(Struct, forbid_unknown_fields=True):
     push_services: list[Annotated[str, Meta(pattern=r"^https?://[\w.-]+(:\d{1,5})?/?$")]] = []
     agents: dict[str, Any] = {}
     policies: dict[str, Any] = {}
+    prices: dict[str, Any] = {}
     limits: Limits = field(default_factory=Limits)
     network: NetworkSettings = field(default_factory=NetworkSettings)
     checkpoints: CheckpointSettings = field(default_factory=CheckpointSettings)
@@ -60,13 +62,17 @@ def read_config(path: Path) -> Config:
             for name, table in file.agents.items()
         }
         policies = _policies(file.policies, agents)
+        prices = {
+            model: _convert(table, Price, f'prices."{model}"')
+            for model, table in file.prices.items()
+        }
         registry = Registry(agents, file.default_agent)
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ValueError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise ConfigError(f"{path}: {cause}.") from None
-    settings = Settings(registry, file.limits, file.notify, policies, file.push_services)
+    settings = Settings(registry, file.limits, file.notify, policies, file.push_services, prices)
     return Config(settings, file.network, file.checkpoints, file.worktrees)
 
 

@@ -12,13 +12,15 @@ import apsw
 import msgspec
 
 from acphub.history import erasing
+from acphub.history.costs import RowCosts
 from acphub.history.indexing import Indexing, Need
 from acphub.hub.api import Call, Hub, Params, errors
-from acphub.protocol.history import ERASE, EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Exported
+from acphub.protocol.history import ERASE, EXPORT, MAX_WAIT_SECONDS, SEARCH, USAGE, Behind, Exported
 from acphub.protocol.jsonrpc import Json
 from acphub.store import export, usage
 from acphub.store.database import open_reader
 from acphub.store.search import find, index, query
+from acphub.store.search.touched import sessions_touching
 
 T = TypeVar("T")
 Opener = Callable[[], contextlib.AbstractContextManager[apsw.Connection]]
@@ -51,6 +53,13 @@ class _History:
         self._hub = hub
         self._indexing = indexing
         self._threads = threads
+        self.costs = RowCosts(hub.store, indexing)
+
+    async def priced(self) -> None:
+        await self.costs.wait()
+
+    async def touching(self, path: str, seconds: float) -> tuple[list[int], Behind | None]:
+        return await self._indexed(seconds, "everything", partial(sessions_touching, path=path))
 
     async def search(self, call: Call, params: _Search) -> Json:
         query.parse(params.query)  # To refuse it before any wait.
@@ -90,6 +99,12 @@ class _History:
         if params.session is not None:
             params.session = self._hub.resolve(params.session).id
         seconds = params.wait if params.cursor is None else 0
+        reply, behind = await self._indexed(seconds, need, answer)
+        return reply | ({"behind": behind} if behind else {})
+
+    async def _indexed(
+        self, seconds: float, need: Need, answer: Callable[[apsw.Connection], T]
+    ) -> tuple[T, Behind | None]:
         for _ in range(2):
             behind = await self._indexing.catch_up(seconds, need)
             try:
@@ -97,7 +112,7 @@ class _History:
             except index.DAMAGE:
                 self._indexing.discard()
             else:
-                return reply | ({"behind": behind} if behind else {})
+                return reply, behind
         raise errors.failed(
             (behind and behind.problem) or "The search index is being made anew. Try again soon."
         )
@@ -121,16 +136,22 @@ class _History:
 async def open_history(hub: Hub) -> AsyncIterator[None]:
     """Keep the index current and serve the methods. Enter it before anything is appended."""
     indexing = Indexing(
-        hub.store, lambda: any(c.outbox.has_ready_feed for c in hub.connections), dict
+        hub.store,
+        lambda: any(c.outbox.has_ready_feed for c in hub.connections),
+        lambda: hub.settings().prices,
     )
     threads = ThreadPoolExecutor(_THREADS, "history")
-    history = _History(hub, indexing, threads)
+    history = hub.history = _History(hub, indexing, threads)
+    hub.hooks.notify.append(history.costs.note_turn)
     hub.methods.add(SEARCH)(history.search)
     hub.methods.add(USAGE)(history.usage)
     hub.methods.add(EXPORT)(history.export)
     hub.methods.add(ERASE)(history.erase)
     try:
-        async with hub.services.running("indexing", indexing.run):
+        async with (
+            hub.services.running("indexing", indexing.run),
+            hub.services.running("costs", history.costs.run),
+        ):
             yield
             # After a restart, the next hub goes on with it at once.
             if is_stopping := hub.stop_requested.done() and not hub.stop_requested.result():

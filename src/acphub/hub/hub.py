@@ -22,6 +22,7 @@ from acphub.hub.session.session import Hooks, Session
 from acphub.hub.settings import Settings
 from acphub.hub.table import Methods
 from acphub.protocol.events import now
+from acphub.protocol.history import Behind
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.store import catalogue
 from acphub.store.journal import Journal
@@ -45,6 +46,14 @@ class Fleet(Protocol):
         """Call `peer`. Returns once the local mirror has all that came before the response."""
 
 
+class History(Protocol):
+    async def priced(self) -> None:
+        """Wait a moment, if some row's cost is behind its usage."""
+
+    async def touching(self, path: str, seconds: float) -> tuple[list[int], Behind | None]:
+        """The keys of the sessions that changed `path` or a file below it, as far as indexed."""
+
+
 class Hub:
     """There is one `Session` object for each session in use, and this is the way to it.
 
@@ -62,6 +71,7 @@ class Hub:
         self.placer = Placer()
         self.services = Services()
         self.fleet: Fleet | None = None
+        self.history: History | None = None
         self.tasks = Tasks()
         self.setups = Setups(store)
         self.pool = Pool(store, keepers, settings, self.setups, self.tasks)

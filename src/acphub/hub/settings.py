@@ -8,6 +8,7 @@ from acphub.agents.registry import Registry
 from acphub.hub import errors
 from acphub.protocol.rows import BUILT_IN_POLICIES
 from acphub.rules.named import Rules
+from acphub.store.costs.rates import Prices
 
 _Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 _Count = Annotated[int, Meta(ge=1)]
@@ -36,6 +37,7 @@ class Settings(Struct, frozen=True):
     policies: dict[str, Rules] = {}
     #: Origins that Web Push messages may go to, beside the browsers' own services.
     push_services: list[str] = []
+    prices: Prices = {}
     #: The file now has this mistake. Running sessions keep the last good settings; no agent starts.
     mistake: str | None = None
 

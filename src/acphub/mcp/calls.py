@@ -91,7 +91,9 @@ async def _search(client: Client, call: tools.Search, own: object) -> Json:
 async def _list(client: Client, call: tools.List, own: object) -> Json:
     end = call.offset + call.limit
     # One more for the caller's own, and one to tell whether there are more.
-    found = client.sessions(limit=end + 2, cwd=call.folder, agent=call.agent, status=call.status)
+    found = client.sessions(
+        limit=end + 2, cwd=call.folder, subfolders=True, agent=call.agent, status=call.status
+    )
     rows = [row async for row in found if row.session_id != own]
     listed = [_row(row) for row in rows[call.offset : end]]
     return {"sessions": listed} | _short(nextOffset=end if len(rows) > end else None)

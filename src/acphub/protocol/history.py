@@ -8,7 +8,6 @@ from acphub.protocol.rows import Tokens
 
 SEARCH = "_acphub/search"
 USAGE = "_acphub/usage"
-PRICED = "_acphub/priced"
 ERASE = "_acphub/erase"
 EXPORT = "_acphub/export"
 

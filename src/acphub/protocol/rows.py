@@ -52,6 +52,10 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     created_at: str | None = None
     tool_calls: int = 0
     tokens: Tokens | None = None
+    #: US dollars for the tokens that have a price. None if none has.
+    cost: float | None = None
+    #: Set if some tokens have no price: how many.
+    unpriced: int | msgspec.UnsetType = msgspec.UNSET
     #: The session that started this one as a subagent.
     parent: str | None = None
     #: The session that this one was forked or handed over from.

@@ -128,7 +128,8 @@ def subagents(db: apsw.Connection, session_id: str) -> list[str]:
 class Filter(msgspec.Struct):
     """Columns to match. None matches all."""
 
-    cwd: str | None = None
+    #: Any of these.
+    cwd: list[str] | None = None
     agent: str | None = None
     status: Status | None = None
     parent: str | None = None
@@ -138,12 +139,23 @@ class Filter(msgspec.Struct):
     archived: bool | None = None
     #: True leaves out the sessions that have been seen.
     unread: bool = False
+    key: list[int] | None = None
 
     def where(self) -> tuple[str, list[SqlValue]]:
         chosen = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
         others = [_IS_WHOLE] + ["parent IS NULL"] * (not chosen.pop("subagents"))
         others += ["unread"] * bool(chosen.pop("unread"))  # Spelled as in its index.
-        return " AND ".join([*(f"{column} = ?" for column in chosen), *others]), [*chosen.values()]
+        tests = [_test(column, wanted) for column, wanted in chosen.items()]
+        return " AND ".join([*(sql for sql, _ in tests), *others]), [value for _, value in tests]
+
+
+def _test(column: str, wanted: Any) -> tuple[str, SqlValue]:
+    match wanted:
+        case [only]:
+            return f"{column} = ?", only
+        case list():
+            return f"{column} IN (SELECT value FROM json_each(?))", _encode(wanted).decode()
+    return f"{column} = ?", wanted
 
 
 def list_page(
@@ -152,7 +164,7 @@ def list_page(
     """A page of rows and the next cursor. A list that fits in one is in order of activity."""
     where, values = only.where()
     # Left to itself the planner may pick a filter's index, and sort the whole list for each page.
-    index = "sessions_by_creation" if only.cwd is None else "sessions_by_cwd"
+    index = "sessions_by_cwd" if only.cwd and len(only.cwd) == 1 else "sessions_by_creation"
     hint = f"INDEXED BY {index}" if only.parent is None else ""
     with _keyed_rows(
         db,

@@ -188,9 +188,10 @@ class Record(_Stored, kw_only=True):
     tool_calls: int = 0
     recent_tool_calls: list[RecentToolCall] = []
     tokens: Tokens | None = None
-    #: Set by the index, a moment after `tokens`.
+    #: From the index: the cost, the tokens that have no price, and all that it has summed.
     cost: float | None = None
     unpriced: int = 0
+    priced_tokens: int = 0
     #: The `key` of the `session/new` that made it.
     request_key: str | None = None
     run: RunState = field(default_factory=RunState, name="hosting")
@@ -235,6 +236,8 @@ class Record(_Stored, kw_only=True):
             created_at=iso_time(self.created_at),
             tool_calls=self.tool_calls,
             tokens=self.tokens,
+            cost=self.cost,
+            unpriced=self.unpriced or msgspec.UNSET,
             parent=self.parent,
             forked_from=self.forked_from,
             recent_tool_calls=self.recent_tool_calls,

@@ -16,6 +16,7 @@ from acphub.cli.terminal import wording
 from acphub.cli.terminal.table import print_table
 from acphub.client import local
 from acphub.home import Home
+from acphub.protocol.jsonrpc import Json
 
 
 class _Group(Command, click.Group):
@@ -69,13 +70,26 @@ def list_(hub: str | None, as_json: bool) -> None:
     if as_json:
         print_json(*tokens)
     elif tokens:
-        rows = [
-            [it["name"], "read-only" if it["readOnly"] else "full", wording.ago(it["createdAt"])]
-            for it in tokens
-        ]
+        rows = [[it["name"], _access(it), wording.ago(it["createdAt"])] for it in tokens]
         print_table(["NAME", "ACCESS", "CREATED"], rows)
+        if any(it.get("suspended") for it in tokens):
+            note("A token from a backup is refused until `acphub token resume NAME`.")
     else:
         note("There is only the owner's token. `acphub token create NAME` makes another.")
+
+
+def _access(token: Json) -> str:
+    access = "read-only" if token["readOnly"] else "full"
+    return f"{access}, suspended" if token.get("suspended") else access
+
+
+@command("acphub token resume laptop")
+@click.argument("name")
+@hub_option
+def resume(name: str, hub: str | None) -> None:
+    """Accept the token NAME again, which a backup brought back suspended."""
+    call(hub, "_acphub/tokens/resume", {"name": name})
+    note(f"Resumed {name}.")
 
 
 @command("acphub token revoke laptop")
@@ -87,5 +101,5 @@ def revoke(name: str, hub: str | None) -> None:
     note(f"Revoked {name}.")
 
 
-for subcommand in (create, list_, revoke):
+for subcommand in (create, list_, resume, revoke):
     token.add_command(subcommand)

@@ -9,6 +9,8 @@ import click
 import msgspec
 
 from acphub.cli.common import (
+    Failure,
+    call,
     command,
     complete_agents,
     complete_sessions,
@@ -22,6 +24,7 @@ from acphub.cli.common import (
 )
 from acphub.cli.terminal import wording
 from acphub.cli.terminal.table import print_fields, print_table
+from acphub.protocol.history import MAX_WAIT_SECONDS, SEARCH, Hits
 from acphub.protocol.jsonrpc import Json, decode_params
 from acphub.protocol.rows import Row, SessionInfo, Status
 
@@ -34,7 +37,8 @@ _ROWS_AT_ONCE = 1000
 @click.option("-n", "--limit", type=click.IntRange(1), default=_LATEST, help="This many. [20]")
 @click.option("--agent", metavar="NAME", shell_complete=complete_agents, help="Of this agent.")
 @click.option("--status", type=click.Choice(get_args(Status)), help="In this state.")
-@click.option("--cwd", type=click.Path(), metavar="FOLDER", help="Started in this folder.")
+@click.option("--cwd", type=click.Path(), metavar="FOLDER", help="In this folder or below it.")
+@click.option("--touched", type=click.Path(), help="That changed this file, or one in this folder.")
 @click.option("--parent", metavar="SESSION", shell_complete=complete_sessions, help="Subagents.")
 @hub_option
 @json_option
@@ -44,6 +48,7 @@ def ls(
     agent: str | None,
     status: str | None,
     cwd: str | None,
+    touched: str | None,
     parent: str | None,
     hub: str | None,
     as_json: bool,
@@ -51,6 +56,10 @@ def ls(
     """List the latest sessions, newest first."""
     left = sys.maxsize if everything else limit
     filters: Json = {"agent": agent, "status": status, "limit": None if everything else limit}
+    filters |= {"subfolders": True, "priced": True}
+    if touched is not None:
+        filters |= {"touched": os.path.abspath(touched), "wait": 0}
+        _await_index(hub)
     if parent:
         filters["parent"] = session_info(hub, parent).row.session_id
     params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}
@@ -69,10 +78,19 @@ def ls(
     if widths:
         if not left and sys.stdout.isatty():
             note(f"The latest {limit}. `acphub ls --all` lists every session.")
-    elif not as_json and (agent or status or cwd or parent):
+    elif not as_json and (agent or status or cwd or touched or parent):
         note("No session matches. `acphub ls` lists the latest.")
     elif not as_json:
         note('No sessions yet. Start one with `acphub run "..."`, or try `acphub import`.')
+
+
+def _await_index(hub: str | None) -> None:
+    """A list that lacks some sessions would look complete, so this waits however long it takes."""
+    params = {"query": "", "waitFor": "everything"}
+    if behind := call(hub, SEARCH, params, Hits).behind:
+        note(f"Waiting for the index, which is {behind.percent}% done.")
+        if behind := call(hub, SEARCH, params | {"wait": MAX_WAIT_SECONDS}, Hits).behind:
+            raise Failure(behind.problem or "The index is still being made. Try again later.")
 
 
 def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
@@ -84,11 +102,12 @@ def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
         "STATUS": list(map(wording.status, rows)),
         "AGENT": [row.agent or "" for row in rows],
         "UPDATED": [wording.ago(row.updated_at) or "" for row in rows],
+        "COST": [wording.dollars(row.cost, row.unpriced or 0) for row in rows],
         "FOLDER": [wording.folder(row.cwd) for row in rows],
         "TITLE": [row.title or "" for row in rows],
     }
     lines = zip(*columns.values(), strict=True)
-    return print_table(list(columns), lines, shrink=(-2, -1), above=above)
+    return print_table(list(columns), lines, shrink=(-2, -1), right=["COST"], above=above)
 
 
 @command("acphub info fix-login", "acphub info 3f2a --json")
@@ -97,7 +116,7 @@ def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
 @json_option
 def info(session: str, hub: str | None, as_json: bool) -> None:
     """Describe SESSION: an id, a unique prefix of one, or a name."""
-    found = session_info(hub, session)
+    found = session_info(hub, session, priced=True)
     row = found.row
     if as_json:
         state = msgspec.to_builtins(found)
@@ -121,6 +140,8 @@ def info(session: str, hub: str | None, as_json: bool) -> None:
             *settings.items(),
             ("tool calls", f"{row.tool_calls:,}"),
             ("tokens", wording.token_counts(row.tokens)),
+            ("cost", wording.dollars(row.cost, row.unpriced or 0)),
             ("journal", f"{found.position:,} entries, {found.size:,} bytes"),
+            ("resume", found.resume_command),
         ]
     )

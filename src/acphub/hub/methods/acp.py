@@ -2,7 +2,7 @@
 
 import logging
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Raw
@@ -24,7 +24,7 @@ from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.logins import Logins
 from acphub.protocol.options import SET_MODE, SET_MODEL, SET_OPTION
-from acphub.protocol.rows import Archived, Policy, Status
+from acphub.protocol.rows import Policy
 from acphub.protocol.shapes import member
 from acphub.protocol.text import one_line, printable
 from acphub.store import catalogue
@@ -297,34 +297,3 @@ async def delete(call: Call, params: SessionParams) -> Json:
 
     await hub.finish(delete_all())
     return {}
-
-
-class _ListOptions(Params):
-    limit: Count | None = None
-    agent: str | None = None
-    status: Status | None = None
-    parent: str | None = None
-    peer: str | None = None
-    unread: bool | None = None
-    archived: Archived | None = None
-
-
-class _ListParams(Extended[_ListOptions]):
-    cwd: str | None = None
-    cursor: str | None = None
-
-
-@methods.add("session/list")
-async def list_sessions(call: Call, params: _ListParams) -> dict[str, Any]:
-    ours, db = params.ours or _ListOptions(), call.hub.store.db
-    only = catalogue.Filter(params.cwd, ours.agent, ours.status, ours.parent, ours.peer)
-    only.unread = bool(ours.unread)
-    only.archived = None if ours.archived == "include" else ours.archived == "only"
-    if call.connection.is_editor:
-        check_absolute(params.cwd)
-        only.agent, only.subagents = call.connection.agent or ours.agent, ours.parent is not None
-    if ours.limit is None:
-        page, cursor = catalogue.list_page(db, only, params.cursor)
-    else:
-        page, cursor = catalogue.latest(db, only, params.cursor, ours.limit)
-    return {"sessions": page.array()} | ({"nextCursor": cursor} if cursor else {})

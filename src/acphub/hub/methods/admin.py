@@ -129,6 +129,15 @@ async def list_tokens(call: Call, params: Params) -> Json:
     return {"tokens": tokens.every(call.hub.store)}
 
 
+@methods.add("_acphub/tokens/resume")
+async def resume_token(call: Call, params: _TokenParams) -> Json:
+    _check_owner(call)
+    call.hub.check_writable()
+    if not await tokens.resume(call.hub.store, params.name):
+        raise _no_token(params.name)
+    return {}
+
+
 @methods.add("_acphub/tokens/revoke")
 async def revoke_token(call: Call, params: _TokenParams) -> Json:
     if params.name != call.connection.peer.grant.name:
@@ -140,9 +149,7 @@ async def revoke_token(call: Call, params: _TokenParams) -> Json:
         )
     call.on_cancel = lambda: None  # Or a token could cancel its own end, and stay connected.
     if not await call.hub.finish(_revoke(call, params.name)):
-        raise errors.not_found(
-            f"There is no token {errors.quoted(params.name)}. `acphub token list` shows them."
-        )
+        raise _no_token(params.name)
     if params.name == call.connection.peer.grant.name:
         call.after_answer = partial(_cut_off, call.connection)
     return {}
@@ -154,6 +161,12 @@ async def _revoke(call: Call, name: str) -> bool:
         if connection.peer.grant.name == name and connection is not call.connection:
             _cut_off(connection)
     return was_known
+
+
+def _no_token(name: str) -> RpcError:
+    return errors.not_found(
+        f"There is no token {errors.quoted(name)}. `acphub token list` shows them."
+    )
 
 
 def _cut_off(connection: Connection) -> None:

@@ -9,7 +9,17 @@ from msgspec import UNSET
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
-from acphub.hub.methods import acp, admin, inbox, logins, passthrough, peers, sessions, turns
+from acphub.hub.methods import (
+    acp,
+    admin,
+    inbox,
+    listing,
+    logins,
+    passthrough,
+    peers,
+    sessions,
+    turns,
+)
 from acphub.hub.methods.call import Call
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
@@ -25,7 +35,13 @@ logger = logging.getLogger(__name__)
 
 #: The methods of every hub. Features add their own.
 CORE_METHODS = (
-    acp.methods | logins.methods | turns.methods | sessions.methods | inbox.methods | admin.methods
+    acp.methods
+    | listing.methods
+    | logins.methods
+    | turns.methods
+    | sessions.methods
+    | inbox.methods
+    | admin.methods
 )
 
 MAX_CONNECTIONS = 1024

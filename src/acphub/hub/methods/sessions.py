@@ -16,6 +16,7 @@ from acphub.protocol.limits import MAX_RANGE_BYTES
 from acphub.protocol.rows import Policy
 from acphub.store import catalogue, pages
 from acphub.store.pages import LAST_RANK, Key, digest
+from acphub.store.records import Record
 
 methods = Methods()
 
@@ -28,8 +29,14 @@ class _Reference(Params):
     session: str
 
 
+class _Info(_Reference):
+    priced: bool = False
+
+
 @methods.add("_acphub/info")
-async def info(call: Call, params: _Reference) -> Json:
+async def info(call: Call, params: _Info) -> Json:
+    if params.priced and call.hub.history:
+        await call.hub.history.priced()
     session = call.hub.resolve(params.session)
     run = session.record.run
     return options.state_of(run) | {
@@ -40,7 +47,14 @@ async def info(call: Call, params: _Reference) -> Json:
         "policies": call.hub.settings().policy_names,
         "availableCommands": run.available_commands,
         "agentPid": session.agent_pid,
+        "resumeCommand": _resume_command(call, session.record),
     }
+
+
+def _resume_command(call: Call, record: Record) -> str | None:
+    if not (record.agent and record.run.prompted) or record.peer or record.parent:
+        return None
+    return call.hub.settings().registry.resume_command(record.agent, record.agent_id, record.cwd)
 
 
 class _Configuration(SessionParams):

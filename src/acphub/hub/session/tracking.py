@@ -4,6 +4,7 @@ import msgspec
 
 from acphub.hub.agent.output import Outline, Updates
 from acphub.hub.session import options
+from acphub.hub.session.usage import note_cost
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.messages import decode_entries
 from acphub.protocol.permissions import tool_call_of
@@ -20,7 +21,7 @@ _TOOL_KINDS = frozenset({"tool_call", "tool_call_update"})
 _SETTING_KINDS = frozenset(
     {"current_mode_update", "config_option_update", "available_commands_update"}
 )
-_TRACKED_KINDS = _TOOL_KINDS | _SETTING_KINDS | {"session_info_update"}
+_TRACKED_KINDS = _TOOL_KINDS | _SETTING_KINDS | {"session_info_update", "usage_update"}
 
 
 def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
@@ -36,6 +37,9 @@ def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
         elif kind in _SETTING_KINDS:
             _track_setting(record, line)
             changed = True
+        elif kind == "usage_update" and b'"cost"' in line:
+            cost = getattr(decode_entries([line])[0], "cost", None)
+            changed |= note_cost(record.run, cost)
         elif kind == "session_info_update" and outline.title and not record.run.title_is_chosen:
             record.title = one_line(outline.title, TITLE_CHARACTERS)
             changed = True

@@ -105,6 +105,7 @@ function lastDays(count) {
 function months(rows) {
   const first = rows.map((row) => row.month ?? "").toSorted()[0];
   const now = new Date();
+  /** @type {Column[]} */
   const columns = [];
   do {
     const start = new Date(now.getFullYear(), now.getMonth() - columns.length);

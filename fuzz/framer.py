@@ -5,8 +5,8 @@ from random import Random
 from zlib import crc32
 
 import msgspec
-from acphub.hub.output import Other, Updates, sort
 
+from acphub.hub.agent.output import Other, Updates, sort
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized
 from acphub.protocol.messages import MessageReader

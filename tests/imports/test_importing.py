@@ -13,6 +13,7 @@ import pytest
 import zstandard
 
 from acphub.stress.scratch import ACPHUB
+from tests.support.hub import SCRIPTED_AGENT
 from tests.support.processes import command_of, kill
 from tests.transcripts import writing as w
 
@@ -389,6 +390,21 @@ def test_every_agent_is_found_where_it_keeps_its_files(hub, history):
     history.take(watch=False)
     agents = sorted(row["agent"] for row in history.rows().values())
     assert agents == ["copilot", "cursor", "gemini", "pi", "qwen"]
+
+
+def test_an_agent_that_extends_another_gets_the_sessions_in_its_own_folder(hub, history):
+    hub.configure(
+        tables=f"[agents.claude]\ncommand = {json.dumps(SCRIPTED_AGENT)}\n"
+        '[agents.work]\nextends = "claude"\nenv = { CLAUDE_CONFIG_DIR = "~/work" }\n'
+        '[agents.fast]\nextends = "claude"'
+    )
+    w.write(history.home / ".claude/projects/-p/a.jsonl", w.claude_turn(1, session="a"))
+    w.write(history.home / "work/projects/-p/b.jsonl", w.claude_turn(2, session="b"))
+    history.take(watch=False)
+    assert {name: row["agent"] for name, row in history.rows().items()} == {
+        "a": "claude",
+        "b": "work",
+    }
 
 
 def test_an_agents_variable_moves_its_folder(hub, history, tmp_path):

@@ -53,6 +53,21 @@ def test_a_deleted_transcript_resumes_with_its_context(real):
     assert real.acphub("show", session).stdout.count("Prompts in my context") == 2
 
 
+def test_the_hubs_turns_are_known_however_the_agent_records_their_prompts(real):
+    (real.project / "notes.txt").write_text("Sow in <b>May</b>.")
+    moved = real.project / "moved"
+    moved.mkdir()
+    real.elsewhere("send", "it", "--file", "notes.txt", "Read @notes.txt [mock:chat]")
+    real.elsewhere("send", "it", "Hello [mock:chat]")
+    if real.agent in ("codex", "claude"):
+        real.elsewhere("set", "it", "--cwd", str(moved))
+        real.elsewhere("send", "it", "Moved [mock:chat]")
+    before = real.elsewhere("show", "it").stdout
+    for again in ([], ["--again"]):
+        real.elsewhere("import", "--no-watch", *again)
+        assert real.elsewhere("show", "it").stdout == before
+
+
 def test_the_hub_and_another_process_take_turns_without_diverging(real):
     session = imported(real)
     if real.agent in ("codex", "claude"):

@@ -39,6 +39,36 @@ async def test_every_expected_value(history):
             assert history.exported(session) == file.read(), name
 
 
+FAULTS = {
+    # Each session's title, and its input and output tokens.
+    "claude-advisor-usage": [("Plan the beds", 5100, 410)],
+    "claude-background-result": [("Count in the background", 200, 20)],
+    "claude-command-no-title": [("/tidy", 100, 10)],
+    "claude-gateway-same-id": [("question 0", 300, 30)] * 2,
+    "claude-reminder-inside-prompt": [("Water the roses", 200, 20)],
+    "codex-code-mode": [("Run the checks", None, None)],
+    "codex-ide-title": [("Rename the bed class", 100, 10)],
+    "codex-shell-escape": [("What is that?", 100, 10)],
+    "codex-spawn-replay": [("Label the rows", 200, 20), ("Sow the peas", 1000, 100)],
+    "codex-subagents-v2": [("Split the work", None, None), ("weeds", None, None)],
+    "gemini-compress-repeats": [("Name a pear", None, None)],
+    "gemini-error-turn": [("Name a pear", None, None)],
+}
+
+
+def test_the_transcripts_that_once_imported_wrongly(history):
+    for name, expected in FAULTS.items():
+        report = history.take(SAMPLES.with_name("faults") / name, again=True)
+        rows = history.rows()
+        found = [
+            (row["title"], *map((row["tokens"] or {}).get, ("input", "output")))
+            for row in rows.values()
+        ]
+        assert (sorted(found), report["unknownKinds"]) == (expected, {}), name
+        for session in [name for name, row in rows.items() if not row["parent"]]:
+            history.remove(session)
+
+
 def test_the_samples_of_copilot_qwen_and_cursor(history):
     report = history.take(SAMPLES.with_name("more"))
     assert (report["failures"], report["unknownKinds"], report["unknownFormat"]) == ([], {}, 0)

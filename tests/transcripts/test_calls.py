@@ -151,6 +151,26 @@ def test_a_spawn_call_links_to_its_subagent(records):
     assert [call.subagent for call in convert(records).calls] == ["child"]
 
 
+def test_claudes_subagent_is_linked_by_its_progress_or_its_results_text():
+    agent, [call] = "a" * 17, claude_call("Task", {})
+    progress = {
+        "type": "progress",
+        "sessionId": "s",
+        "parentToolUseID": "t",
+        "data": {"agentId": agent},
+    }
+    result = {"type": "tool_result", "tool_use_id": "t", "content": f"agentId: {agent} (to resume)"}
+    for rest in ([progress, progress], [w.claude("user", [result])]):
+        assert [each.subagent for each in convert([call, *rest]).calls] == [f"agent-{agent}"]
+
+
+def test_a_codex_turn_that_never_completed_is_cancelled_at_its_own_time():
+    crashed = w.codex_turn(1)[:-1]
+    found = convert([w.codex_header(), *crashed, *w.codex_turn(2)])
+    assert found.endings == ["cancelled", "end_turn"]
+    assert iso_time(found.of("turn_ended")[0]["at"]) <= crashed[-1]["timestamp"]
+
+
 def test_a_turn_and_its_call_end_unless_they_may_still_be_running():
     old = convert(claude_call("Bash", {"command": "sleep 9"}))
     assert (old.endings, old.results) == (["cancelled"], [("sleep 9", "interrupted", "")])

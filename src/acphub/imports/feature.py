@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 
 from acphub.hub.api import Call, Hub, Params, errors
 from acphub.imports.importer import Importer
-from acphub.imports.resuming import Resumer, agent_environment
+from acphub.imports.places import agents_folders
+from acphub.imports.resuming import Resumer
 from acphub.imports.revising import Reviser
 from acphub.imports.watching import Watcher
 from acphub.protocol import jsonrpc
@@ -38,7 +39,8 @@ class _Imports:
         if (params.paths, params.env) != (None, None) and not call.connection.peer.local:
             raise errors.invalid("Only a client on the hub's machine may give `paths` or `env`.")
         if params.paths is None:
-            paths = await _agents_folders(call, params)
+            environment = params.env or await call.hub.setups.environment_of(call.connection)
+            paths = list(agents_folders(call.hub, environment))
         elif all(os.path.isabs(path) and "\0" not in path for path in params.paths):
             paths = [os.fsencode(os.path.normpath(path)) for path in params.paths]
         else:
@@ -69,18 +71,6 @@ class _Imports:
             self.watcher.busy |= run.busy
             run.report.watching = [shown(path) for path in paths if os.path.exists(path)]
         return run.report
-
-
-async def _agents_folders(call: Call, params: _Import) -> list[bytes]:
-    from acphub.transcripts.formats import FORMATS
-
-    environment = params.env or await call.hub.setups.environment_of(call.connection)
-    folders = (
-        os.fsencode(os.path.abspath(folder))
-        for format in FORMATS.values()
-        for folder in format.folders(agent_environment(call.hub, format.agent, environment))
-    )
-    return list(dict.fromkeys(folders))
 
 
 @contextlib.asynccontextmanager

@@ -1,25 +1,16 @@
 """Before a turn in an imported session: catch up, make sure of being alone, and restore."""
 
 import asyncio
-import contextlib
-from collections.abc import Mapping
 
-from acphub.agents.registry import AgentUnavailable
 from acphub.hub.api import Hub, Session, errors
 from acphub.imports.importer import Importer
+from acphub.imports.places import agent_environment
 from acphub.imports.steps import UNKNOWN_FOLDER
 from acphub.store import imports
 from acphub.transcripts.messages import Job
 from acphub.transcripts.sources import cause_of
 
 _POLL_SECONDS = 0.05
-
-
-def agent_environment(hub: Hub, agent: str, environment: Mapping[str, str]) -> Mapping[str, str]:
-    """With the variables from config.toml, which may move the agent's folder."""
-    with contextlib.suppress(AgentUnavailable):
-        return hub.settings().registry.launch(agent, environment).env if agent else environment
-    return environment
 
 
 class Resumer:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import msgspec
 
 from acphub.hub.api import Hub
+from acphub.imports.places import heirs_folders
 from acphub.imports.replacing import Replacer
 from acphub.imports.steps import UNKNOWN_FOLDER, apply_step
 from acphub.protocol.imports import MAX_NAMED_FILES, Failed, Progress, Report
@@ -147,11 +148,12 @@ class Run:
             return None
         if journal and not step.replaces:
             return journal if imports.version(db, name) + 1 == step.transcript.version else None
-        policy = self._hub.settings().registry.policy(summary.agent or "")
+        agent = self._agent_for(step)
+        policy = self._hub.settings().registry.policy(agent or "")
         record = Record(
             id=summary.session_id,
             cwd=UNKNOWN_FOLDER,
-            agent=summary.agent,
+            agent=agent,
             parent=summary.parent,
             created_at=summary.created_at,
             updated_at=summary.updated_at,
@@ -173,6 +175,18 @@ class Run:
             if summary.name and not catalogue.matching(db, summary.name, 1):
                 record.name = summary.name
         return self._store.create(record)
+
+    @cached_property
+    def _heirs_folders(self) -> dict[bytes, str]:
+        return heirs_folders(self._hub)
+
+    def _agent_for(self, step: Step) -> str | None:
+        agent, path = step.summary.agent, step.original.path
+        for folder, heir in self._heirs_folders.items():
+            is_inside = path.startswith((folder + b"/", folder + b"#"))
+            if is_inside and self._hub.settings().registry.base(heir) == agent:
+                return heir
+        return agent
 
     def _count(self, done: Done, file: File) -> None:
         report = self.report

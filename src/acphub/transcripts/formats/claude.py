@@ -127,6 +127,8 @@ class Claude(ClaudeMessages):
             self._system(record, out)
         elif kind == "attachment":
             self._attachment(record, out)
+        elif kind == "progress":
+            self._progress(record, out)
         elif kind == "summary":
             self._summary(record, out)
         elif kind in _TITLES:
@@ -144,6 +146,14 @@ class Claude(ClaudeMessages):
             self._said(blocks(attachment.get("prompt")), about, out)
         else:
             out.leave_out(f"attachment {attachment.get('type')}")
+
+    def _progress(self, record: Json, out: Recorder) -> None:
+        """It names a subagent whose call may never get a result."""
+        out.leave_out("progress")
+        match record:
+            case {"data": {"agentId": str(agent)}, "parentToolUseID": str(call_id)}:
+                if remember(self.seen, f"{call_id} {agent}"):
+                    out.tool_subagent(call_id, subagent_id(agent, record["sessionId"]))
 
     def _summary(self, record: Json, out: Recorder) -> None:
         leaf = record.get("leafUuid")

@@ -19,6 +19,7 @@ from acphub.transcripts.recording.recorder import Recorder
 USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 _SAVED_OUTPUT = re.compile(r"<persisted-output>[^<]{0,300}?saved to: [^\n]*/tool-results/([^/\n]+)")
+_AGENT_ID = re.compile(r"(?:Async agent launched[^\n]*\n)?agentId: (a[\w-]+) \(")
 _FROM_OTHERS = ("teammate-message", "cross-session-message", "agent-message", "channel")
 _INJECTED = Tags(
     r"system-reminder|ide_\w+|(?:bash|command|local-command)-\w+|[\w-]+-hook|task-notification"
@@ -197,6 +198,8 @@ def _result(block: Json, record: Json, out: Recorder, path: Path) -> None:
             out.guarded(lambda _: out.tool_changes(call_id, _changes(details)), record)
         elif isinstance(agent := details.get("agentId"), str) and "sessionId" in record:
             subagent = subagent_id(agent, record["sessionId"])
+    elif content and "sessionId" in record and (named := _AGENT_ID.match(content[-1].text or "")):
+        subagent = subagent_id(named[1], record["sessionId"])
     out.tool_result(call_id, content, failed=failed, subagent=subagent)
 
 

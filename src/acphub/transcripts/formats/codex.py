@@ -229,6 +229,8 @@ class Codex(Format):
             case "task_started" | "turn_started":
                 self.leads.clear()
                 self.meter.begin_turn()
+                if not out.story.unanswered:
+                    out.cut_off()
             case "task_complete" | "turn_complete":
                 out.end_turn(error=(event.get("error") or {}).get("message"))
             case "turn_aborted":

@@ -142,8 +142,9 @@ class Recorder:
         if not content:
             return
         story = self.story
-        is_cut_off = not story.may_end and (story.unanswered or story.open_calls)
-        self.end_turn("cancelled" if is_cut_off else "end_turn")
+        if story.unanswered or story.open_calls:
+            self.cut_off()
+        self.end_turn()
         story.prompts += 1
         story.muted = (
             bool(story.known_prompts)
@@ -318,10 +319,8 @@ class Recorder:
 
     def pause(self, *, final: bool = False) -> None:
         """The transcript has no more for now, or with `final` for good."""
-        if self.story.may_end:
-            self.end_turn()
-        elif final or 0 < self.abandoned_at() <= events.now():
-            self.end_turn("cancelled")
+        if self.story.may_end or final or 0 < self.abandoned_at() <= events.now():
+            self.cut_off()
         known.forget_before(self.story.known_prompts, self.story.at)
 
     def abandoned_at(self) -> int:
@@ -334,10 +333,17 @@ class Recorder:
         self.end_turn(error=error or "The turn failed.")
 
     def end_turn(self, reason: str = "end_turn", error: object = None) -> None:
+        # A turn that is closed by the next prompt ended with its own last record.
+        is_done = reason == "end_turn" and not error
+        self._end(reason, error, self.story.updated_at if is_done else self._now())
+
+    def cut_off(self) -> None:
+        """No more of the turn will come, and nothing has said how it ended."""
+        self._end("end_turn" if self.story.may_end else "cancelled", None, self.story.updated_at)
+
+    def _end(self, reason: str, error: object, at: int) -> None:
         story = self.story
         if story.in_turn:
-            # A turn that is closed by the next prompt ended with its own last record.
-            at = story.updated_at if reason == "end_turn" and not error else self._now()
             for call_id in list(story.open_calls):
                 self._interrupt(call_id)
             ended = events.TurnEnded(f"t{story.turns}", reason, at=at)

@@ -11,8 +11,9 @@ from pathlib import Path
 import apsw
 import pytest
 
-from acphub.store import database
+from acphub.store import database, tokens
 from acphub.store.batches import read_batches
+from acphub.store.store import open_store
 from tests.faults.scene import Editor, Scene
 from tests.support.processes import kill, until
 
@@ -105,3 +106,18 @@ async def test_a_migration_that_is_cut_short_changes_nothing(tmp_path, released,
     assert journals(cut / path.name) == (1, migrated)
     database.open_writer(cut / path.name).close()
     assert journals(cut / path.name) == (2, migrated)
+
+
+async def test_the_released_hub_s_backup_is_known_for_one(tmp_path, released):
+    async with Scene(tmp_path) as scene:
+        ours, scene.env = scene.env, scene.env | released
+        await scene.acphub("run", "--agent", "demo", "--name", "s", "hello")
+        await scene.acphub("token", "create", "phone")
+        await scene.acphub("backup", str(tmp_path / "copy"))
+        await scene.acphub("stop")
+
+        scene.env = ours
+        for home, is_backup in ((tmp_path / "copy", True), (scene.home.root, False)):
+            async with open_store(home / "acphub.db") as store:
+                assert store.is_backup == is_backup
+                assert [token.suspended for token in tokens.every(store)] == [is_backup]

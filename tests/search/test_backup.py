@@ -122,3 +122,31 @@ async def test_a_backup_follows_no_transcript_until_it_is_put_back(hub, tmp_path
 def dump(database):
     with closing(apsw.Connection(str(database))) as db:
         return [db.execute(f"SELECT * FROM {it}").fetchall() for it in ("records", "originals")]
+
+
+def is_let_in(hub, token):
+    environment = hub.environment | {"ACPHUB_TOKEN": token}
+    return hub.acphub("ls", "--hub", hub.url, env=environment).returncode == 0
+
+
+async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
+    await fill(hub, {"id": "s", "entries": [answer("text")]})
+    stolen, good = (hub.call("_acphub/tokens/create", {"name": it})["token"] for it in "ab")
+    hub.acphub("backup", "copy", check=True)
+    hub.acphub("token", "revoke", "a", check=True)
+    assert "running" in hub.acphub("restore", "copy").stderr
+    hub.stop()
+    assert "in use" in hub.acphub("restore", "copy").stderr
+    assert "no backup" in hub.acphub("restore", "nothing").stderr
+
+    hub.home.root.rename(tmp_path / "old")
+    before = (tmp_path / "copy/acphub.db").read_bytes()
+    done = hub.acphub("restore", "copy", check=True)
+    assert "Restored 1 session" in done.stdout and "Suspended 2 tokens" in done.stderr
+    assert (tmp_path / "copy/acphub.db").read_bytes() == before
+    hub.start()
+    assert "scripted" in hub.home.config.read_text() and sessions_of(hub) == {"s"}
+    assert "full, suspended" in hub.acphub("token", "list").stdout
+    assert not is_let_in(hub, good)
+    hub.acphub("token", "resume", "b", check=True)
+    assert (is_let_in(hub, stolen), is_let_in(hub, good)) == (False, True)

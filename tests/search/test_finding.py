@@ -2,10 +2,13 @@
 
 import json
 
+from acphub.client import blocking
 from acphub.protocol.events import TurnEnded, TurnStarted, now
-from acphub.store.records import Record
+from acphub.store.records import Record, RunState
+from acphub.store.search import index
+from acphub.store.search.touched import sessions_touching
 from acphub.store.store import open_store
-from tests.search.library import answer, call, fill, json_lines, prompt, result, used
+from tests.search.library import answer, call, fill, json_lines, prompt, result, update, used
 
 
 def numbered(word, count):
@@ -87,3 +90,76 @@ async def test_rm_before_takes_only_what_is_old_throughout(hub):
     assert ids("rm", "--before", "90d", "--force") == ["old", "orphan"]
     assert set(ids("ls")) == everything - {"old", "old-child", "orphan"}
     assert "No session" in hub.acphub("rm", "--before", "90d", check=True).stderr
+
+
+def listed(hub, *arguments):
+    return {row["sessionId"] for row in json_lines(hub.acphub("ls", "--json", *arguments))}
+
+
+def edit(call_id, path, kind="edit", status="completed"):
+    return call(call_id, kind=kind, status=status, locations=[{"path": str(path)}])
+
+
+async def test_ls_by_folder_and_by_changed_file(hub, tmp_path):
+    real, link = tmp_path / "app", tmp_path / "link"
+    (real / "src").mkdir(parents=True)
+    link.symlink_to(real)
+    diff = {"type": "diff", "path": f"{link}/src/a.py", "newText": "new"}
+    sessions = {
+        "edits": (real, edit("1", real / "src/a.py")),
+        "linked": (f"{link}/", call("1", content=[diff])),
+        "relative": (real / "src", edit("1", "./a.py", "delete")),
+        "reads": (real, edit("1", real / "src/a.py", "read")),
+        "fails": (real, edit("1", real / "src/a.py", status="failed")),
+        "sibling": (real, edit("1", real / "src/a.py.bak")),
+        "elsewhere": (tmp_path / "app2", edit("1", tmp_path / "app2/src/a.py")),
+    }
+    await fill(
+        hub, *({"id": n, "cwd": str(cwd), "entries": [it]} for n, (cwd, it) in sessions.items())
+    )
+    changers = {"edits", "linked", "relative"}
+    assert listed(hub, "--touched", "app/src/a.py") == changers
+    assert listed(hub, "--touched", f"{link}/src/a.py") == changers
+    assert listed(hub, "--touched", "link/") == changers | {"sibling"}
+    assert listed(hub, "--touched", "app/src/a.py", "--cwd", "link/src") == {"relative"}
+    assert listed(hub, "--touched", "nothing") == set()
+    assert listed(hub, "--cwd", "link") == sessions.keys() - {"elsewhere"}
+    exact = hub.call("session/list", {"cwd": str(link)})["sessions"]
+    assert {row["sessionId"] for row in exact} == sessions.keys() - {"elsewhere", "relative"}
+    with blocking.connect(hub.url, token=hub.token) as client:
+        assert {row.session_id for row in client.sessions(touched=link / "src/a.py")} == changers
+
+
+async def test_a_change_counts_by_its_end_whenever_it_is_indexed(library):
+    for status in ("completed", "failed"):
+        await library.add(status, call("1", kind="edit", status="pending"))
+        library.index()
+        await library.add(status, update("1", locations=[{"path": "/p/x"}]))
+        library.index()
+        await library.add(status, update("1", status=status))
+    library.index()
+    with index.reading(library.store.path) as db:
+        assert sessions_touching(db, "/p/x") == [library.store.open("completed").key]
+
+
+async def test_info_gives_the_agent_s_own_resume_command(hub):
+    hub.configure(tables='[agents.work]\nextends = "codex"\nenv = { CODEX_HOME = "/w", KEY = "k" }')
+    prompted = {"entries": [prompt("hi")], "run": RunState(prompted=True)}
+    await fill(
+        hub,
+        {"id": "a; rm", "agent": "claude", "cwd": "/my app", **prompted},
+        {
+            "id": "b",
+            "agent": "work",
+            "entries": [],
+            "run": RunState(prompted=True, agent_session_id="own"),
+        },
+        {"id": "subagent", "agent": "claude", "parent": "b", **prompted},
+        {"id": "unprompted", "agent": "claude", "entries": []},
+        {"id": "other", "agent": "scripted", **prompted},
+    )
+    assert "cd '/my app' && claude --resume 'a; rm'\n" in hub.acphub("info", "a; rm").stdout
+    [row] = json_lines(hub.acphub("info", "b", "--json"))
+    assert row["resumeCommand"] == "cd /p && CODEX_HOME=/w codex resume own"
+    for session in ("subagent", "unprompted", "other"):
+        assert hub.call("_acphub/info", {"session": session})["resumeCommand"] is None

@@ -88,6 +88,10 @@ class Turn:
     def cwd(self):
         self.say(os.getcwd())
 
+    def shell(self, command):
+        """Runs in the agent's folder, with no tool call to tell of it."""
+        subprocess.run(command, shell=True, check=True, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+
     def hang(self):
         time.sleep(3600)
 

@@ -125,16 +125,22 @@ class Client:
         name: str | None = None,
         policy: Policy | None = None,
         peer: str | None = None,
+        worktree: bool = False,
         mcp_servers: Sequence[Json] = (),
     ) -> Session:
-        """Start a session. `agent`, `name` and `peer`, the machine to run on, need a hub."""
-        if not self.is_hub and (agent or name or peer):
-            raise RpcError(Code.INVALID_PARAMS, "Only a hub takes an agent, a name or a peer.")
+        """Start a session. `agent`, `name`, `worktree` and `peer`, where it runs, need a hub."""
+        if not self.is_hub and (agent or name or peer or worktree):
+            message = "Only a hub takes an agent, a name, a peer or a worktree."
+            raise RpcError(Code.INVALID_PARAMS, message)
         folder = os.path.abspath(cwd)
         params = {"cwd": folder, "mcpServers": mcp_servers}
         if self.is_hub:
-            params |= meta(agent=agent, name=name, policy=policy, peer=peer)
+            params |= meta(
+                agent=agent, name=name, policy=policy, peer=peer, worktree=worktree or None
+            )
         setup = await self.request("session/new", params, Setup)
+        if worktree:
+            folder = (await self.info(setup.session_id or "")).row.cwd
         session = Session(self._sorters, setup.session_id or "", folder, setup)
         if policy and not self.is_hub:
             await session.set_policy(policy)

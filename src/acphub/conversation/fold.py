@@ -78,6 +78,7 @@ class Fold:
         self._at: int | None = None
         self._turn: events.TurnStarted | None = None
         self._tokens: Tokens | None = None
+        self._changed: events.FilesChanged | None = None
         self._open: dict[tuple[type[Item], str], Item] = {}
         # Items that end when the next one begins: the newest text or plan, and finished tool
         # calls, to which Claude sends a last update after `completed`.
@@ -280,6 +281,8 @@ class Fold:
                 self._turn, self._tokens, self._at_start = event, None, True
             case events.TokensUsed():
                 self._tokens = event.tokens + (self._tokens or Tokens())
+            case events.FilesChanged():
+                self._changed = event
             case events.TurnEnded():
                 yield from self._end_turn(event)
             case events.Asked() if (Ask, event.ask) not in self._open:
@@ -334,7 +337,9 @@ class Fold:
         end.at_denial = self._at_denial and ended.error is None
         if self._turn is not None:
             end.milliseconds, end.tokens = max(ended.at - self._turn.at, 0), self._tokens
-        self._turn = None
+        if self._changed and self._changed.turn == ended.turn:
+            end.number, end.changes = self._changed.number, self._changed.totals
+        self._turn = self._changed = None
         yield from self._whole(end)
 
 

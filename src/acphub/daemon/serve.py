@@ -50,7 +50,7 @@ async def serve(
         accept_client = partial(accept, hub)
         if is_deliberate:
             hub.setups.give(os.environ)
-        pages = await start_features(stack, hub, home)
+        pages = await start_features(stack, hub, home, config)
         await hub.take_up_sessions()
         authenticate = authenticator(home, store)
         listening = await stack.enter_async_context(

@@ -7,7 +7,7 @@ from acphub.hub.hub import Hub
 from acphub.hub.methods.admin import OWNER
 from acphub.hub.methods.call import Call, Params, SessionParams
 from acphub.hub.methods.dispatch import call_inside, inside_client
-from acphub.hub.placing import Place, Placer, Wish
+from acphub.hub.placing import Placer, Wish
 from acphub.hub.session.session import Session
 from acphub.hub.table import Methods
 
@@ -19,7 +19,6 @@ __all__ = [
     "Methods",
     "Order",
     "Params",
-    "Place",
     "Placer",
     "Session",
     "SessionParams",

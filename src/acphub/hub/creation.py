@@ -3,7 +3,8 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from acphub.agents.registry import Launch
@@ -12,6 +13,7 @@ from acphub.hub.agent.mcp_secrets import conceal_secrets
 from acphub.hub.capabilities import offered_to_agents
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
+from acphub.hub.placing import Wish
 from acphub.hub.session import choices, options
 from acphub.hub.session import inputs as on
 from acphub.hub.session.policies import check_agent
@@ -44,6 +46,7 @@ class Order(NamedTuple):
     key: str | None = None
     #: As in `Record`.
     lineage: Sequence[str] = ()
+    worktree: bool = False
 
 
 def check_name(hub: Hub, name: str | None, session_id: str | None = None) -> None:
@@ -68,7 +71,7 @@ async def new_session(hub: Hub, order: Order) -> Made:
     if found := await made_earlier(hub, order.key):
         return found
     check_order(hub, order)
-    return await outliving(hub, order.key, start_new(hub, order))
+    return await outliving(hub, order.key, placed(hub, order, partial(start_new, hub)))
 
 
 async def made_earlier(hub: Hub, key: str | None) -> Made | None:
@@ -88,6 +91,25 @@ async def outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made]) 
     hub.creating[key] = hub.detached(work)
     hub.creating[key].add_done_callback(lambda _: hub.creating.pop(key))
     return await asyncio.shield(hub.creating[key])
+
+
+async def placed(
+    hub: Hub,
+    order: Order,
+    make: Callable[[Order], Awaitable[Made]],
+    parent: Session | None = None,
+    turn: int | None = None,
+) -> Made:
+    """Make the session in the folder that the hub's placer gives it."""
+    wish = Wish(order.client, order.cwd, order.name, order.worktree, parent, turn)
+    async with hub.placer.place(wish) as cwd:
+        session, result = await make(order._replace(cwd=cwd, request=order.request | {"cwd": cwd}))
+    if parent and order.worktree:
+        session.tell_agent(
+            f"You now work in {cwd}, a git worktree with a copy of the files. Leave those in "
+            f"{parent.record.cwd} alone, also where earlier messages name them."
+        )
+    return session, result
 
 
 async def start_new(
@@ -158,6 +180,7 @@ def create(hub: Hub, record: Record, order: Order, request: Json, result: Json) 
     record.name, record.request_key, record.run.life = order.name or None, order.key, "creating"
     record.run.setup_keys = [key for key in ("systemPrompt", "_meta") if request.get(key)]
     record.lineage = [*order.lineage]
+    hub.placer.mark(record)
     options.take_state(record.run, result)
     session = hub.session_of(hub.store.create(record))
     session.setup.remember(request)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import shlex
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from acphub.hub.creation import (
     create,
     made_earlier,
     outliving,
+    placed,
     start_new,
 )
 from acphub.hub.hub import Hub
@@ -54,11 +56,18 @@ async def fork_session(hub: Hub, parent: Session, order: Order, point: Point) ->
     check_order(hub, order)
     is_other_agent = order.agent not in (None, parent.record.agent)
     if is_other_agent or point.brief is not None or (point.turn and parent.is_busy):
-        return await outliving(hub, order.key, _by_brief(hub, parent, order, point))
+        by_brief = partial(_by_brief, hub, parent, point=point)
+        return await outliving(hub, order.key, placed(hub, order, by_brief, parent, point.turn))
     # From this request on, so that the fork's history and its context end at the same place.
     pause = contextlib.ExitStack()
     pause.enter_context(parent.between_turns())
-    return await outliving(hub, order.key, _by_either(hub, parent, order, point, pause))
+
+    async def fork() -> Made:
+        with pause:  # It ends earlier, unless the fork gets no place.
+            by_either = partial(_by_either, hub, parent, point=point, pause=pause)
+            return await placed(hub, order, by_either, parent, point.turn)
+
+    return await outliving(hub, order.key, fork())
 
 
 async def brief_for(parent: Session, turn: int | None) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from acphub.hub.clients.connection import Connection
 from acphub.hub.session.session import Session
+from acphub.store.records import Record
 
 
 class Wish(NamedTuple):
@@ -19,21 +20,13 @@ class Wish(NamedTuple):
     turn: int | None = None
 
 
-class Place(NamedTuple):
-    """In a worktree, `project` is the same folder in the checkout that it was made from."""
-
-    cwd: str
-    project: str | None = None
-    branch: str | None = None
-
-
 class Placer:
     """Leaves each session where its client wants it."""
 
-    def locate(self, cwd: str) -> Place:
-        return Place(cwd)
-
     @contextlib.asynccontextmanager
-    async def place(self, wish: Wish) -> AsyncIterator[Place]:
-        """The session is made inside the block. If that fails, the place is given up."""
-        yield self.locate(wish.cwd)
+    async def place(self, wish: Wish) -> AsyncIterator[str]:
+        """The folder for a session that is made inside the block. If that fails, it is given up."""
+        yield wish.cwd
+
+    def mark(self, record: Record) -> None:
+        """Set the `project` and `branch` that go with the record's folder."""

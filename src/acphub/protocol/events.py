@@ -7,6 +7,7 @@ import msgspec
 from msgspec import field
 
 from acphub.protocol import jsonrpc
+from acphub.protocol.changes import Totals
 from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.rows import Tokens
 
@@ -96,6 +97,19 @@ class TokensUsed(_Event, tag="tokens_used"):
     covers: int = 0
 
 
+class FilesChanged(_Event, tag="files_changed"):
+    """What turn `number` changed in the work tree `root`. It comes just before `turn_ended`."""
+
+    turn: str
+    number: int
+    totals: Totals
+    root: str
+    #: Relative to `root`, up to 1 MiB of them.
+    paths: list[str]
+    #: If `root` is a worktree, the checkout that it was made from.
+    project: str | None = None
+
+
 class Asked(_Event, tag="asked"):
     """The agent's `session/request_permission` or `elicitation/create`."""
 
@@ -150,6 +164,7 @@ Event: TypeAlias = (
     | CancelRequested
     | TurnEnded
     | TokensUsed
+    | FilesChanged
     | Asked
     | Answered
     | RequestRefused

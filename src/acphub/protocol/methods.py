@@ -89,6 +89,11 @@ TRAITS: dict[str, Traits] = {
     "_acphub/usage": _READS,
     "_acphub/erase": Traits(idempotent=True),
     "_acphub/export": _READS,
+    # Changes. A peer needs `control` even to look, since files are not masked as journals are.
+    "_acphub/changes": _CONTROLS._replace(reads=True),
+    "_acphub/diff": _CONTROLS._replace(reads=True),
+    "_acphub/undo": _CONTROLS,
+    "_acphub/apply": _CONTROLS,
     # The fleet
     "_acphub/fleet/join": _LOCAL,
     "_acphub/fleet/share": _LOCAL,
@@ -106,6 +111,7 @@ TRAITS: dict[str, Traits] = {
     "_acphub/view/card": _READS,
     "_acphub/view/body": _READS,
     "_acphub/view/text": _READS,
+    "_acphub/view/highlight": _READS,
     "_acphub/view/question": _READS,
     "_acphub/view/prompt": _READS,
 }

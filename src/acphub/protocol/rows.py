@@ -6,6 +6,8 @@ from typing import Literal, Self, TypeAlias
 import msgspec
 from msgspec import field
 
+from acphub.protocol.changes import Totals
+
 Status: TypeAlias = Literal["running", "waiting", "idle", "failed", "closed"]
 Outcome: TypeAlias = Literal["done", "failed", "cancelled"]
 #: Which archived sessions a list has. The default is none.
@@ -65,6 +67,11 @@ class Details(msgspec.Struct, rename="camel", kw_only=True):
     archived: bool | msgspec.UnsetType = msgspec.UNSET
     #: The session whose agent started this one through `acphub mcp`.
     started_by: str | msgspec.UnsetType = msgspec.UNSET
+    #: For a session in a worktree: the same folder in the main checkout, and the branch.
+    project: str | None = None
+    branch: str | None = None
+    #: What its turns changed in a git repository.
+    changes: Totals | None = None
     #: Set on a peer's row while that peer cannot be reached.
     offline: bool | msgspec.UnsetType = msgspec.UNSET
     #: On a peer's row, what that peer allows: `list`, `read` or `control`.
@@ -105,6 +112,7 @@ class Row(Details):
     @classmethod
     def of(cls, info: SessionInfo) -> Self:
         details = msgspec.structs.asdict((info.meta or _Meta()).acphub)
+        details["project"] = details["project"] or info.cwd
         return cls(info.session_id, info.cwd, info.title, info.updated_at, **details)
 
 

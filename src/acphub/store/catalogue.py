@@ -50,6 +50,7 @@ class Saved(NamedTuple):
     revision: int
     columns: tuple[SqlValue, ...]
     record: tuple[int, bytes]
+    worktree: tuple[int, str, str] | None
 
     @classmethod
     def of(cls, key: int, revision: int, record: Record) -> Self:
@@ -57,9 +58,11 @@ class Saved(NamedTuple):
         columns = (
             *(key, *place_of(record), record.updated_at, revision, status, record.is_hosted),
             *(record.agent, record.peer, record.name, record.parent, record.request_key),
-            *(record.id, record.cwd, row_of(record), record.unread is not None, record.archived),
+            *(record.id, record.project or record.cwd, row_of(record)),
+            *(record.unread is not None, record.archived),
         )
-        return cls(revision, columns, (key, _encode(record)))
+        worktree = (key, record.cwd, record.branch) if record.branch else None
+        return cls(revision, columns, (key, _encode(record)), worktree)
 
 
 def write(db: apsw.Connection, saved: list[Saved]) -> None:
@@ -73,6 +76,22 @@ def write(db: apsw.Connection, saved: list[Saved]) -> None:
         [each.columns for each in saved],
     )
     db.executemany("REPLACE INTO records VALUES (?, ?)", [each.record for each in saved])
+    if left := [each.record[:1] for each in saved if not each.worktree]:
+        db.executemany("DELETE FROM worktree_sessions WHERE session = ?", left)
+    if entered := [each.worktree for each in saved if each.worktree]:
+        db.executemany("REPLACE INTO worktree_sessions VALUES (?, ?, ?)", entered)
+
+
+def working_in(db: apsw.Connection, folder: str, *, below: bool) -> set[int]:
+    """The keys of the sessions whose folder in a worktree is `folder`, or `below` it."""
+    rows: list[Any] = db.execute("SELECT session, cwd FROM worktree_sessions").fetchall()
+    return {key for key, cwd in rows if cwd == folder or (below and cwd.startswith(f"{folder}/"))}
+
+
+def in_worktrees(db: apsw.Connection, branch: str) -> list[str]:
+    """The ids of the sessions in a worktree, of any repository, that was made for `branch`."""
+    query = "SELECT id FROM worktree_sessions JOIN sessions ON key = session WHERE branch = ?"
+    return [str(found) for (found,) in db.execute(query, (branch,))]
 
 
 def read(db: apsw.Connection, key: int) -> Record | None:

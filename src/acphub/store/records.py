@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, field
 
 from acphub.protocol import events
+from acphub.protocol.changes import Totals
 from acphub.protocol.jsonrpc import ErrorObject, Json, RequestId
 from acphub.protocol.rows import (
     Details,
@@ -192,6 +193,10 @@ class Record(_Stored, kw_only=True):
     cost: float | None = None
     unpriced: int = 0
     priced_tokens: int = 0
+    #: Set in a worktree. `project` is the folder that the session counts under.
+    project: str | None = None
+    branch: str | None = None
+    changes: Totals | None = None
     #: The `key` of the `session/new` that made it.
     request_key: str | None = None
     run: RunState = field(default_factory=RunState, name="hosting")
@@ -241,6 +246,9 @@ class Record(_Stored, kw_only=True):
             parent=self.parent,
             forked_from=self.forked_from,
             recent_tool_calls=self.recent_tool_calls,
+            project=self.project,
+            branch=self.branch,
+            changes=self.changes,
             offline=self.offline or msgspec.UNSET,
             share=self.share or msgspec.UNSET,
         )

@@ -103,11 +103,16 @@ def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
         "AGENT": [row.agent or "" for row in rows],
         "UPDATED": [wording.ago(row.updated_at) or "" for row in rows],
         "COST": [wording.dollars(row.cost, row.unpriced or 0) for row in rows],
-        "FOLDER": [wording.folder(row.cwd) for row in rows],
+        "CHANGES": [str(row.changes) if row.changes and row.changes.files else "" for row in rows],
+        "FOLDER": list(map(_place, rows)),
         "TITLE": [row.title or "" for row in rows],
     }
     lines = zip(*columns.values(), strict=True)
     return print_table(list(columns), lines, shrink=(-2, -1), right=["COST"], above=above)
+
+
+def _place(row: Row) -> str:
+    return wording.folder(row.project or row.cwd) + (f" ({row.branch})" if row.branch else "")
 
 
 @command("acphub info fix-login", "acphub info 3f2a --json")
@@ -134,6 +139,9 @@ def info(session: str, hub: str | None, as_json: bool) -> None:
             ("peer", row.peer),
             ("parent", row.parent),
             ("folder", row.cwd),
+            ("project", row.branch and row.project),
+            ("branch", row.branch),
+            ("changes", row.changes and str(row.changes)),
             ("created", row.created_at and f"{row.created_at} ({wording.ago(row.created_at)})"),
             ("updated", row.updated_at and f"{row.updated_at} ({wording.ago(row.updated_at)})"),
             ("policy", found.policy),

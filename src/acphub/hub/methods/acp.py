@@ -87,6 +87,7 @@ class _NewOptions(Params):
     key: ClientKey | None = None
     peer: str | None = None
     follow: bool = True
+    worktree: bool = False
     # For a fork.
     turn: TurnNumber | None = None
     brief: Annotated[str, msgspec.Meta(max_length=MIB)] | None = None
@@ -130,7 +131,8 @@ def _order(call: Call, params: _NewParams) -> Order:
     request = call.for_agent()
     if call.method == "session/fork" and call.connection.is_editor:
         request.setdefault("additionalDirectories", [])
-    return Order(call.connection, params.cwd, request, ours.agent, ours.name, ours.policy, ours.key)
+    chosen = (ours.agent, ours.name, ours.policy, ours.key)
+    return Order(call.connection, params.cwd, request, *chosen, worktree=ours.worktree)
 
 
 def _opened(call: Call, ours: _NewOptions, made: Made, position: int) -> Json:
@@ -285,15 +287,28 @@ async def close(call: Call, params: _CloseParams) -> Json:
     return {}
 
 
+class _DeleteOptions(Params):
+    force: bool = False
+
+
+class _DeleteParams(Extended[_DeleteOptions]):
+    session_id: str
+
+
 @methods.add("session/delete")
-async def delete(call: Call, params: SessionParams) -> Json:
-    hub = call.hub
+async def delete(call: Call, params: _DeleteParams) -> Json:
+    hub, force = call.hub, bool(params.ours and params.ours.force)
 
     async def delete_all() -> None:
         # ACP asks that deleting a session that does not exist should succeed.
-        for each in (*catalogue.subagents(hub.store.db, params.session_id), params.session_id):
+        doomed = [*catalogue.subagents(hub.store.db, params.session_id), params.session_id]
+        # None goes if one is refused.
+        for each in doomed if len(doomed) > 1 and not force else ():
             if hub.store.open(each):
-                await hub.delete(hub.session(each), call.connection.label)
+                await hub.session(each).check_deletion()
+        for each in doomed:
+            if hub.store.open(each):
+                await hub.delete(hub.session(each), call.connection.label, force=force)
 
     await hub.finish(delete_all())
     return {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -60,6 +61,9 @@ async def list_sessions(call: Call, params: _ListParams) -> Json:
         reply |= {"_meta": {"acphub": {"behind": behind}}} if behind else {}
     if params.cwd is not None:
         only.cwd = await asyncio.to_thread(_folders, store.path, params.cwd, bool(ours.subfolders))
+        folder, below = os.path.realpath(params.cwd), bool(ours.subfolders)
+        if not only.cwd and (keys := catalogue.working_in(store.db, folder, below=below)):
+            only.cwd, only.key = None, [*(keys if only.key is None else keys & {*only.key})]
     if ours.limit is None:
         page, cursor = catalogue.list_page(store.db, only, params.cursor)
     else:

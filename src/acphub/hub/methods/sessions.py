@@ -70,6 +70,7 @@ async def configure(call: Call, params: _Configuration) -> Json:
     check_name(call.hub, params.name, session.id)
     if params.cwd is not None:
         session.move(params.cwd, call.connection.label)
+        call.hub.placer.mark(session.record)
     if params.policy is not None:
         session.set_policy(params.policy, call.connection.label)
     if params.name is not None:

@@ -173,8 +173,8 @@ class SessionSetup:
         if client.environment is None:
             return False
         folder = client.environment.get("PWD")
-        return (
-            client.is_stock
-            or not folder
-            or PurePath(os.path.realpath(folder)).is_relative_to(os.path.realpath(self._record.cwd))
-        )
+        if client.is_stock or not folder:
+            return True
+        tops = filter(None, (self._record.cwd, self._record.project))
+        real = PurePath(os.path.realpath(folder))
+        return any(real.is_relative_to(os.path.realpath(top)) for top in tops)

@@ -1,0 +1,21 @@
+"""Turn N of a session is the Nth `turn_started` in its journal, also one that was imported."""
+
+import asyncio
+
+from acphub.protocol.events import EVENT_PREFIX, TurnStarted
+from acphub.protocol.messages import decode_entries
+from acphub.store.journal import Journal
+from acphub.workspace.checkpoints.archive import Checkpoint
+
+
+async def turns_started(journal: Journal, latest: Checkpoint | None) -> int:
+    """How many there are. The session's latest checkpoint saves counting from the start."""
+    position, count = (latest.position, latest.turn) if latest and latest.position else (0, 0)
+    await journal.commit()
+    while batch := journal.read(position):
+        if not batch.plain and b"turn_started" in batch.data:
+            events = [line for line in batch.lines() if line.startswith(EVENT_PREFIX)]
+            count += sum(type(event) is TurnStarted for event in decode_entries(events))
+        position = batch.end
+        await asyncio.sleep(0)
+    return count

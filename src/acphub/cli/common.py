@@ -161,6 +161,13 @@ def connect(hub: str | None, **options: Any) -> "Client":
     return connect(hub, **_client_options() | options)
 
 
+async def mark_seen(client: "Client", session_id: str, turn: str | None = None) -> None:
+    """Where that may be done: not with a read-only token, nor while a peer is away."""
+    if client.is_hub:
+        with suppress(RpcError):
+            await client.request("_acphub/seen", {"sessionId": session_id, "turn": turn})
+
+
 def _client_options() -> Json:
     return {"token": os.environ.get("ACPHUB_TOKEN"), "label": "cli", "asks": False}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from acphub.cli.common import explain
+from acphub.cli.common import explain, mark_seen
 from acphub.cli.sessions import settings
 from acphub.cli.sessions.prompting import attachments
 from acphub.cli.sessions.show import last_lines
@@ -53,6 +53,8 @@ async def chat(
     screen = Screen()
     if is_local and not info.row.peer:
         screen.mentions = Mentions(Path(info.row.cwd))
+    if info.row.unread:
+        await mark_seen(client, info.row.session_id)
     text, renderer, position = await last_lines(client, info, tail, detail)
     renderer.write = screen.write
     screen.write(text)
@@ -91,6 +93,7 @@ class _Chat:
         self._is_running = info.row.status in ("running", "waiting")
         self._queued: set[str] = set()
         self._context = ""
+        self._ended_turn: str | None = None
         self._attachments: list[Content] = []
         self._asks: asyncio.Queue[Ask] = asyncio.Queue()
         self._offer(info.available_commands or [])
@@ -100,6 +103,13 @@ class _Chat:
         report_link(self._say)
         jobs = (self._screen.run(), self._follow(), self._take_input(), self._put_questions())
         await first_of(*jobs)
+        await self._mark_seen()
+
+    async def _mark_seen(self) -> None:
+        """Only once the person acts: a chat may be open all night with nobody at it."""
+        turn, self._ended_turn = self._ended_turn, None
+        if turn:
+            await mark_seen(self._client, self._session.id, turn)
 
     async def _follow(self) -> None:
         async for batch in self._session.updates(events=True).batches():
@@ -120,6 +130,7 @@ class _Chat:
                 self._queued.discard(item.turn)
                 self._is_running = self.was_prompted = True
             case events.TurnEnded():
+                self._ended_turn = item.turn
                 self._is_running = False
             case updates.AvailableCommandsUpdate():
                 self._offer(item.available_commands)
@@ -158,6 +169,7 @@ class _Chat:
         while (text := await self._screen.read_message()) != "/detach":
             try:
                 await self._act(text)
+                await self._mark_seen()
             except RpcError as error:
                 self._say(explain(error))
             except (click.ClickException, Unreachable, ValueError) as error:

@@ -5,7 +5,7 @@ from collections import deque
 
 import click
 
-from acphub.cli.common import command, connect, hub_option, print_json, session_argument
+from acphub.cli.common import command, connect, hub_option, mark_seen, print_json, session_argument
 from acphub.cli.sessions.around import print_around
 from acphub.cli.terminal.output import Printer, output_options, print_answer, printer_for
 from acphub.cli.terminal.render import Renderer, wants_colour, write_stdout
@@ -61,6 +61,8 @@ async def show(
         if at is not None:
             await print_around(client, info, at, _AROUND if tail is None else tail, detail, as_json)
             return
+        if info.row.unread and not as_json and (detail != "answer" or sys.stdout.isatty()):
+            await mark_seen(client, session_id)  # First, so that an end that comes later counts.
         if detail == "answer":
             answer = await client.last_answer(session_id)
             if as_json:

@@ -50,7 +50,9 @@ def token_counts(tokens: Tokens | None) -> str:
 
 
 def status(row: Row) -> str:
-    return f"{row.status} (offline)" if row.offline is True else row.status
+    """An idle session's is how its last turn ended. `●` marks one that is unread."""
+    word = (row.outcome or "idle") if row.status == "idle" else row.status
+    return "● " * row.unread + word + " (offline)" * (row.offline is True)
 
 
 @cache

@@ -98,6 +98,9 @@ class Row(_Message):
     tokens: Tokens | None = None
     cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
     outcome: Outcome | None = None
+    started_by: str | None = None
+    #: At `control`: the last turn, until a person has seen its end.
+    unread: str | None = None
     #: How much of the history is published. This and what follows need `read`.
     length: Count = 0
     title: str | None = None

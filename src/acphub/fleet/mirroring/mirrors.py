@@ -13,7 +13,8 @@ from acphub.fleet.bus.wire import History, Question, Queued, Row
 from acphub.fleet.mirroring.incoming import Checked
 from acphub.fleet.peers import Peers
 from acphub.hub.api import Hub
-from acphub.protocol.events import Noted, event_line
+from acphub.protocol.events import Noted, event_line, now
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Outcome, Status
 from acphub.store import fleet as tables
 from acphub.store.batches import Batch
@@ -40,6 +41,9 @@ class _State(msgspec.Struct, omit_defaults=True):
     outcome: Outcome | None = None
     turn: str | None = None
     queue: list[Queued] = []
+    unread: str | None = None
+    #: The open questions and held prompts that the person here has been told of.
+    told: list[str] = []
 
 
 class Mirror(msgspec.Struct):
@@ -71,6 +75,7 @@ class Mirrors:
         self._writing = asyncio.Lock()
         self._checksums: dict[str, int] = {}
         self._changed = asyncio.Event()
+        self._made_at = now()
 
     async def changed(self) -> None:
         """Wait for the next change, or a moment."""
@@ -177,8 +182,10 @@ class Mirrors:
     def _take_row(self, peer: str, row: Row, mirror: Mirror | None) -> None:
         state = _State(row.epoch, row.digest, row.status, row.length, row.questions)
         state.outcome, state.turn, state.queue = row.outcome, row.turn, row.queue
+        state.unread = row.unread
         if mirror:
             journal, state.skipped = mirror.journal, mirror.state.skipped
+            state.told = mirror.state.told
         elif self._store.open(session_id := f"{row.id}@{peer}"):
             logger.warning("A session of %s is left out: a local one has its id.", peer)
             return
@@ -190,6 +197,7 @@ class Mirrors:
         record.cwd, record.agent, record.title = row.cwd, row.agent, row.title
         record.name = row.name and f"{row.name}@{peer}"
         record.parent = row.parent and f"{row.parent}@{peer}"
+        record.lineage = [f"{row.started_by}@{peer}"] if row.started_by else []
         record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
         record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
         if row.share == "list":  # With the history, this hub prices it by itself.
@@ -203,11 +211,15 @@ class Mirrors:
         journal, state, record = mirror.journal, mirror.state, mirror.journal.record
         record.offline = not self._peers.is_online(mirror.peer)
         if record.offline or not mirror.is_behind:
+            if record.share == "control" and not record.offline:
+                self._notify(mirror)
             record.status, record.outcome = state.status, state.outcome
+            record.unread = state.unread
             self._ask(record.id, [] if record.offline else state.questions)
         elif state.status == "running":
             record.status = state.status
             self._ask(record.id, [])
+        record.archived &= record.offline or not record.is_busy
         journal.save()
         saved = tables.SavedMirror(
             *(journal.key, mirror.peer, slot_of(mirror.shared_id), state.mark),
@@ -215,6 +227,25 @@ class Mirrors:
             msgspec.json.encode(state),
         )
         journal.also(lambda db: tables.save_mirror(db, saved))
+
+    def _notify(self, mirror: Mirror) -> None:
+        """Run the notify hooks for what the owner's last row has, and the record has not."""
+        journal, state, record = mirror.journal, mirror.state, mirror.journal.record
+        news: list[tuple[str, Json]] = []
+        # Joining a fleet, or coming back to it, brings many ends that are old.
+        if state.unread not in (None, record.unread) and record.updated_at >= self._made_at:
+            news.append(("turn_ended", {"turn": state.unread, "outcome": state.outcome}))
+        for it in state.questions:
+            if it.ask not in state.told:
+                news.append(
+                    ("needs_person", {"ask": it.ask, "method": it.method, "params": it.params})
+                )
+        held = [it.turn for it in state.queue if it.held]
+        if untold := [turn for turn in held if turn not in state.told]:
+            news.append(("needs_person", {"held": untold}))
+        state.told = [it.ask for it in state.questions] + held
+        for event, details in news:
+            journal.after_commit(partial(self._hub.session_of(journal).notify, event, details))
 
     def _ask(self, session_id: str, questions: list[Question]) -> None:
         if questions or self._hub.has_asks:

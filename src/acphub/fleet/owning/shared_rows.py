@@ -37,6 +37,8 @@ def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets:
         tokens=record.tokens,
         cost=record.cost,
         outcome=record.outcome,
+        started_by=next((shared_id(it, secrets) for it in record.lineage[:1] if it), None),
+        unread=record.unread if level == "control" else None,
     )
     if level != "list":
         row.title, row.recent_tool_calls = record.title, list(record.recent_tool_calls)

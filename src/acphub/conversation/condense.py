@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 from msgspec import Raw
 
-from acphub.conversation.fold import MAX_OPEN_ITEMS, Fold
+from acphub.conversation.fold import MAX_NAMED_CALLS, MAX_OPEN_ITEMS, Fold
 from acphub.protocol.framer import DECODE_ERRORS
 from acphub.protocol.limits import KIB, MIB
 from acphub.protocol.messages import decode_entries
@@ -205,6 +205,7 @@ class Condenser:
         # Each call that the fold has open, by id. None once it takes no more updates.
         self._calls: dict[bytes, _Call | None] = {}
         self._finished: set[bytes] = set()
+        self._ended: dict[bytes, None] = {}
         self._changing = 0
         self._states: dict[tuple[object, ...], int] = {}
 
@@ -306,7 +307,8 @@ class Condenser:
             self._changing += 1
             if len(line) > MAX_MERGED_LINE_BYTES:
                 self._seal(call_id)
-        if status in _FINISHED:
+        is_sequel = is_update and not is_open and call_id in self._ended
+        if status in _FINISHED or (is_sequel and status == _NULL):
             self._finished.add(call_id)
         elif status != _NULL:
             self._finished.discard(call_id)
@@ -362,6 +364,9 @@ class Condenser:
     def _forget(self, call_id: bytes) -> None:
         self._seal(call_id)
         del self._calls[call_id]
+        self._ended[call_id] = None
+        if len(self._ended) > MAX_NAMED_CALLS:
+            del self._ended[next(iter(self._ended))]
         self._finished.discard(call_id)
 
     def _pass(self, line: bytes) -> None:

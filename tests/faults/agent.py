@@ -38,6 +38,7 @@ def send(split=None, **message):
 
 def say(session, text, split=None):
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    update["_meta"] = {"label": text.split(" ", 2)[:2]}  # Keeps a replay from joining the chunks.
     send(split, method="session/update", params={"sessionId": session, "update": update})
 
 

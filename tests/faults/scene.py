@@ -28,7 +28,9 @@ AGENTS = ("resume", "load")
 class Scene:
     """The agents are named for how they restore a session: `resume` and `load`."""
 
-    def __init__(self, folder, hub_folder=None, idle_seconds=900):
+    def __init__(
+        self, folder, hub_folder=None, idle_seconds=900, more="limits.ready_seconds = 0\n"
+    ):
         self.folder = folder
         self.home = Home(hub_folder or folder / "hub")
         self.home.create()
@@ -38,7 +40,7 @@ class Scene:
         commands = {n: [sys.executable, "-IS", AGENT, str(self.records), n] for n in AGENTS}
         tables = [f"[agents.{n}]\ncommand = {json.dumps(c)}\n" for n, c in commands.items()]
         self.home.config.write_text(
-            f"network.port = 0\nlimits.idle_seconds = {idle_seconds}\n{''.join(tables)}"
+            f"network.port = 0\nlimits.idle_seconds = {idle_seconds}\n{more}{''.join(tables)}"
         )
         self.clients = []
 

@@ -45,7 +45,7 @@ def journals(path):
 
 @pytest.mark.parametrize("how", ["restart", "kill"])
 async def test_the_released_hub_hands_over_a_turn_and_its_queue(tmp_path, released, how):
-    async with Scene(tmp_path) as scene:
+    async with Scene(tmp_path, more="") as scene:
         ours, scene.env = scene.env, scene.env | released
         gate = ["sh", "-c", "until [ -e gate ]; do sleep 0.01; done"]
         await scene.acphub("run", "--agent", "resume", "--name", "s", json.dumps(PLAN))
@@ -78,7 +78,7 @@ async def test_the_released_hub_hands_over_a_turn_and_its_queue(tmp_path, releas
 
 
 async def test_a_migration_that_is_cut_short_changes_nothing(tmp_path, released, monkeypatch):
-    async with Scene(tmp_path) as scene:
+    async with Scene(tmp_path, more="") as scene:
         scene.env |= released
         await scene.acphub("run", "--agent", "resume", json.dumps(PLAN))
         kill(*scene.hubs())

@@ -37,6 +37,7 @@ class TestHub(ScratchHub):
 
     async def connect(self, ours=None, **params):
         """An initialized `RawClient`. `ours` is its `_meta.acphub`."""
+        ours = {"condensed": False} | (ours or {})  # So that `said` has each chunk of a replay.
         client = await RawClient.connect(self.home.socket)
         self.clients.append(client)
         client.greeting = await client.call("initialize", ours, **{"protocolVersion": 1} | params)

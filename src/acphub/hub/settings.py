@@ -24,6 +24,10 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     #: How long an agent may take to end a cancelled turn.
     cancel_seconds: _Seconds = 30.0
     idle_seconds: _Seconds = 900.0
+    #: How long an agent is kept ready for an editor's next session. With 0, none is.
+    ready_seconds: Annotated[float, Meta(ge=0, le=10**7)] = 900.0
+    #: How soon a session that an editor opened, never prompted and left is put away.
+    blank_seconds: _Seconds = 15.0
     #: For the sessions that agents start: generations, how many work at once, and how many start.
     max_child_depth: _Count = 2
     max_children: _Count = 4

@@ -10,8 +10,8 @@ for that stays in the log, and the entries from then on name the transaction tha
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import apsw
 import msgspec
@@ -20,12 +20,10 @@ from acphub.protocol.events import now
 from acphub.store import catalogue
 from acphub.store.append_log import Entry, Extent
 from acphub.store.batches import BATCH_BYTES, Batch, Packed, batches_of, read_batch
+from acphub.store.recent import RecentBatches
 from acphub.store.records import Record
 from acphub.store.tail import LARGE_PIECE_BYTES, Piece, Tail, insert_pieces
 from acphub.store.writer import Job
-
-if TYPE_CHECKING:
-    from acphub.store.store import Store
 
 # While updates stream, the record's `updated_at` moves in steps of this.
 _UPDATED_MILLISECONDS = 2000
@@ -59,10 +57,24 @@ class Writes(msgspec.Struct):
     changes: Changes | None = None
 
 
+class Committer(Protocol):
+    """What a journal needs of its store."""
+
+    db: apsw.Connection
+    recent: RecentBatches
+    next_revision: Callable[[], int]
+
+    def stage(self, journal: "Journal") -> None: ...
+
+    async def drain(self, journals: "Iterable[Journal]") -> None: ...
+
+    async def settle(self, journals: "Iterable[Journal]") -> bool: ...
+
+
 class Journal:
     """Get one from `Store.open` or `Store.create`. There is one object a session."""
 
-    def __init__(self, store: "Store", key: int, record: Record) -> None:
+    def __init__(self, store: Committer, key: int, record: Record) -> None:
         self._store = store
         self.key = key
         #: Change it, then call `save`.

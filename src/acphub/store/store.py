@@ -73,7 +73,7 @@ class Store:
         self.listeners: set[Callable[[Journal], object]] = set()
         #: Rises with each committed change to a record.
         self.revision = last_revision(self.db)
-        self.next_revision = itertools.count(self.revision + 1).__next__
+        self.next_revision: Callable[[], int] = itertools.count(self.revision + 1).__next__
         last_key = value_of(self.db, "SELECT seq FROM sqlite_sequence WHERE name = 'sessions'")
         self._keys = itertools.count((last_key or 0) + 1)
         self._next_batch_id = itertools.count(last_batch_id(self.db) + 1).__next__

@@ -75,6 +75,8 @@ class Channel:
         #: The agent's response to `initialize`.
         self.greeting: Json = {}
         self.login_hint = ""
+        #: An editor had it started.
+        self.is_for_editor = False
         #: By the hub's id for the request, for as long as each is open.
         self.callers: WeakValueDictionary[RequestId, Caller] = WeakValueDictionary()
         self.exit: Exit | None = None

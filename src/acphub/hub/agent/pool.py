@@ -33,7 +33,7 @@ _SPARE_SECONDS = 60
 
 
 class Spare(msgspec.Struct):
-    """A client's agent that has no session: it is for logging in, and for the first session."""
+    """A client's agent that has no session: it is for logging in, and for the next session."""
 
     launch: Launch
     cwd: str
@@ -115,17 +115,24 @@ class Pool:
     async def started(
         self, launch: Launch, cwd: str, client: Connection | None, capabilities: Json
     ) -> AsyncIterator[Sessionless]:
-        """An initialized agent, which is stopped again if the block fails."""
+        """An initialized agent, which is stopped again if the block fails.
+
+        An editor on this machine then gets another one started, for its next session.
+        """
         spare = self._spares.get(client) if client else None
         if client and spare and _serves(spare, launch, cwd):
             del self._spares[client]
+            self._keep_spare(client, spare, 0)
             agent = await spare.starting
+            agent.launch = launch
         else:
             if client and spare and not spare.is_used:
                 await self._drop_spare(client, spare)
             agent = await self._start(launch, cwd, client, capabilities)
         async with _stopped_on_failure(agent.channel):
             yield agent
+        if client and client.view.condensed and client.environment is not None:
+            self._keep_ready(client, launch.name, cwd)
 
     async def adopt(self, channel: Channel, keeper: str) -> bool:
         process = await AgentProcess.adopt(self.keepers, keeper, channel.offset, channel)
@@ -158,7 +165,9 @@ class Pool:
         limits = self._settings().limits
         # A stray may have the very session open that this agent is to restore.
         await self._strays_gone.wait()
-        if len(self.running) + self._starting >= limits.max_agents:
+        if not self._room():
+            await self._drop_one_unused()
+        if not self._room():
             raise errors.over_limit(
                 f"{limits.max_agents} agents are running, which is the limit. Close a session with "
                 "`acphub close`, or raise limits.max_agents in config.toml."
@@ -168,6 +177,7 @@ class Pool:
         agent = Sessionless(launch, client)
         channel = agent.channel = Channel(launch.name, agent)
         channel.login_hint = launch.login_hint
+        channel.is_for_editor = bool(client and client.view.condensed)
         self._starting += 1
         try:
             channel.process = await AgentProcess.start(self.keepers, launch, cwd, channel)
@@ -199,17 +209,50 @@ class Pool:
             return earlier
         folders = ((client.environment or {}).get("PWD", ""), os.path.expanduser("~"), "/")
         cwd = next(folder for folder in folders if os.path.isabs(folder) and os.path.isdir(folder))
-        starting = asyncio.create_task(self._start(launch, cwd, client, client.capabilities))
         if earlier:
             self._drop_spare(client, earlier)
-        spare = self._spares[client] = Spare(launch, cwd, starting)
-        client.on_close.append(lambda: self._drop_spare(client, spare))
+        starting = asyncio.create_task(self._start(launch, cwd, client, client.capabilities))
+        return self._add_spare(client, Spare(launch, cwd, starting), _SPARE_SECONDS)
+
+    def _keep_ready(self, client: Connection, name: str, cwd: str) -> None:
+        seconds = self._settings().limits.ready_seconds
+        if not seconds or client.is_closed or client in self._spares or self._room() < 2:
+            return
+        with contextlib.suppress(RpcError):  # The next session reports it.
+            launch = self.launch(name, client.environment or {}, client.logins_for(name))
+            starting = asyncio.create_task(self._start_warm(launch, cwd, client))
+            self._add_spare(client, Spare(launch, cwd, starting), seconds)
+
+    async def _start_warm(self, launch: Launch, cwd: str, client: Connection) -> Sessionless:
+        agent = await self._start(launch, cwd, client, client.capabilities)
+        if agent.channel.program == "opencode":
+            # It loads a project at the first request about a session in it, even an unknown one.
+            unknown = {"sessionId": "ses_none", "cwd": cwd, "mcpServers": []}
+            agent.channel.call("session/resume", unknown, lambda reply: None)
+        return agent
+
+    def _room(self) -> int:
+        return max(self._settings().limits.max_agents - len(self.running) - self._starting, 0)
+
+    async def _drop_one_unused(self) -> None:
+        """An agent that is only kept ready gives way to one that is needed."""
+        for client, spare in self._spares.items():
+            if spare.starting.done() and not (spare.is_used or _is_dead(spare)):
+                await self._drop_spare(client, spare)
+                return
+
+    def _add_spare(self, client: Connection, spare: Spare, seconds: float) -> Spare:
+        def closed() -> None:
+            if latest := self._spares.get(client):
+                self._drop_spare(client, latest)
 
         def started(_: object) -> None:
             if not spare.is_used:
-                self._keep_spare(client, spare, _SPARE_SECONDS)
+                self._keep_spare(client, spare, seconds)
 
-        starting.add_done_callback(started)
+        self._spares[client] = spare
+        client.on_close.append(closed)
+        spare.starting.add_done_callback(started)
         return spare
 
     def _keep_spare(self, client: Connection, spare: Spare, seconds: float) -> None:
@@ -262,7 +305,7 @@ def _is_dead(spare: Spare) -> bool:
 
 def _serves(spare: Spare, launch: Launch, cwd: str) -> bool:
     has = spare.launch
-    if (has.name, has.env, has.logins) != (launch.name, launch.env, launch.logins):
+    if any(getattr(has, it) != getattr(launch, it) for it in ("name", "argv", "env", "logins")):
         return False
     if _is_dead(spare):
         # An agent that just hung gives its error again, without a second wait.

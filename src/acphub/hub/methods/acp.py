@@ -40,6 +40,7 @@ class _ClientOptions(Params):
     probe: bool = True
     packets: bool = False
     events: bool = False
+    condensed: bool | None = None
     asks: bool = True
     label: str | None = None
     logins: dict[str, Logins] = msgspec.field(default_factory=dict)
@@ -58,7 +59,8 @@ async def initialize(call: Call, params: _InitializeParams) -> object:
     client.initialize_params = call.for_agent()
     client.agent = ours.agent or client.agent
     client.logins = ours.logins or client.logins
-    client.view = View(ours.packets, ours.events)
+    condensed = not (ours.packets or ours.events) if ours.condensed is None else ours.condensed
+    client.view = View(ours.packets, ours.events, condensed)
     client.answers_asks = ours.asks and not peer.grant.read_only
     if peer.local and ours.env is not None:
         client.environment = ours.env
@@ -180,6 +182,8 @@ async def load(call: Call, params: _LoadParams) -> Json:
         call.stream = session
         if problem:
             client.report_problem(problem)
+        if ours.position is None:
+            subscription.condense()
         for turn in ours.own_turns:
             subscription.hide_prompt(turn)
         if client.is_stock and ours.position is None:

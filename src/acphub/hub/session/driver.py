@@ -278,9 +278,34 @@ class Driver:
             stop = on.Stop(f"it did not end a cancelled turn within {seconds:g} s")
             self._timer = turn, Timer(seconds, partial(self.handle, stop))
         elif channel and self._is_at_rest():
-            seconds, received = self._host.settings().limits.idle_seconds, channel.received
-            timer = Timer(seconds, lambda: self._spawn(self._stop_if_idle(channel, received)))
-            self._timer = channel, timer
+            self._count_idle(channel, channel.received, self._host.settings().limits.idle_seconds)
+
+    def _count_idle(self, channel: Channel, received: int, left: float) -> None:
+        """A blank session is looked at on the way: editors open one for every new thread."""
+        step = min(left, self._host.settings().limits.blank_seconds) if self._is_blank() else left
+
+        def look() -> None:
+            if self._is_blank() and self._is_left() and self.machine.is_idle:
+                self._journal.record.archived = True  # A prompt brings it back.
+                self.handle(on.Stop("it was never prompted"))
+            elif left > step:
+                self._count_idle(channel, received, left - step)
+            else:
+                self._spawn(self._stop_if_idle(channel, received))
+
+        self._timer = channel, Timer(step, look)
+
+    def _is_blank(self) -> bool:
+        record, channel = self._journal.record, self.process.channel
+        is_used = record.run.prompted or record.title or record.name or record.outcome
+        return bool(channel and channel.is_for_editor and not is_used)
+
+    def _is_left(self) -> bool:
+        """Only editors still follow it, and each has opened another session since."""
+        return all(
+            client.view.condensed and [*client.subscriptions][-1] != self._journal.record.id
+            for client in self._followers.subscriptions
+        )
 
     def _is_at_rest(self) -> bool:
         is_ready = isinstance(self.machine.agent, Ready)

@@ -113,6 +113,14 @@ TRAITS: dict[str, Traits] = {
     "_acphub/view/text": _READS,
     "_acphub/view/highlight": _READS,
     "_acphub/view/question": _READS,
+    "_acphub/view/turn": _READS,
+    "_acphub/view/export": _READS,
+    # These change only what the caller's own device is told, so a read-only token may call them.
+    "_acphub/push/key": _READS,
+    "_acphub/push/subscribe": _READS,
+    "_acphub/push/unsubscribe": _READS,
+    "_acphub/push/test": _READS,
+    "_acphub/push/attention": _READS,
     "_acphub/view/prompt": _READS,
 }
 

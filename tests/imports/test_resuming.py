@@ -144,6 +144,23 @@ async def test_a_turn_left_unfinished_ends_before_the_hubs_begins(hub, history, 
     assert [end["stopReason"] for end in ends] == ["end_turn", "cancelled", "end_turn"]
 
 
+async def test_an_agent_that_sends_a_later_prompt_as_the_title_changes_none(
+    hub, history, transcript
+):
+    async def title_after(title):
+        await prompt(
+            hub, steps(["update", {"sessionUpdate": "session_info_update", "title": title}])
+        )
+        history.until(lambda rows: rows[w.SESSION]["status"] == "idle")
+        return history.rows()[w.SESSION]["title"]
+
+    add_turn(transcript, 2, now() - 1000)
+    assert await title_after("prompt 2") == "prompt 1"
+    await prompt(hub, "in  the hub")
+    assert await title_after("in the hub") == "prompt 1"
+    assert await title_after("A real title") == "A real title"
+
+
 async def test_a_rewrite_keeps_the_hubs_own_turns(hub, history, transcript):
     add_turn(transcript, 2, await prompt(hub, "prompt 2"))
     transcript.write_bytes(transcript.read_bytes().replace(b"\n", b"\r\n"))

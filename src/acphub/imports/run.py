@@ -161,7 +161,7 @@ class Run:
         )
         if journal:
             record.name, record.share = journal.record.name, journal.record.share
-            record.run.policy = journal.record.run.policy
+            record.archived, record.run.policy = journal.record.archived, journal.record.run.policy
             if journal.record.run.title_is_chosen:
                 record.title, record.run.title_is_chosen = journal.record.title, True
             await self._store.write(partial(imports.expect_replacement, transcript_id=name))

@@ -39,6 +39,8 @@ def _update_row(journal: Journal, step: Step) -> None:
         record.updated_at = max(record.updated_at, summary.updated_at)
         if summary.recent_calls:
             record.recent_tool_calls = summary.recent_calls
+    if summary.last_prompt:
+        record.note_prompt(summary.last_prompt)
     record.tool_calls += summary.tool_calls
     if summary.tokens:
         record.tokens = (record.tokens or Tokens()) + summary.tokens

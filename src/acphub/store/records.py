@@ -1,5 +1,6 @@
 """All that is stored about a session besides its journal."""
 
+import zlib
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -18,6 +19,7 @@ from acphub.protocol.rows import (
     Tokens,
     iso_time,
 )
+from acphub.protocol.text import one_line
 
 #: `hub/session/state.py` explains these states, and alone changes them.
 Life: TypeAlias = Literal["creating", "open", "closed", "deleted"]
@@ -143,6 +145,8 @@ class RunState(_Stored):
     prefaces: list[str] = []
     policy: Policy = "ask"
     title_is_chosen: bool = False
+    #: Hashes of how the last two prompts begin. For want of a title, an agent may send one of them.
+    latest_prompts: list[int] = []
     modes: Json | None = None
     models: Json | None = None
     #: The model set through `session/set_model`, unless an option has replaced it since.
@@ -227,6 +231,14 @@ class Record(_Stored, kw_only=True):
     def asks(self) -> dict[str, Ask]:
         return self.run.process.asks if self.run.process else {}
 
+    def note_prompt(self, text: str) -> None:
+        self.run.latest_prompts = [*self.run.latest_prompts[-1:], _beginning(text)]
+
+    def takes_title(self, title: str) -> bool:
+        """Whether an agent's title replaces the session's. A later prompt does not."""
+        is_prompt = bool(self.title) and _beginning(title) in self.run.latest_prompts
+        return not (self.run.title_is_chosen or is_prompt)
+
     def info(self) -> SessionInfo:
         details = Details(
             name=self.name,
@@ -255,3 +267,7 @@ class Record(_Stored, kw_only=True):
         info = SessionInfo.of(self.id, self.cwd, self.title, iso_time(self.updated_at), details)
         info.additional_directories = self.run.additional_directories
         return info
+
+
+def _beginning(text: str) -> int:
+    return zlib.crc32(one_line(text, 60).encode(errors="replace"))

@@ -19,6 +19,7 @@ from acphub.transcripts.recording.story import Naming, digest
 
 # Compressing is most of an import. The default takes 70% longer, to save 9% of the bytes.
 _ZSTD_LEVEL = 1
+_PROMPT_CHARACTERS = 500
 
 
 class Unpacked(NamedTuple):
@@ -141,6 +142,7 @@ class Conversion:
             tool_calls=output.tool_calls,
             recent_calls=list(story.recent_calls),
             prompts=output.prompts,
+            last_prompt=output.last_prompt[:_PROMPT_CHARACTERS],
         )
         position, plan.position = plan.position, plan.position + len(output.lines)
         plan.transcript = msgspec.structs.replace(

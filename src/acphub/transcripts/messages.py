@@ -54,6 +54,8 @@ class Summary(msgspec.Struct, array_like=True):
     tool_calls: int
     recent_calls: list[RecentToolCall]
     prompts: int
+    #: How the last of them begins.
+    last_prompt: str
 
 
 class Step(msgspec.Struct, array_like=True, tag=True):

@@ -450,6 +450,7 @@ class Machine:
         record = self._record
         record.limit = None
         record.title = record.title or one_line(turn.preview, _TITLE_CHARACTERS) or None
+        record.note_prompt(turn.preview)
         self._write(events.TurnStarted(turn.id, turn.by))
         self._do(do.WritePrompt(turn.id))
 

@@ -40,7 +40,7 @@ def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
         elif kind == "usage_update" and b'"cost"' in line:
             cost = getattr(decode_entries([line])[0], "cost", None)
             changed |= note_cost(record.run, cost)
-        elif kind == "session_info_update" and outline.title and not record.run.title_is_chosen:
+        elif kind == "session_info_update" and outline.title and record.takes_title(outline.title):
             record.title = one_line(outline.title, TITLE_CHARACTERS)
             changed = True
     return changed

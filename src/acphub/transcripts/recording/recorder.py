@@ -45,6 +45,7 @@ class Output(msgspec.Struct):
     tokens: Tokens | None = None
     tool_calls: int = 0
     prompts: int = 0
+    last_prompt: str = ""
 
 
 class Recorder:
@@ -150,13 +151,17 @@ class Recorder:
             bool(story.known_prompts)
             and known.take(story.known_prompts, content, story.at, precision)
         ) or self._is_restated()
-        self.output.prompts += not story.muted
+        text = next(
+            (block.text for block in content if block.text and not block.text.isspace()), ""
+        )
+        if not story.muted:
+            self.output.prompts, self.output.last_prompt = self.output.prompts + 1, text
         self._begin_turn()
         story.unanswered = True
         for block in content:
             self._update(updates.UserMessageChunk(block, f"t{story.turns}"))
         if story.naming < Naming.PROMPT:
-            self._name_after(next((b.text for b in content if b.text and b.text.strip()), ""))
+            self._name_after(text)
 
     def shell(self, command: object) -> None:
         """The user ran a command, as with `!ls`."""

@@ -1,6 +1,7 @@
 """`show --at`, `rm --before`, and lists by folder and by file."""
 
 import json
+import subprocess
 
 from acphub.client import blocking
 from acphub.protocol.events import TurnEnded, TurnStarted, now
@@ -9,6 +10,7 @@ from acphub.store.search import index
 from acphub.store.search.touched import sessions_touching
 from acphub.store.store import open_store
 from tests.search.library import answer, call, fill, json_lines, prompt, result, update, used
+from tests.support.processes import until
 
 
 def numbered(word, count):
@@ -163,3 +165,16 @@ async def test_info_gives_the_agent_s_own_resume_command(hub):
     assert row["resumeCommand"] == "cd /p && CODEX_HOME=/w codex resume own"
     for session in ("subagent", "unprompted", "other"):
         assert hub.call("_acphub/info", {"session": session})["resumeCommand"] is None
+
+
+async def test_a_file_that_only_a_checkpoint_saw_change_counts(hub, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    subprocess.run(["git", "init", "-q"], cwd=project, env=hub.environment, check=True)
+    script = json.dumps([["say", "working"], ["gate", "go"]])
+    hub.acphub("run", "--detach", "--name", "s", script, cwd=project, check=True)
+    await until(lambda: hub.received("session/prompt"))
+    (project / "made.txt").write_text("zqxwrittenvjk")
+    hub.open_gate("go")
+    hub.acphub("wait", "s", check=True)
+    assert len(listed(hub, "--touched", "project/made.txt")) == 1
+    assert listed(hub, "--touched", "project/other.txt") == set()

@@ -28,7 +28,7 @@ from acphub.conversation.items import (
     ToolCall,
     TurnEnd,
 )
-from acphub.protocol.events import Event
+from acphub.protocol.events import Event, FilesChanged
 from acphub.protocol.history import Kind
 from acphub.protocol.messages import Entry
 from acphub.store.search.query import MAX_QUERY_CHARACTERS
@@ -139,6 +139,8 @@ class Cutter:
                 given = (name for name in item.__struct_fields__ if getattr(item, name))
                 fields = change.fields if isinstance(change, Changed) else given
                 state.sources |= dict.fromkeys(fields, None if large else item.last_position)
+        if "output" in self._kinds:
+            self._note_checkpoints(first, entries)
         times = (cast("Event", entry).at for entry in reversed(entries) if type(entry) in _EVENTS)
         self._bookmark.at = next(times, self._bookmark.at)
 
@@ -217,6 +219,13 @@ class Cutter:
         paths += [location.path for location in call.locations]
         whole = (posixpath.join(self._bookmark.cwd, it) for it in paths if len(it) < _MAX_PATH)
         self._shelf.touch(item, map(posixpath.normpath, whole))
+
+    def _note_checkpoints(self, first: int, entries: list[Entry | None]) -> None:
+        """They also see what commands change. A worktree's file counts as its project's too."""
+        for position, entry in enumerate(entries, first):
+            if type(entry) is FilesChanged:
+                for root in filter(None, (entry.root, entry.project)):
+                    self._shelf.touch(position, (posixpath.join(root, it) for it in entry.paths))
 
     def _add_whole(
         self, kind: Kind, state: _Open, text: str, sources: set[int | None], last: int

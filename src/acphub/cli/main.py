@@ -31,7 +31,7 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "queue": ("sessions.turns:queue", "List or withdraw waiting prompts."),
         "set": ("sessions.settings:set_", "Change the mode, model, options or policy."),
         "rename": ("sessions.manage:rename", "Name or retitle a session."),
-        "fork": ("sessions.manage:fork", "Branch a session."),
+        "fork": ("sessions.forking:fork", "Branch a session, or hand it to another agent."),
         "close": ("sessions.manage:close", "Stop a session's agent and keep its history."),
         "rm": ("sessions.remove:rm", "Delete sessions."),
     },

@@ -116,6 +116,7 @@ class Session(_Wrapper[session.Session]):
     prompt = _wrapping(_on_loop(session.Session.prompt), Turn)
     updates = _wrapping(_on_loop(session.Session.updates), Stream[streams.Stream])
     submit = _blocking(session.Session.submit)
+    brief = _blocking(session.Session.brief)
     resume = _blocking(session.Session.resume)
     move = _blocking(session.Session.move)
     cancel = _blocking(session.Session.cancel)
@@ -147,8 +148,9 @@ class Session(_Wrapper[session.Session]):
     def config_options(self) -> list[Json]:
         return self._inner.config_options
 
-    def fork(self, *, name: str | None = None) -> "Session":
-        return Session(self._wait(lambda: self._inner.fork(name=name)), self._loop)
+    def fork(self, **options: Any) -> "Session":
+        """Takes the options of `acphub.client.Session.fork`."""
+        return Session(self._wait(lambda: self._inner.fork(**options)), self._loop)
 
 
 class Client(_Wrapper[client.Client]):

@@ -131,11 +131,37 @@ class Session:
         """Give a hub's session a name to use in place of its id. An empty one removes it."""
         await self._request("_acphub/configure", name=name)
 
-    async def fork(self, *, name: str | None = None) -> "Session":
-        """A new session that starts with this one's context, where the agent can do that."""
-        params = {"sessionId": self.id, "cwd": self.cwd, "mcpServers": [], **meta(name=name)}
+    async def fork(
+        self,
+        *,
+        name: str | None = None,
+        agent: str | None = None,
+        turn: int | None = None,
+        brief: str | None = None,
+        policy: Policy | None = None,
+        worktree: bool = False,
+    ) -> "Session":
+        """A new session that goes on from this one, or on a hub from the end of its `turn`.
+
+        The agent copies its context where it can. Another `agent` gets `brief`, by default the
+        one that `brief()` returns.
+        """
+        ours = meta(
+            name=name, agent=agent, turn=turn, brief=brief, policy=policy, worktree=worktree or None
+        )
+        params = {"sessionId": self.id, "cwd": self.cwd, "mcpServers": [], **ours}
         setup = await self._channel.request("session/fork", params, Setup)
-        return Session(self._sorters, setup.session_id or "", self.cwd, setup)
+        session = Session(self._sorters, setup.session_id or "", self.cwd, setup)
+        if worktree:
+            info = await self._channel.request(
+                "_acphub/info", {"session": session.id}, dict[str, Any]
+            )
+            session.cwd = info["session"]["cwd"]
+        return session
+
+    async def brief(self, *, turn: int | None = None) -> str:
+        """What an agent that takes over this session of a hub's is told of it."""
+        return str((await self._request("_acphub/brief", turn=turn))["brief"])
 
     async def close(self) -> None:
         """End all work in the session, and stop its agent. A hub keeps the history."""

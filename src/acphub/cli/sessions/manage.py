@@ -1,4 +1,4 @@
-"""`acphub rename`, `fork` and `close`."""
+"""`acphub rename` and `close`."""
 
 import click
 
@@ -7,12 +7,9 @@ from acphub.cli.common import (
     complete_sessions,
     connect,
     hub_option,
-    json_option,
     note,
-    print_json,
     session_argument,
 )
-from acphub.protocol.text import printable
 
 sessions_argument = click.argument(
     "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_sessions
@@ -34,21 +31,6 @@ async def rename(session: str, name: str | None, title: str | None, hub: str | N
             await found.rename(name)
         if title is not None:
             await found.set_title(title)
-
-
-@command("acphub fork fix-login --name other-way")
-@session_argument
-@click.option("--name", help="A name for the new session.")
-@hub_option
-@json_option
-async def fork(session: str, name: str | None, hub: str | None, as_json: bool) -> None:
-    """Start a session with a copy of SESSION's context, and print its id. Not every agent can."""
-    async with connect(hub) as client:
-        branch = await (await client.load_session(session)).fork(name=name)
-        if as_json:
-            print_json((await client.info(branch.id)).row)
-        else:
-            click.echo(printable(branch.id))
 
 
 @command("acphub close fix-login")

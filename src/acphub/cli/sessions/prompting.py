@@ -45,7 +45,7 @@ _NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued, TurnStarted, T
 
 
 @dataclass(slots=True)
-class _Options:
+class TurnOptions:
     prompt: tuple[str, ...]
     files: tuple[Path, ...]
     detach: bool
@@ -67,7 +67,7 @@ class _Options:
         return not (self.prompt or self.files or is_scripted) and os.isatty(0) and os.isatty(1)
 
 
-def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
+def turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         hub_option,
         output_options,
@@ -106,16 +106,18 @@ def _turn_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--name", help="A name to use in place of the session's id.")
 @click.option("--cwd", default=".", metavar="FOLDER", help="Where the agent works. [here]")
 @click.option("--on", "peer", metavar="PEER", help="Run on this machine of the fleet.")
+@click.option("--worktree", is_flag=True, help="Work in a git worktree and branch of its own.")
 @settings.mode_option
 @settings.model_option
 @settings.set_option
 @settings.policy_option
-@_turn_options
+@turn_options
 async def run(
     agent: str | None,
     name: str | None,
     cwd: str,
     peer: str | None,
+    worktree: bool,
     mode: str | None,
     model: str | None,
     assignments: dict[str, str],
@@ -127,13 +129,15 @@ async def run(
     Without PROMPT it opens a chat on a terminal, and else reads stdin. Ctrl-C cancels the turn.
     The session stays, for `acphub send` and `acphub attach`.
     """
-    options = _Options(**turn)
-    content = [] if options.wants_chat else _content(options)
+    options = TurnOptions(**turn)
+    content = [] if options.wants_chat else content_of(options)
     patience = {"reconnect": math.inf} if options.wants_chat else {}
     async with connect(options.hub, asks=not options.detach, **patience) as client:
         if options.wants_chat and not client.is_hub:
             raise click.UsageError("Give a PROMPT. Only a hub can hold a chat.")
-        session = await client.new_session(cwd, agent=agent, name=name, policy=policy, peer=peer)
+        session = await client.new_session(
+            cwd, agent=agent, name=name, policy=policy, peer=peer, worktree=worktree
+        )
         try:
             await settings.apply(client, session, {"model": model, "mode": mode} | assignments)
         except (Failure, RpcError):
@@ -145,7 +149,7 @@ async def run(
             return
         if client.is_hub and not options.as_json and not options.detach and sys.stderr.isatty():
             note(f"Session {name or session.id}\n")
-        await _Conversation(client, session, name or session.id, options).say(content)
+        await Conversation(client, session, name or session.id, options).say(content)
 
 
 @command(
@@ -164,17 +168,17 @@ async def run(
     is_flag=True,
     help="If the agent has lost its context, go on from a summary of the journal.",
 )
-@_turn_options
+@turn_options
 async def send(session: str, **turn: Any) -> None:
     """Prompt SESSION and stream the turn. While another turn runs, the prompt waits in a queue."""
-    options = _Options(**turn)
-    content = _content(options)
+    options = TurnOptions(**turn)
+    content = content_of(options)
     async with connect(options.hub, asks=not options.detach) as client:
         found = await client.load_session(session)
-        await _Conversation(client, found, session, options).say(content)
+        await Conversation(client, found, session, options).say(content)
 
 
-async def _chat(client: Client, session: Session, name: str | None, options: _Options) -> None:
+async def _chat(client: Client, session: Session, name: str | None, options: TurnOptions) -> None:
     from acphub.cli.sessions.chat import chat  # It imports prompt_toolkit.
 
     info = await client.info(session.id)
@@ -184,7 +188,7 @@ async def _chat(client: Client, session: Session, name: str | None, options: _Op
         await session.delete()  # Nothing was said, and nothing names it.
 
 
-def _content(options: _Options) -> list[Content]:
+def content_of(options: TurnOptions) -> list[Content]:
     words = list(options.prompt) or ([] if sys.stdin is None or sys.stdin.isatty() else ["-"])
     if "-" in words:
         data = sys.stdin.buffer.read(MAX_LINE_BYTES + 1) if sys.stdin else b""
@@ -216,10 +220,10 @@ def attachments(paths: Iterable[Path]) -> list[Content]:
         raise Failure(str(error)) from None
 
 
-class _Conversation:
+class Conversation:
     """One prompt, followed to its end."""
 
-    def __init__(self, client: Client, session: Session, name: str, options: _Options) -> None:
+    def __init__(self, client: Client, session: Session, name: str, options: TurnOptions) -> None:
         self._client = client
         self._session = session
         self._name = name

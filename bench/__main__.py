@@ -22,6 +22,7 @@ USUAL = (
     "idle",
     "imports",
     "search",
+    "checkpoints",
     "web",
     "fleet",
 )

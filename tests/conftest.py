@@ -20,6 +20,8 @@ def scratch_home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("ACPHUB_HOME", str(home / "hub"))
+    # A session starts in the current folder, and gets checkpoints if that is in this repository.
+    monkeypatch.chdir(home)
 
 
 @pytest.fixture

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 from acphub.stress.scratch import ACPHUB, ScratchHub
+from acphub.workspace.snapshots.tracker import tracker_folder
 from tests.support import schema
 from tests.support.raw import RawClient
 
+_CHECKOUT = Path(__file__).resolve().parents[2]
 SCRIPTED_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))]
 
 
@@ -75,3 +77,4 @@ class TestHub(ScratchHub):
         for message in self.received():
             schema.check(message)
         assert "Traceback" not in self.log(), self.log()
+        assert not tracker_folder(self.home.trackers, _CHECKOUT).exists(), "It read the checkout."

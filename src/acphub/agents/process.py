@@ -304,6 +304,8 @@ def _start_payload(stem: str, launch: Launch, cwd: str) -> bytes:
     psutil = importlib.util.find_spec("psutil")
     assert psutil and psutil.origin
     env = {**launch.env, wire.MARKER: stem}
+    if "PWD" in env:  # A program that trusts it would leave its worktree for the client's folder.
+        env["PWD"] = cwd
     return marshal.dumps(
         (
             [os.fsencode(argument) for argument in launch.argv],

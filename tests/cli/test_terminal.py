@@ -225,3 +225,17 @@ def test_text_typed_at_a_question_denies_it_and_run_follows_the_reason(terminal)
     screen.expect("Denied by cli")
     screen.expect('I denied "A tool". Use the other file')
     assert screen.finish() == 0
+
+
+def test_a_live_list_follows_a_turn_and_a_terminal_sees_its_end(hub, terminal):
+    hub.acphub("run", "--name", "a", "-d", steps(["gate", "go"]), check=True)
+    live = terminal("ls", "--watch", "--by-project")
+    live.expect("1 running")
+    hub.open_gate("go")
+    live.expect("● done")
+    live.expect("1 unread")
+    assert terminal("send", "a", steps(["exit", 1])).finish() == 1
+    live.expect("  failed")
+    live.type("\x03")
+    assert live.finish() == 0
+    assert live.raw.endswith(b"\x1b[?1049l")

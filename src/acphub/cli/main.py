@@ -32,6 +32,8 @@ _SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "set": ("sessions.settings:set_", "Change the mode, model, options or policy."),
         "rename": ("sessions.manage:rename", "Name or retitle a session."),
         "fork": ("sessions.forking:fork", "Branch a session, or hand it to another agent."),
+        "seen": ("sessions.inbox:seen", "Take the unread mark off sessions."),
+        "archive": ("sessions.inbox:archive", "Hide sessions from the default lists."),
         "close": ("sessions.manage:close", "Stop a session's agent and keep its history."),
         "rm": ("sessions.remove:rm", "Delete sessions."),
     },

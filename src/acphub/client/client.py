@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from acphub import __version__
 from acphub.client import asks, tidying
@@ -34,6 +34,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PathLike = str | os.PathLike[str]
+
+
+class _Watched(Struct):
+    sessions: list[SessionInfo]
+    removed: list[str]
+    revision: int
 
 
 def connect(
@@ -231,6 +237,7 @@ class Client:
         cwd: PathLike | None = None,
         agent: str | None = None,
         status: Status | None = None,
+        unread: bool = False,
         subfolders: bool = False,
         touched: PathLike | None = None,
         archived: Archived | None = None,
@@ -243,6 +250,7 @@ class Client:
             limit=limit,
             agent=agent,
             status=status,
+            unread=unread or None,
             archived=archived,
             subfolders=subfolders or None,
             touched=None if touched is None else os.path.abspath(touched),
@@ -294,6 +302,27 @@ class Client:
             params["sessionIds"] = [(await self.info(it)).row.session_id for it in sessions]
         pages = self.pages("_acphub/wait", params, "sessions", SessionInfo)
         return [Row.of(info) async for page in pages for info in page]
+
+    async def watch(self) -> AsyncIterator[tuple[list[Row], list[str]]]:
+        """The rows that changed on a hub and the ids that were removed, as that happens.
+
+        The first pair is empty, and comes at once: a list taken after it misses nothing.
+        """
+        params: Json = {}
+        while True:
+            reply = await self.request("_acphub/watch", params, _Watched)
+            params = {"revision": reply.revision}
+            yield [*map(Row.of, reply.sessions)], reply.removed
+
+    async def mark_seen(self, session: str, turn: str | None = None) -> None:
+        """A person has seen the end of this turn of a hub's session, or of all its turns so far."""
+        session_id = (await self.info(session)).row.session_id
+        await self.request("_acphub/seen", {"sessionId": session_id, "turn": turn})
+
+    async def archive(self, session: str, *, undo: bool = False) -> None:
+        """Hide a hub's session from the default lists, until its next prompt."""
+        session_id = (await self.info(session)).row.session_id
+        await self.request("_acphub/archive", {"sessionId": session_id, "archived": not undo})
 
     async def pending(self, session: str | None = None) -> list[Ask]:
         """The questions that wait on a hub, in one session or in all."""

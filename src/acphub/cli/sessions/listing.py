@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import get_args
 
 import click
@@ -32,14 +34,23 @@ _LATEST = 20
 _ROWS_AT_ONCE = 1000
 
 
-@command("acphub ls", "acphub ls --status waiting", "acphub ls --all --json | jq .title")
-@click.option("-a", "--all", "everything", is_flag=True, help="Every session.")
+@command(
+    "acphub ls",
+    "acphub ls --watch --by-project",
+    "acphub ls --status waiting",
+    "acphub ls --all --json | jq .title",
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="Every session, archived ones too.")
 @click.option("-n", "--limit", type=click.IntRange(1), default=_LATEST, help="This many. [20]")
 @click.option("--agent", metavar="NAME", shell_complete=complete_agents, help="Of this agent.")
 @click.option("--status", type=click.Choice(get_args(Status)), help="In this state.")
 @click.option("--cwd", type=click.Path(), metavar="FOLDER", help="In this folder or below it.")
 @click.option("--touched", type=click.Path(), help="That changed this file, or one in this folder.")
 @click.option("--parent", metavar="SESSION", shell_complete=complete_sessions, help="Subagents.")
+@click.option("--unread", is_flag=True, help="Whose last turn nobody has seen end.")
+@click.option("--archived", is_flag=True, help="That are archived.")
+@click.option("--by-project", is_flag=True, help="Group them by project.")
+@click.option("-w", "--watch", is_flag=True, help="Keep the list current, until Ctrl-C.")
 @hub_option
 @json_option
 def ls(
@@ -50,38 +61,70 @@ def ls(
     cwd: str | None,
     touched: str | None,
     parent: str | None,
+    unread: bool,
+    archived: bool,
+    by_project: bool,
+    watch: bool,
     hub: str | None,
     as_json: bool,
-) -> None:
-    """List the latest sessions, newest first."""
-    left = sys.maxsize if everything else limit
+) -> object:
+    """List the latest sessions, newest first. ● marks one whose end nobody has seen."""
+    if watch and everything:
+        raise click.UsageError("--watch shows the latest. Give --limit in place of --all.")
     filters: Json = {"agent": agent, "status": status, "limit": None if everything else limit}
-    filters |= {"subfolders": True, "priced": True}
+    filters |= {"subfolders": True, "priced": True, "unread": unread}
+    filters["archived"] = "only" if archived else "include" if everything else None
     if touched is not None:
         filters |= {"touched": os.path.abspath(touched), "wait": 0}
         _await_index(hub)
     if parent:
         filters["parent"] = session_info(hub, parent).row.session_id
     params = {"cwd": cwd and os.path.abspath(cwd), "_meta": {"acphub": filters}}
+    if watch:
+        from acphub.cli.sessions import live_list  # It imports asyncio.
+
+        return live_list.watch(hub, params, partial(print_rows, by_project=by_project), as_json)
+    parts = _listed(hub, params, sys.maxsize if everything else limit)
+    if by_project:
+        parts = filter(None, [_grouped([row for part in parts for row in part])])
     widths: list[int] = []
-    for page in pages(hub, "session/list", params, "sessions", msgspec.Raw):
-        for start in range(0, min(len(page), left), _ROWS_AT_ONCE):
-            part = page[start : start + min(_ROWS_AT_ONCE, left)]
-            rows = [Row.of(decode_params(raw, SessionInfo)) for raw in part]
-            left -= len(rows)
-            if as_json:
-                print_json(*rows)
-            else:
-                widths = print_rows(rows, widths)
-        if not left:
-            break
+    count = 0
+    for rows in parts:
+        count += len(rows)
+        if as_json:
+            print_json(*rows)
+        else:
+            widths = print_rows(rows, widths, by_project=by_project)
     if widths:
-        if not left and sys.stdout.isatty():
+        if count == limit and not everything and sys.stdout.isatty():
             note(f"The latest {limit}. `acphub ls --all` lists every session.")
-    elif not as_json and (agent or status or cwd or touched or parent):
+    elif not as_json and (agent or status or cwd or touched or parent or unread or archived):
         note("No session matches. `acphub ls` lists the latest.")
     elif not as_json:
         note('No sessions yet. Start one with `acphub run "..."`, or try `acphub import`.')
+    return None
+
+
+def _listed(hub: str | None, params: Json, left: int) -> Iterator[list[Row]]:
+    for page in pages(hub, "session/list", params, "sessions", msgspec.Raw):
+        for start in range(0, min(len(page), left), _ROWS_AT_ONCE):
+            part = page[start : start + min(_ROWS_AT_ONCE, left)]
+            left -= len(part)
+            yield [Row.of(decode_params(raw, SessionInfo)) for raw in part]
+        if not left:
+            return
+
+
+def _grouped(rows: list[Row]) -> list[Row]:
+    """Each project's rows together, where its first one was."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(_project(row), []).append(row)
+    return [row for group in groups.values() for row in group]
+
+
+def _project(row: Row) -> str:
+    return wording.folder(row.project or row.cwd) + (f" @{row.peer}" if row.peer else "")
 
 
 def _await_index(hub: str | None) -> None:
@@ -93,8 +136,11 @@ def _await_index(hub: str | None) -> None:
             raise Failure(behind.problem or "The index is still being made. Try again later.")
 
 
-def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
+def print_rows(
+    rows: list[Row], above: Sequence[int] = (), *, by_project: bool = False
+) -> list[int]:
     """`above` and the result are as for `print_table`."""
+    rows = _grouped(rows) if by_project else rows
     ids = [row.session_id for row in rows]
     columns = {
         "ID": wording.short_ids(ids) if sys.stdout.isatty() else ids,
@@ -107,8 +153,14 @@ def print_rows(rows: list[Row], above: Sequence[int] = ()) -> list[int]:
         "FOLDER": list(map(_place, rows)),
         "TITLE": [row.title or "" for row in rows],
     }
+    if by_project:
+        projects = pairwise(["", *map(_project, rows)])
+        columns = {"PROJECT": [this * (this != last) for last, this in projects]} | columns
+        del columns["FOLDER"]
+        columns |= {"BRANCH": [row.branch or "" for row in rows], "TITLE": columns.pop("TITLE")}
     lines = zip(*columns.values(), strict=True)
-    return print_table(list(columns), lines, shrink=(-2, -1), right=["COST"], above=above)
+    shrink = (0, -2, -1) if by_project else (-2, -1)
+    return print_table(list(columns), lines, shrink=shrink, right=["COST"], above=above)
 
 
 def _place(row: Row) -> str:
@@ -138,6 +190,8 @@ def info(session: str, hub: str | None, as_json: bool) -> None:
             ("agent", f"{row.agent} (pid {found.agent_pid})" if found.agent_pid else row.agent),
             ("peer", row.peer),
             ("parent", row.parent),
+            ("started by", row.started_by or None),
+            ("archived", "yes" if row.archived else None),
             ("folder", row.cwd),
             ("project", row.branch and row.project),
             ("branch", row.branch),

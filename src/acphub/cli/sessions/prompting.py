@@ -20,6 +20,7 @@ from acphub.cli.common import (
     complete_agents,
     connect,
     hub_option,
+    mark_seen,
     note,
     print_json,
     session_argument,
@@ -35,13 +36,15 @@ from acphub.client.content import Content, file_blocks
 from acphub.client.racing import first_of
 from acphub.client.session import Session
 from acphub.client.streams import Turn
-from acphub.protocol.events import TurnQueued, TurnStarted, TurnSteered
+from acphub.protocol.events import TurnEnded, TurnQueued, TurnStarted, TurnSteered
 from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.protocol.rows import Policy
 from acphub.protocol.text import one_line, printable
 
-_NOTABLE = frozenset({PermissionRequest, Elicitation, TurnQueued, TurnStarted, TurnSteered})
+_NOTABLE = frozenset(
+    {PermissionRequest, Elicitation, TurnQueued, TurnStarted, TurnSteered, TurnEnded}
+)
 
 
 @dataclass(slots=True)
@@ -328,6 +331,8 @@ class Conversation:
                         asks.clear()
                     elif is_own and isinstance(item, TurnQueued):
                         note("Another turn is running. This prompt waits in the queue.")
+                elif isinstance(item, TurnEnded) and self._can_ask:
+                    await mark_seen(self._client, self._session.id, item.turn)
             while asks and has_place:
                 printer.pause()
                 await self._ask(asks.pop(0), printer)

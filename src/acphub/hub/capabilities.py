@@ -7,9 +7,14 @@ from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Json
 from acphub.protocol.shapes import member
 
 _INFO = {"name": "acphub", "title": "acphub", "version": __version__}
-# With these an agent would need an editor to be attached, or would write to the journal what the
-# session's other clients have not agreed to read.
-_CLIENT_ONLY = ("fs", "terminal", "subagents", "plan")
+# With these an agent would need an editor to be attached.
+_CLIENT_ONLY = ("fs", "terminal")
+# All that the hub can show. `acphub.dialects` gives each client the form that it declared.
+_ALWAYS_OFFERED: Json = {
+    "subagents": {},
+    "plan": {},
+    "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
+}
 _HUB_SESSION_CAPABILITIES = ("list", "resume", "delete", "title")
 
 
@@ -22,11 +27,9 @@ def supports(greeting: Json, capability: str) -> bool:
 
 
 def offered_to_agents(client_capabilities: Json) -> Json:
-    """The part of a client's capabilities that holds for a shared session."""
-    offered = {key: v for key, v in client_capabilities.items() if key not in _CLIENT_ONLY}
-    if options := member(offered.pop("session", None), "configOptions"):
-        offered["session"] = {"configOptions": options}
-    return offered
+    """The hub's own, and the part of a client's that holds for a shared session."""
+    kept = {key: v for key, v in client_capabilities.items() if key not in _CLIENT_ONLY}
+    return kept | _ALWAYS_OFFERED
 
 
 def greeting_for_agent(client_params: Json, client_capabilities: Json) -> Json:
@@ -35,7 +38,9 @@ def greeting_for_agent(client_params: Json, client_capabilities: Json) -> Json:
     # The answer is remembered for all clients, so it must have the terminal logins.
     offered["auth"] = member(offered, "auth") | {"terminal": True}
     offered |= {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
-    ours = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offered, "clientInfo": _INFO}
+    info = member(client_params, "clientInfo")  # Agents have workarounds for certain editors.
+    info = info if all(isinstance(info.get(key), str) for key in ("name", "version")) else _INFO
+    ours = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offered, "clientInfo": info}
     return ours | ({"_meta": meta} if (meta := member(client_params, "_meta")) else {})
 
 

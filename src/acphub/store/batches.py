@@ -13,6 +13,7 @@ import zstandard
 from acphub.protocol.events import EVENT_PREFIX
 from acphub.protocol.framer import split_lines
 from acphub.protocol.limits import KIB, MIB
+from acphub.protocol.optional import OPTIONAL_PREFIX
 from acphub.protocol.prompts import PROMPT_PREFIX
 from acphub.store.database import value_of
 
@@ -24,11 +25,12 @@ READ_BYTES = 256 * KIB
 LAST_BATCH = "packed_through"
 
 _ZSTD_LEVEL = 3
-_NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX)
+#: How the lines start that not every client gets as they are.
+NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX, OPTIONAL_PREFIX)
 
 
 class Batch(msgspec.Struct, gc=False):
-    """`count` whole lines from `position` on. `plain` means that none is an event or a prompt."""
+    """`count` whole lines from `position` on. `plain` means that none is `NOT_PLAIN`."""
 
     position: int
     count: int
@@ -76,7 +78,7 @@ class Packed(msgspec.Struct):
 def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None) -> Iterator[Batch]:
     """Cut whole lines into batches. `plain` is worked out from the lines unless it is given."""
     for run in _runs(lines):
-        is_plain = not any(x.startswith(_NOT_PLAIN) for x in run) if plain is None else plain
+        is_plain = not any(x.startswith(NOT_PLAIN) for x in run) if plain is None else plain
         yield Batch(position, len(run), b"".join(run), is_plain)
         position += len(run)
 

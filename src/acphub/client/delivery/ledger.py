@@ -78,6 +78,14 @@ class _Request:
     def session_id(self) -> str | None:
         return self.params.session_id if self.params else None
 
+    @property
+    def is_replay(self) -> bool:
+        """Version 2 asks for one in `session/resume`."""
+        is_resume = self.method == "session/resume"
+        return self.method == _LOAD or bool(
+            is_resume and self.params and self.params.only("replayFrom")
+        )
+
 
 @dataclass(slots=True)
 class _Session:
@@ -131,7 +139,7 @@ class Ledger:
             params.ours.setdefault(key, unique_id())
             line = jsonrpc.request(message.id, message.method, params.having())
         request = self.requests[message.id] = _Request(message.method, line, params)
-        if message.method == _LOAD and request.session_id:
+        if request.session_id and request.is_replay:
             self._loads[request.session_id] = request
         elif message.method in (_PROMPT, "session/close") and request.session_id in self._sessions:
             self._sessions[request.session_id].is_followed = message.method == _PROMPT
@@ -205,7 +213,10 @@ class Ledger:
         elif request_id in self.open_asks or request_id in self._answers:
             return False, self._answers.get(request_id)
         else:
-            self.open_asks[request_id] = session_of(request.params)
+            # A subagent's question is among its parent's.
+            params = params_of(request.params)
+            parent = params.ours.get("parent") if params else None
+            self.open_asks[request_id] = parent or session_of(request.params)
         return True, None
 
     def withdrawn(self, request_id: RequestId) -> bool:
@@ -251,7 +262,8 @@ class Ledger:
             if request.params and request.session_id and request.position is not None:
                 request.params.ours.pop("lastBytes", None)
                 rest = self._continuation(request.session_id, request.position)
-                lines.append(jsonrpc.request(request_id, _LOAD, request.params.having(**rest)))
+                params = request.params.having(**rest, interrupted=True)
+                lines.append(jsonrpc.request(request_id, request.method, params))
             else:
                 lines.append(request.line)
             if request.cancelled:

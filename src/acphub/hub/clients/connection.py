@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import UNSET, Raw
 
+from acphub.dialects.choice import dialect_of
 from acphub.hub.clients.rendering import View
 from acphub.hub.clients.subscription import Subscription
 from acphub.protocol import jsonrpc
@@ -32,6 +33,7 @@ class Connection:
         #: By agent, for each process of it that this client comes to need.
         self.logins: dict[str, Logins] = {}
         self.view = View(packets=False, events=False)
+        self.dialect = dialect_of({})
         self.answers_asks = not peer.grant.read_only
         #: False for calls made inside the hub, which want a response and no stream.
         self.follows = True

@@ -1,11 +1,9 @@
 """A stretch of a journal, read for a client that wants it condensed."""
 
 from acphub.conversation.condense import MAX_MERGED_LINE_BYTES, Condenser
-from acphub.protocol.events import EVENT_PREFIX
 from acphub.protocol.limits import MAX_MESSAGE_BYTES
-from acphub.protocol.prompts import PROMPT_PREFIX
 from acphub.protocol.standin import bounded
-from acphub.store.batches import Batch
+from acphub.store.batches import NOT_PLAIN, Batch
 from acphub.store.journal import Journal
 
 
@@ -39,5 +37,5 @@ class CondensedReplay:
         if portion is None:
             return None
         start, self._given = self._given, portion.end
-        plain = not any(line.startswith((EVENT_PREFIX, PROMPT_PREFIX)) for line in portion.lines)
+        plain = not any(line.startswith(NOT_PLAIN) for line in portion.lines)
         return Batch(start, portion.end - start, b"".join(portion.lines), plain)

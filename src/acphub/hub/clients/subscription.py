@@ -7,12 +7,14 @@ overtake updates, such as responses, wait at the position where they belong.
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
-from acphub.hub.clients.rendering import View, render
+from acphub.dialects.base import Dialect, Opening, Present
+from acphub.hub.clients.rendering import StoreSources, View, render
 from acphub.hub.clients.replay import CondensedReplay
-from acphub.protocol.prompts import prompt_prefix
+from acphub.store.batches import Batch
 from acphub.store.journal import Journal
 from acphub.transport.outbox import Delivery, Outbox
 
@@ -26,26 +28,39 @@ class _Held(msgspec.Struct):
     #: Called when its turn comes. False drops the line.
     on_turn: Callable[[], bool | None] | None
     ends_load: bool
+    #: Gives the line, where that depends on what the client has been told by then.
+    compose: Callable[[], bytes] | None
 
 
 class Subscription:
     """It starts at the journal's end, and feeds `outbox` until `end`, which calls `on_end`."""
 
     def __init__(
-        self, journal: Journal, outbox: Outbox, view: View, on_end: Callable[[], object]
+        self,
+        journal: Journal,
+        outbox: Outbox,
+        view: View,
+        dialect: Dialect,
+        sources: StoreSources,
+        on_end: Callable[[], object],
     ) -> None:
         self.session_id = journal.record.id
         #: The size of the messages that wait for their place.
         self.held_bytes = 0
         #: The folder that the client opened the session from, until it is told that it differs.
         self.other_folder: str | None = None
-        #: The asks that this client has been sent, or is about to be.
-        self.offered: set[str] = set()
+        #: The asks that this client has been sent, or is about to be, and each request's id.
+        self.offered: dict[str, str] = {}
         self._journal = journal
         self._outbox = outbox
         self._on_end = on_end
         self._position = journal.end
         self._view = view
+        self._sources = sources
+        self._is_version_1 = dialect.version == 1
+        self._narrator = dialect.narrator(self.session_id, sources)
+        #: The lines of a condensed batch that one delivery had no room for.
+        self._rest: Batch | None = None
         self._replay: CondensedReplay | None = None
         self._held: deque[_Held] = deque()
         self._loads = 0
@@ -66,18 +81,26 @@ class Subscription:
         return self._position < self._journal.committed
 
     def move_to(self, position: int) -> None:
-        self._position, self._replay = position, None
-        self._view = msgspec.structs.replace(self._view, hidden=())
+        self._position, self._replay, self._rest = position, None, None
+        if self._narrator:
+            self._narrator.own_prompts = ()
+
+    def open(self, opening: Opening, present: Present, *, is_paused: bool) -> None:
+        """The client opens the session from where this stands. The response is to follow."""
+        if narrator := self._narrator:
+            narrator.begin(opening, self._position)
+            self.send(b"", compose=partial(narrator.reach, opening, present), is_paused=is_paused)
 
     def condense(self) -> None:
         """Send what the journal has so far condensed, if the client takes it that way."""
-        if self._view.condensed and self._position < self._journal.end:
+        # Version 2 names messages after their positions, which condensed lines do not have.
+        if self._view.condensed and self._is_version_1 and self._position < self._journal.end:
             self._replay = CondensedReplay(self._journal, self._position)
 
     def hide_prompt(self, turn: str) -> None:
         """The client wrote this turn's prompt, and shows it already."""
-        hidden = (*self._view.hidden[-_MAX_HIDDEN:], prompt_prefix(turn))
-        self._view = msgspec.structs.replace(self._view, hidden=hidden)
+        if narrator := self._narrator:
+            narrator.own_prompts = (*narrator.own_prompts[-_MAX_HIDDEN:], turn)
 
     def send(
         self,
@@ -86,10 +109,11 @@ class Subscription:
         *,
         ends_load: bool = False,
         is_paused: bool = False,
+        compose: Callable[[], bytes] | None = None,
     ) -> None:
         """Send `line` after all that the journal has so far or, if that `is_paused`, has stored."""
         position = self._journal.committed if is_paused else self._journal.end
-        held = _Held(position, line, on_turn, ends_load)
+        held = _Held(position, line, on_turn, ends_load, compose)
         self._loads += ends_load
         self.held_bytes += len(line)
 
@@ -110,6 +134,8 @@ class Subscription:
             limit = self._held[0].position
             if limit <= self._position:
                 return self._take_held()
+        if self._rest:
+            return await self._take_condensed(self._rest)
         if self._replay and not self._journal.removed:
             return await self._take_replayed(self._replay, limit)
         batch = self._journal.read(self._position)
@@ -117,8 +143,12 @@ class Subscription:
             self._position = limit
             return None
         batch = batch.between(self._position, limit)
-        self._position = batch.end
-        return render(self._journal, batch, self._view)
+        if awaited := self._narrator and self._sources.awaited_by(batch):
+            await awaited.commit()
+            return None
+        delivery, rest = render(self._journal, batch, self._view, self._narrator)
+        self._position = rest.position if rest else batch.end
+        return delivery
 
     def ending(self) -> Callable[[], None]:
         """A call that ends this later, unless the client asks to follow again before then."""
@@ -140,10 +170,17 @@ class Subscription:
         if batch is None:
             await asyncio.sleep(0)  # Gigabytes may condense to a line.
             return None
-        self._position = batch.end
         if batch.end >= replay.end:
             self._replay = None
-        delivery = render(self._journal, batch, self._view)
+        return await self._take_condensed(batch)
+
+    async def _take_condensed(self, batch: Batch) -> Delivery | None:
+        if awaited := self._narrator and self._sources.awaited_by(batch):
+            self._rest = batch
+            await awaited.commit()
+            return None
+        delivery, self._rest = render(self._journal, batch, self._view, self._narrator)
+        self._position = self._rest.position if self._rest else batch.end
         # Reading the journal again would not give the same lines.
         return delivery and msgspec.structs.replace(delivery, again=None)
 
@@ -151,9 +188,10 @@ class Subscription:
         held = self._held.popleft()
         self._loads -= held.ends_load
         self.held_bytes -= len(held.line)
-        if (held.on_turn and held.on_turn() is False) or not held.line:
+        line = held.compose() if held.compose else held.line
+        if (held.on_turn and held.on_turn() is False) or not line:
             return None
-        return Delivery(held.line, ends_load=held.ends_load)
+        return Delivery(line, ends_load=held.ends_load)
 
     def _release_held(self) -> None:
         while self._held:

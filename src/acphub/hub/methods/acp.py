@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Raw
 
+from acphub.dialects.base import Opening, Present
 from acphub.hub import creation, errors, forking
 from acphub.hub.capabilities import greeting_for_client
 from acphub.hub.clients.rendering import View
@@ -28,10 +29,13 @@ from acphub.protocol.rows import Policy
 from acphub.protocol.shapes import member
 from acphub.protocol.text import one_line, printable
 from acphub.store import catalogue
+from acphub.store.records import Record
 
 logger = logging.getLogger(__name__)
 
 methods = Methods()
+
+_NEIGHBOURS = 5
 
 
 class _ClientOptions(Params):
@@ -156,6 +160,8 @@ class _LoadOptions(Params):
     position: Count | None = None
     last_bytes: Count | None = None
     follow: bool = True
+    #: With `position`: the link was lost during the replay that the client asked for.
+    interrupted: bool = False
     own_turns: list[ClientKey] = msgspec.field(default_factory=list)
 
 
@@ -184,6 +190,8 @@ async def load(call: Call, params: _LoadParams) -> Json:
             client.report_problem(problem)
         if ours.position is None:
             subscription.condense()
+        opening = _opening(call, ours)
+        subscription.open(opening, _present(call, session, opening), is_paused=bool(problem))
         for turn in ours.own_turns:
             subscription.hide_prompt(turn)
         if client.is_stock and ours.position is None:
@@ -201,6 +209,35 @@ async def _set_up_again(call: Call, session: Session, params: _LoadParams) -> No
     check_absolute(params.cwd if is_opening else None, params.additional_directories)
     session.setup.remember({"additionalDirectories": []} | request if is_opening else request)
     await choices.apply_initial(session, client, params.config_options or [])
+
+
+def _opening(call: Call, ours: _LoadOptions) -> Opening:
+    if ours.position is not None and not ours.interrupted:
+        return Opening.CATCH_UP
+    return Opening.REPLAY if call.method == "session/load" else Opening.RESUME
+
+
+def _present(call: Call, session: Session, opening: Opening) -> Present:
+    record, turn = session.record, session.record.run.turn
+    is_in_turn = (
+        record.is_busy if record.peer else bool(turn and (turn.request_id or turn.response))
+    )
+    # A replay has the session's own commands in it.
+    commands = record.run.available_commands if opening is Opening.RESUME else []
+    if not record.run.available_commands and call.connection.is_editor:
+        commands = _commands_of_neighbour(call, record)
+    return Present(is_in_turn=is_in_turn, asks=frozenset(session.asks), commands=commands or None)
+
+
+def _commands_of_neighbour(call: Call, record: Record) -> list[Json]:
+    """An imported session has none until its agent runs. The same agent had these in its folder."""
+    store = call.hub.store
+    page, _ = catalogue.latest(
+        store.db, catalogue.Filter([record.cwd], agent=record.agent), None, _NEIGHBOURS
+    )
+    journals = (store.open(msgspec.json.decode(row)["sessionId"]) for row in page.rows)
+    lists = (journal.record.run.available_commands for journal in journals if journal)
+    return next(filter(None, lists), []) if record.agent else []
 
 
 def _start_of_replay(call: Call, session: Session, ours: _LoadOptions) -> int | None:
@@ -244,7 +281,10 @@ async def set_config_option(call: Call, params: _OptionParams) -> Json:
     session = call.hub.session(params.session_id)
     change = choices.as_the_agent_has_it(session, call.for_agent())
     result = member(msgspec.json.decode(await _change(call, session, *change)))
-    return {"configOptions": session.record.run.config_options or []} | result
+    state = options.state_of(session.record.run)
+    # Version 2 has the mode and the model among the options.
+    kept = state if call.connection.dialect.version > 1 else {}
+    return kept | {"configOptions": state.get("configOptions", [])} | result
 
 
 async def _change(call: Call, session: Session, method: str, params: Json) -> Raw:

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import UNSET
 
+from acphub.dialects.choice import dialect_of
 from acphub.hub import errors
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
@@ -21,7 +22,8 @@ from acphub.hub.methods import (
     turns,
 )
 from acphub.hub.methods.call import Call
-from acphub.protocol import jsonrpc
+from acphub.hub.session.followers import ask_of
+from acphub.protocol import jsonrpc, permissions
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed, Oversized, as_utf8
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
@@ -49,6 +51,7 @@ MAX_OPEN_REQUESTS = 1024
 #: Responses that wait for their place in a session's stream.
 MAX_HELD_BYTES = 32 * MIB
 _SMALL_REPLY_BYTES = 16 * KIB
+_NEED_AN_OPEN_SESSION = ("session/prompt", "session/set_config_option")
 
 
 def accept(hub: Hub, peer: Peer, outbox: Outbox) -> "Dispatcher":
@@ -135,6 +138,7 @@ class Dispatcher:
         try:
             result = await (self._serve(call) if message.method else self._take_response(message))
             if call.id is not UNSET:
+                result = self._connection.dialect.result(call.method, result)
                 self._answer(call, jsonrpc.response(call.id, result), is_result=True)
             if call.after_answer:
                 call.after_answer()
@@ -152,6 +156,7 @@ class Dispatcher:
             del self._open[task]
 
     async def _serve(self, call: Call) -> object:
+        self._translate(call)
         hub, traits = self._hub, traits_of(call.method)
         self._admit(call, traits)
         if (other := self._other_agents_session(call)) is not None:
@@ -168,12 +173,33 @@ class Dispatcher:
         return await method.handler(call, params)
 
     async def _take_response(self, response: Envelope) -> None:
-        client, ask_id = self._connection, response.id
+        client, request_id = self._connection, response.id
         if client.take_response(response) or client.peer.grant.read_only or response.error:
             return
-        if isinstance(ask_id, str) and (session := self._hub.session_asking(ask_id)):
-            result = jsonrpc.decode_params(response.result, Json)
-            await peers.answer_anywhere(self._hub, session, ask_id, result, client.label)
+        if not isinstance(request_id, str):
+            return
+        if session := self._hub.session_asking(ask_id := ask_of(request_id)):
+            result, ask = jsonrpc.decode_params(response.result, Json), session.asks[ask_id]
+            subscription = client.subscriptions.get(session.id)
+            was_replaced = subscription and subscription.offered.get(ask_id) not in (
+                None,
+                request_id,
+            )
+            if not (was_replaced and result == permissions.cancelled(ask.method)):
+                await peers.answer_anywhere(self._hub, session, ask_id, result, client.label)
+
+    def _translate(self, call: Call) -> None:
+        client = self._connection
+        if call.method == "initialize":
+            client.dialect = dialect_of(jsonrpc.decode_params(call.raw, Json))
+        call.method, call.raw = client.dialect.request(call.method, call.raw)
+        if client.dialect.version > 1 and call.id is None:
+            raise RpcError(Code.INVALID_REQUEST, "A request's id cannot be null in ACP version 2.")
+        if client.dialect.version > 1 and call.method in _NEED_AN_OPEN_SESSION:
+            session_id = session_of(call.raw)
+            if session_id is not None and session_id not in client.subscriptions:
+                message = f"The session {errors.quoted(session_id)} is not open here. Resume it."
+                raise RpcError(Code.NOT_FOUND, message, {"sessionId": session_id})
 
     def _cancel(self, request_id: RequestId) -> None:
         for task, call in reversed(self._open.items()):

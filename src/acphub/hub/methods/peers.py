@@ -50,7 +50,10 @@ async def forward(call: Call, session: Session, open_calls: list[Call]) -> Json:
                 prompt.on_cancel()
     if call.method.startswith("session/") and traits.stream != "makes":
         call.stream = session
-    return {} if is_leaving else await hub.finish(send(call.method, params))
+    # The owner cannot say when a prompt enters the conversation, which version 2 waits for.
+    is_submitted = call.method == "session/prompt" and client.dialect.version > 1
+    method = "_acphub/submit" if is_submitted else call.method
+    return {} if is_leaving else await hub.finish(send(method, params))
 
 
 async def answer_anywhere(hub: Hub, session: Session, ask_id: str, result: object, by: str) -> None:

@@ -7,12 +7,15 @@ import msgspec
 from msgspec import Raw
 
 from acphub.hub import errors
+from acphub.hub.clients.connection import Connection
 from acphub.hub.methods.call import Call, ClientKey, Extended, Params, SessionParams
-from acphub.hub.session.prompts import new_turn_id
+from acphub.hub.session.prompts import INSERTED, new_turn_id
 from acphub.hub.session.restore import FROM_SUMMARY
 from acphub.hub.session.session import Session
 from acphub.hub.session.steering import STEER
+from acphub.hub.session.subagents import is_announced
 from acphub.hub.table import Methods
+from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.shapes import member
 from acphub.protocol.updates import ContentBlock
@@ -21,7 +24,8 @@ from acphub.store.pages import LAST_RANK, Key, digest
 
 methods = Methods()
 
-_BEGUN = ("running", "cancelling", "finishing", "offered", "accepted", "joined")
+_INSERTED = ("running", "cancelling", "finishing", "accepted", "joined")
+_BEGUN = (*_INSERTED, "offered")
 
 
 class _PromptOptions(Params):
@@ -38,23 +42,37 @@ class _PromptParams(Extended[_PromptOptions]):
 
 
 @methods.add("session/prompt")
-async def prompt(call: Call, params: _PromptParams) -> Raw:
+async def prompt(call: Call, params: _PromptParams) -> Raw | Json:
     session, client = call.hub.session(params.session_id), call.connection
     subscription = session.follow(client)
+    known = [each.id for each in session.turns]
     turn = _submit(call, session, params)
     if subscription:
+        if client.is_editor and client.dialect.version == 1 and turn not in known:
+            session.offer_asks_again(client)
         subscription.hide_prompt(turn)
         session.offer_asks(client)
         _tell_of_other_folder(call, session)
     call.stream, call.on_cancel = session, partial(session.cancel, turn, client.label)
     call.raw = Raw()  # The prompt is on disk, and may be large.
     params.prompt.clear()
+    if client.dialect.version > 1:
+        return await _inserted(session, turn, client)
     response = await session.response(turn, client)
     if client.is_editor and not client.is_closed:  # An editor shows it, and cannot say so.
         session.mark_seen(turn)
     if response.error:
         raise RpcError.of(response.error)
     return response.result
+
+
+async def _inserted(session: Session, turn_id: str, client: Connection) -> Json:
+    """Version 2 answers a prompt once it has entered the conversation."""
+    if any(turn.id == turn_id and turn.phase not in _INSERTED for turn in session.turns):
+        response = await session.response(turn_id, client)
+        if response is not INSERTED:
+            raise RpcError.of(response.error) if response.error else errors.cancelled()
+    return {"turn": turn_id}
 
 
 @methods.add("_acphub/submit")
@@ -83,6 +101,8 @@ async def steer(call: Call, params: _PromptParams) -> Json:
 
 def _submit(call: Call, session: Session, params: _PromptParams) -> str:
     ours, request = params.ours or _PromptOptions(), call.for_agent()
+    if is_announced(session.record):
+        raise errors.invalid(f"This is a subagent. Prompt its parent, {session.record.parent}.")
     for block in params.prompt:
         if missing := block.missing_field():
             raise errors.invalid(f"A {block.type} block in a prompt needs `{missing}`.")
@@ -128,7 +148,11 @@ class _CancelParams(Extended[_CancelOptions]):
 @methods.add("session/cancel")
 async def cancel(call: Call, params: _CancelParams) -> Json:
     session = call.hub.session(params.session_id)
-    if params.ours and params.ours.turn is not None:
+    if session.record.parent and is_announced(session.record):
+        if channel := call.hub.session(session.record.parent).ready_channel:
+            addressed = {"sessionId": session.record.agent_id}
+            channel.process.send(jsonrpc.notification(call.method, addressed))
+    elif params.ours and params.ours.turn is not None:
         session.cancel(params.ours.turn, call.connection.label)
     else:
         session.cancel_for(call.connection)

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 
 import msgspec
 from msgspec import Raw
 
 from acphub.agents.process import Exit
 from acphub.hub.agent.channel import Channel
-from acphub.hub.agent.output import Other, Updates
+from acphub.hub.agent.output import Other, Route, Updates
 from acphub.hub.agent.relays import Relays
 from acphub.hub.clients.connection import Connection
 from acphub.hub.session import asks, entries, signs
@@ -17,6 +18,7 @@ from acphub.hub.session import inputs as on
 from acphub.hub.session.followers import Followers
 from acphub.hub.session.host import Host
 from acphub.hub.session.steering import PROGRESS
+from acphub.hub.session.subagents import Subagents
 from acphub.hub.session.tracking import track
 from acphub.protocol.addressing import for_session, readdress, session_of
 from acphub.protocol.events import RequestRefused
@@ -30,6 +32,7 @@ from acphub.protocol.jsonrpc import (
     cancelled_id,
 )
 from acphub.protocol.limits import KIB
+from acphub.protocol.optional import OPTIONAL_KINDS, as_optional
 from acphub.protocol.permissions import ASK_METHODS
 from acphub.protocol.shapes import member
 from acphub.protocol.standin import bounded
@@ -62,6 +65,7 @@ class AgentOutput:
         self._record = journal.record
         self._process = process
         self._followers = followers
+        self._subagents = Subagents(host.store, journal)
         self._handle = handle
         self._sender = sender
         self._on_exit = on_exit
@@ -92,10 +96,35 @@ class AgentOutput:
         journal.after_commit(partial(self.channel.process.acknowledge, self._saved))
 
     def updates(self, updates: Updates) -> None:
-        record = self._record
         if not self._process.ready:
             updates = self._without_replay(updates)
-        kinds = {route.params.update.session_update for route in set(updates.routes)}
+        distinct = [route.params for route in set(updates.routes)]
+        kinds = {params.update.session_update for params in distinct}
+        is_own = all(params.session_id == self._record.agent_id for params in distinct)
+        if is_own and OPTIONAL_KINDS.isdisjoint(kinds):
+            self._write(updates, kinds, is_plain=True)
+            return
+        # In order, since a subagent is announced before its first update.
+        pairs = zip(updates.lines, updates.routes, strict=True)
+        for agent_id, run in groupby(pairs, lambda pair: pair[1].params.session_id):
+            marked = [(self._marked(line, route), route) for line, route in run]
+            lines, routes = [line for line, _ in marked], [route for _, route in marked]
+            if subagent := self._subagents.find(agent_id):
+                self._subagents.write(subagent, lines, routes)
+            else:
+                kinds = {route.params.update.session_update for route in routes}
+                self._write(
+                    Updates(lines, routes), kinds, is_plain=OPTIONAL_KINDS.isdisjoint(kinds)
+                )
+
+    def _marked(self, line: bytes, route: Route) -> bytes:
+        kind = route.params.update.session_update
+        if kind == "subagent_update":
+            line = self._subagents.announce(line)
+        return as_optional(line) if kind in OPTIONAL_KINDS else line
+
+    def _write(self, updates: Updates, kinds: set[str], *, is_plain: bool) -> None:
+        record = self._record
         if track(record, updates, kinds):
             self._journal.save_soon()
         lines = updates.lines
@@ -104,7 +133,7 @@ class AgentOutput:
                 readdress(line, record.id) if route.params.session_id == agent_id else line
                 for line, route in zip(lines, updates.routes, strict=True)
             ]
-        self._journal.append(lines, plain=True)
+        self._journal.append(lines, plain=is_plain)
         if _awaits_progress(record) or not signs.KINDS.isdisjoint(kinds):
             self._look_for_signs(updates)
 
@@ -113,7 +142,9 @@ class AgentOutput:
         if message.method is None:
             self._handle(on.Responded(message.id, self._response(message)))
         elif message.is_request and message.method in ASK_METHODS:
-            self._handle(*asks.asked(self._host, self._journal, message))
+            subagent = self._subagents.find(session_of(message.params))
+            name = subagent.record.id if subagent else None
+            self._handle(*asks.asked(self._host, self._journal, message, name))
         elif message.is_request:
             is_ours = session_of(message.params) == record.agent_id
             params = for_session(message.params, record.id) if is_ours else message.params

@@ -12,13 +12,14 @@ from acphub.hub.session.host import Host
 from acphub.hub.session.policies import by_policy
 from acphub.protocol import jsonrpc, permissions
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
+from acphub.protocol.shapes import member
 from acphub.protocol.standin import bounded
 from acphub.protocol.text import one_line
 from acphub.store.journal import Journal
 from acphub.store.records import Ask, Record
 
 
-def asked(host: Host, journal: Journal, request: Envelope) -> list[on.Input]:
+def asked(host: Host, journal: Journal, request: Envelope, subagent: str | None) -> list[on.Input]:
     record = journal.record
     assert request.id is not UNSET and request.method is not None
     try:
@@ -30,6 +31,8 @@ def asked(host: Host, journal: Journal, request: Envelope) -> list[on.Input]:
     # An elicitation may name a request of the hub's, which means nothing to a client.
     params.pop("requestId", None)
     params["sessionId"] = record.id
+    if subagent:
+        params["_meta"] = member(params, "_meta") | {"acphub": {"subagent": subagent}}
     ask_id = "ask-" + secrets.token_hex(6)
     line = bounded(jsonrpc.request(ask_id, request.method, params), journal.end)
     ask = Ask(request.id, request.method, msgspec.json.decode(line)["params"])

@@ -131,6 +131,7 @@ class Driver:
             case do.WritePrompt(turn_id):
                 blocks = prompts.read(turn_id)["prompt"]
                 journal.append(prompt_lines(journal.record.id, turn_id, blocks), plain=False)
+                prompts.tell_inserted(turn_id)
             case do.WriteWithdrawal(turn_id, by):
                 entries.emit(journal, TurnWithdrawn(turn_id, by, prompts.read(turn_id)["prompt"]))
             case do.Deliver(message):

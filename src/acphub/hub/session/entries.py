@@ -2,6 +2,7 @@
 
 from acphub.protocol.events import Event, Noted, event_line
 from acphub.protocol.jsonrpc import Json
+from acphub.protocol.optional import OPTIONAL_KINDS, as_optional
 from acphub.protocol.updates import update_line
 from acphub.store.journal import Journal
 
@@ -16,4 +17,5 @@ def note(journal: Journal, text: str, level: str = "info") -> None:
 
 def announce(journal: Journal, update: Json) -> None:
     """An update of the hub's own making."""
-    journal.append([update_line(journal.record.id, update)], plain=True)
+    line = update_line(journal.record.id, update)
+    journal.append([as_optional(line) if update["sessionUpdate"] in OPTIONAL_KINDS else line])

@@ -1,23 +1,28 @@
 """The clients that follow a session, and the open questions that each has been sent."""
 
 import logging
+import secrets
 from collections.abc import Mapping
 from functools import partial
 
 from acphub.hub.agent.relays import Recipient
 from acphub.hub.clients.connection import Connection
+from acphub.hub.clients.rendering import StoreSources
 from acphub.hub.clients.subscription import Subscription
 from acphub.protocol import jsonrpc, permissions
 from acphub.protocol.limits import MIB
 from acphub.protocol.notices import REMOVED
 from acphub.protocol.shapes import member
+from acphub.protocol.standin import bounded
 from acphub.store.journal import Journal
 from acphub.store.records import Ask
+from acphub.store.store import Store
 
 logger = logging.getLogger(__name__)
 
 # Notifications about no session are not journaled. A client this far behind goes without.
 _MAX_NEWS_BYTES = MIB
+_AGAIN = "/again-"
 
 
 class Followers:
@@ -26,7 +31,8 @@ class Followers:
     `asking` is the hub's index of open questions, which this keeps current.
     """
 
-    def __init__(self, journal: Journal, asking: dict[str, str]) -> None:
+    def __init__(self, journal: Journal, asking: dict[str, str], store: Store) -> None:
+        self._sources = StoreSources(store)
         self._journal = journal
         self._id = journal.record.id
         self._asking = asking
@@ -40,7 +46,9 @@ class Followers:
             return None
         if client not in self.subscriptions:
             on_end = partial(self._remove, client, owner)
-            subscription = Subscription(self._journal, client.outbox, client.view, on_end)
+            subscription = Subscription(
+                self._journal, client.outbox, client.view, client.dialect, self._sources, on_end
+            )
             self.subscriptions[client] = client.subscriptions[self._id] = subscription
         self.subscriptions[client].claims += 1
         return self.subscriptions[client]
@@ -83,32 +91,54 @@ class Followers:
         subscription = self.subscriptions.get(client)
         for ask_id, ask in self.asks.items():
             if subscription and ask_id not in subscription.offered and _may_answer(client, ask):
-                subscription.offered.add(ask_id)
-                line = jsonrpc.request(ask_id, ask.method, ask.params)
-                subscription.send(line, partial(self._is_still_open, subscription, ask_id))
+                self._ask(client, ask_id, ask_id)
 
-    def _is_still_open(self, subscription: Subscription, ask_id: str) -> bool:
+    def offer_again(self, client: Connection) -> None:
+        """Some editors drop a question that comes outside a prompt of their own.
+
+        It is withdrawn first, and asked under a new id, since others still show it.
+        """
+        subscription = self.subscriptions[client]
+        for ask_id in subscription.offered.keys() & self.asks.keys():
+            subscription.send(_withdrawal(subscription.offered[ask_id]))
+            self._ask(client, ask_id, f"{ask_id}{_AGAIN}{secrets.token_hex(4)}")
+
+    def _ask(self, client: Connection, ask_id: str, request_id: str) -> None:
+        subscription, ask = self.subscriptions[client], self.asks[ask_id]
+        subscription.offered[ask_id] = request_id
+        params = client.dialect.ask(ask.method, ask.params)
+        line = bounded(jsonrpc.request(request_id, ask.method, params))
+        subscription.send(line, partial(self._is_still_open, subscription, ask_id, request_id))
+
+    def _is_still_open(self, subscription: Subscription, ask_id: str, request_id: str) -> bool:
         """A client that is behind is never asked what was settled meanwhile."""
         if ask_id not in self.asks:
-            subscription.offered.discard(ask_id)
-        return ask_id in self.asks
+            subscription.offered.pop(ask_id, None)
+        return subscription.offered.get(ask_id) == request_id
 
     def _take_back(self, ask_id: str) -> None:
         del self.asks[ask_id]
         self._asking.pop(ask_id, None)
-        withdrawal = jsonrpc.notification(jsonrpc.CANCEL_REQUEST, {"requestId": ask_id})
         for subscription in self.subscriptions.values():
-            if ask_id in subscription.offered:
-                subscription.send(withdrawal, partial(_was_asked, subscription, ask_id))
+            if request_id := subscription.offered.get(ask_id):
+                was_asked = partial(_was_asked, subscription, ask_id)
+                subscription.send(_withdrawal(request_id), was_asked)
 
     def _remove(self, client: Connection, owner: object) -> None:
         del self.subscriptions[client], client.subscriptions[self._id]
 
 
+def ask_of(request_id: str) -> str:
+    """The ask that a request to a client was for."""
+    return request_id.partition(_AGAIN)[0]
+
+
+def _withdrawal(request_id: str) -> bytes:
+    return jsonrpc.notification(jsonrpc.CANCEL_REQUEST, {"requestId": request_id})
+
+
 def _was_asked(subscription: Subscription, ask_id: str) -> bool:
-    was_asked = ask_id in subscription.offered
-    subscription.offered.discard(ask_id)
-    return was_asked
+    return subscription.offered.pop(ask_id, None) is not None
 
 
 def _may_answer(client: Connection, ask: Ask) -> bool:

@@ -15,6 +15,9 @@ from acphub.store import turns as stored
 from acphub.store.journal import Journal
 from acphub.store.records import Response
 
+#: What `wait` gives a client of version 2 in place of the turn's response.
+INSERTED = Response()
+
 
 def new_turn_id() -> str:
     return "turn-" + secrets.token_hex(8)
@@ -60,6 +63,12 @@ class Prompts:
         self._journal.after_commit(partial(self._responses.pop, turn_id))
         self.senders.pop(turn_id, None)
         self.dismiss(turn_id, response)
+
+    def tell_inserted(self, turn_id: str) -> None:
+        """The prompt has entered the conversation, which is all that version 2 waits for."""
+        for waiter, client in self._waiting.get(turn_id, {}).items():
+            if client.dialect.version > 1 and not waiter.done():
+                waiter.set_result(INSERTED)
 
     def dismiss(self, turn_id: str, response: Response) -> None:
         for waiter in self._waiting.pop(turn_id, ()):

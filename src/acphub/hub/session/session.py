@@ -68,7 +68,7 @@ class Session:
         #: Its status, outcome, life, queue, turn and process are the driver's alone to change.
         self.record = journal.record
         self.id = journal.record.id
-        self._followers = Followers(journal, host.asking)
+        self._followers = Followers(journal, host.asking, host.store)
         steps = Steps(self.run_before_agent, self._before_turn, self._after_turn, self.notify)
         #: For `hub/` itself, which makes, takes up and stops sessions.
         self.driver = Driver(host, journal, self._followers, steps)
@@ -214,6 +214,11 @@ class Session:
 
     def offer_asks(self, client: Connection) -> None:
         self._followers.offer(client)
+
+    def offer_asks_again(self, client: Connection) -> None:
+        """For a follower that is about to prompt, and has no prompt open."""
+        if not self._prompts.awaited_by(client):
+            self._followers.offer_again(client)
 
     def answer(self, ask_id: str, result: Any, by: str) -> None:
         ask = self.asks[ask_id]

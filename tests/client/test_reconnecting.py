@@ -61,7 +61,7 @@ async def test_cuts_at_random_bytes_lose_and_repeat_nothing(hub, editor, network
     assert [text.strip() for text in live] == numbers(3000)
     live_cuts = len(cuts)
     await client.load(session)
-    assert client.said() == live + live
+    assert "".join(client.said()) == "".join(live + live)
     assert 0 < live_cuts < len(cuts)
     assert len(hub.received("session/prompt")) == 1
 

@@ -109,7 +109,7 @@ async def test_a_migration_that_is_cut_short_changes_nothing(tmp_path, released,
 
 
 async def test_the_released_hub_s_backup_is_known_for_one(tmp_path, released):
-    async with Scene(tmp_path) as scene:
+    async with Scene(tmp_path, more="") as scene:
         ours, scene.env = scene.env, scene.env | released
         await scene.acphub("run", "--agent", "demo", "--name", "s", "hello")
         await scene.acphub("token", "create", "phone")

@@ -116,7 +116,7 @@ class TurnSteps:
             await aside(lambda: archive.add(gap))
 
     async def keep_tidy(self) -> None:
-        while True:
+        while not self._hub.store.is_backup:
             self._grew.clear()
             began = time.monotonic()
             if self._home.checkpoints.exists() or self._home.trackers.exists():

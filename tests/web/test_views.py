@@ -246,3 +246,20 @@ async def test_an_export_comes_in_parts_and_has_subagents_and_long_lines(session
     assert len(parts) > 2 and re.findall('data-status="(.*?)" *>', page) == ["completed"]
     assert line in html.unescape(re.sub("<.*?>|\n", "", page))
     assert 'id="/s/child"' in page and "From the subagent" in page
+
+
+@pytest.mark.parametrize("size", [1, 3, 200])
+async def test_windows_of_the_list_by_project_join_up(store, size):
+    for n in range(12):
+        record = Record(id=f"s{n}", cwd=f"/p{n % 3}", created_at=n, updated_at=n, archived=n == 9)
+        record.status = "running" if n == 0 else "idle"
+        if n == 4:
+            record.cwd, record.project = "/worktree", "/p1"
+        await store.create(record).flush()
+    lines = []
+    for offset in range(0, 20, size):
+        request = requests.Sessions(by_project=True, folded=["/p2"], offset=offset, limit=size)
+        reply = views.Views(store.db).answer(requests.Job(request))
+        lines += [getattr(line, "session_id", None) or line.project for line in reply["rows"]]
+    assert " ".join(lines) == "s0 /p2 /p1 s10 s7 s4 s1 /p0 s6 s3"
+    assert (reply["total"], reply["lines"]) == (11, 10)

@@ -279,6 +279,8 @@ class Fold:
             case events.TurnStarted():
                 yield from self._end_lingering()
                 self._turn, self._tokens, self._at_start = event, None, True
+            case events.TurnSteered() if self._turn is not None:
+                self._turn = msgspec.structs.replace(self._turn, by=event.by)
             case events.TokensUsed():
                 self._tokens = event.tokens + (self._tokens or Tokens())
             case events.FilesChanged():
@@ -307,7 +309,9 @@ class Fold:
                 text = f"No client answered the agent's request {event.method}: {params}"
                 yield from self._whole(Note(text=text, level="warning"))
             case events.Noted():
-                yield from self._whole(Note(text=event.text, level=event.level))
+                note = Note(text=event.text, level=event.level)
+                note.session, note.brief = event.session, event.brief
+                yield from self._whole(note)
 
     def _not_run(self, withdrawn: events.TurnWithdrawn) -> Iterator[Change]:
         message = Message(role="user", message_id=withdrawn.turn, by=withdrawn.by, not_run=True)

@@ -108,6 +108,9 @@ class TurnEnd(Item, tag="turn_end"):
 class Note(Item, tag="note"):
     text: str
     level: str = "info"
+    #: For a fork or a hand-over: the other session, and what the new agent was told.
+    session: str | None = None
+    brief: str | None = None
 
 
 class Unknown(Item, tag="unknown"):

@@ -14,3 +14,6 @@ CREATE TABLE push_devices (
     p256dh   TEXT NOT NULL,
     auth     TEXT NOT NULL
 ) STRICT;
+
+-- The page's list leaves these out without reading any row.
+CREATE INDEX sessions_archived ON sessions (updated_at) WHERE archived;

@@ -1,16 +1,14 @@
 """What is worth a message. It comes from the sessions' rows, so it covers peers' sessions too."""
 
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import quote
 
 import apsw
 import msgspec
 
-from acphub.protocol.rows import Row, SessionInfo
+from acphub.protocol.rows import Row
 from acphub.protocol.text import one_line, printable
-from acphub.store.database import value_of
-from acphub.web.view.listing import IN_REACH
+from acphub.store.overview import busy_statuses, find_row
 
 
 class Notice(msgspec.Struct, rename="camel"):
@@ -30,30 +28,23 @@ class News:
 
     def __init__(self, db: apsw.Connection) -> None:
         self._db = db
-        self._statuses = self._busy()
+        self._statuses = busy_statuses(db)
 
     def look(self) -> Iterator[tuple[str, Notice | None]]:
         """Each session whose status changed, with what to say of it, if anything."""
-        before, self._statuses = self._statuses, self._busy()
+        before, self._statuses = self._statuses, busy_statuses(self._db)
         for session_id in before | self._statuses:
             if before.get(session_id) != self._statuses.get(session_id):
-                stored = value_of(self._db, "SELECT row FROM sessions WHERE id = ?", session_id)
-                row = stored and Row.of(msgspec.json.decode(stored, type=SessionInfo))
+                row = find_row(self._db, session_id)
                 yield session_id, _notice(row) if row else None
-
-    def _busy(self) -> dict[str, str]:
-        rows: Any = self._db.execute(
-            f"SELECT id, status FROM sessions WHERE status IN ('waiting', 'running') AND {IN_REACH}"
-        )
-        return dict(rows)
 
 
 def _notice(row: Row) -> Notice | None:
     words = {"waiting": "needs you", "idle": "has finished", "failed": "has failed"}.get(row.status)
     is_question = row.status == "waiting"
-    if not words or row.offline or row.share == "list":
+    if not words or row.offline or row.share in ("list", "read"):
         return None
-    if not is_question and (row.parent or row.outcome == "cancelled"):
+    if not is_question and (row.parent or row.started_by or row.outcome == "cancelled"):
         return None
     who = one_line(row.agent or "The agent", 60) + (f" on {row.peer}" if row.peer else "")
     title = one_line(row.name or row.title or "New session", 120)

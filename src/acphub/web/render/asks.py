@@ -58,6 +58,10 @@ def _permission(ask: Ask) -> tuple[str, str, str]:
     options = options_of(ask.params)
     options.sort(key=lambda option: _RANKS.get(str(option.get("kind")), len(_RANKS)))
     buttons = "".join(map(_option_button, options))
+    if any(str(option.get("kind")).startswith("reject") for option in options):
+        buttons += (
+            '<button type="button" class="plain-button" data-explain>Refuse and say why…</button>'
+        )
     return _QUESTIONS.get(kind, "Allow this?"), "".join(detail), buttons
 
 

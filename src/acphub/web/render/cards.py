@@ -111,7 +111,7 @@ class Card:
                 ]
                 body = list(self._tool_view(call).body("".join(self._output)))
                 return cut * bool(self._dropped) + body or [pieces.label("No details")]
-            case items.Plan(markdown=str(markdown)):
+            case items.Plan(markdown=str(markdown)) | items.Note(brief=str(markdown)):
                 return pieces.markdown_pieces(markdown)
             case items.Plan() as plan:
                 return [pieces.fixed(_steps(plan))]
@@ -146,6 +146,10 @@ class Card:
                 is_new = not any(entry.status == "completed" for entry in plan.entries)
                 preview = _preview(self.body()[0].html() if is_new else "")
                 return 'class="card plan"', before, after + preview
+            case items.Note(brief=str()) as note:
+                gist = f'<span class="gist">{text_html(one_line(note.text, 300))}</span>'
+                before, after = _folded(f'<span class="title">Brief</span>{gist}', "panel")
+                return 'class="card brief"', before, after + _preview(_other_session(note))
             case items.Unknown() as unknown:
                 summary = f'<span class="title">{text_html(one_line(unknown.kind, 100))}</span>'
                 return 'class="card unknown"', *_folded(summary, "panel")
@@ -199,7 +203,8 @@ def _line(item: items.Item) -> tuple[str, str]:
         case items.Ask():
             outcome = describe.ask_outcome(item)
             title = text_html(one_line(describe.ask_title(item), 300) + _answers(item))
-            by = f"by {text_html(one_line(item.by, 100))}" if item.by else ""
+            who = f"{item.by} ({item.rule})" if item.rule else item.by
+            by = f"by {text_html(one_line(who, 160))}" if who else ""
             return f'class="card ask" data-outcome="{(outcome or "open").lower()}"', (
                 f"<span>{outcome or 'Waiting for an answer'}</span>"
                 f'<span class="gist">{title}</span><span class="by">{by}</span>'
@@ -217,14 +222,21 @@ def _line(item: items.Item) -> tuple[str, str]:
                 _duration(item.milliseconds),
                 _tokens(item.tokens),
             ]
-            return 'class="card turn-end"', text_html(" · ".join(filter(None, facts))[:300])
+            text = text_html(" · ".join(filter(None, facts))[:300])
+            fork = f'data-action="fork" data-position="{item.position}"'
+            return 'class="card turn-end"', f"{text}<button {fork}>Fork from here</button>"
         case items.TurnEnd():
             text = text_html(describe.turn_outcome(item)[:MAX_NOTE_CHARACTERS])
             return 'class="card note" data-level="error"', text + _retry_button(item)
         case _:
             assert isinstance(item, items.Note)
             attributes = f'class="card note" data-level="{escape(item.level[:40])}"'
-            return attributes, text_html(item.text[:MAX_NOTE_CHARACTERS])
+            return attributes, text_html(item.text[:MAX_NOTE_CHARACTERS]) + _other_session(item)
+
+
+def _other_session(note: items.Note) -> str:
+    link = session_link(note.session, "Open that session") if note.session else ""
+    return link and f'<p class="label">{link}</p>'
 
 
 def _retry_button(end: items.TurnEnd) -> str:

@@ -16,6 +16,12 @@ interface Details extends Priced {
   tokens: Tokens | null;
   parent: string | null;
   outcome?: "done" | "failed" | "cancelled" | null;
+  limit?: string | null;
+  project?: string | null;
+  unread?: boolean;
+  archived?: boolean;
+  startedBy?: string;
+  forkedFrom?: string | null;
   offline?: boolean;
   share?: "list" | "read" | "control";
 }
@@ -28,9 +34,16 @@ interface Row {
   _meta: { acphub: Details };
 }
 
-interface Listing {
-  rows: Row[];
+interface Project {
+  project: string;
+  count: number;
+  folded: boolean;
+}
+
+interface Listing<Line = Row> {
+  rows: Line[];
   total: number;
+  lines: number;
   waiting: Row[];
   agents: string[];
 }
@@ -97,6 +110,7 @@ interface ConfigOption {
 interface Info {
   session: Row;
   policy: string;
+  policies: string[];
   modes?: { currentModeId: string; availableModes: { id: string; name: string }[] };
   models?: { currentModelId: string; availableModels: { modelId: string; name: string }[] };
   configOptions?: ConfigOption[];
@@ -144,6 +158,12 @@ interface Usage {
   unpricedModels: (string | null)[];
   nextCursor?: string;
   behind?: Behind;
+}
+
+interface Agent {
+  name: string;
+  default: boolean;
+  available: boolean;
 }
 
 interface QueuedTurn {

@@ -2,26 +2,17 @@
 
 import secrets
 from collections.abc import Iterator
-from typing import Any
-
-import msgspec
 
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.limits import KIB
 from acphub.protocol.messages import Entry
-from acphub.protocol.rows import Row, SessionInfo
+from acphub.store.overview import family
 from acphub.web.export import render_html
 from acphub.web.view.source import Source
 
 MAX_OPEN_EXPORTS = 4
 #: Small, because live sessions wait while a part is rendered.
 PART_CHARACTERS = 256 * KIB
-
-_FAMILY = (
-    "WITH RECURSIVE family (key, id) AS (SELECT key, id FROM sessions WHERE key = ? UNION"
-    " SELECT sessions.key, sessions.id FROM family JOIN sessions ON parent = family.id)"
-    " SELECT key, row FROM family CROSS JOIN sessions USING (key)"
-)
 
 
 class Exports:
@@ -50,13 +41,9 @@ class Exports:
 
 
 def _export(source: Source) -> Iterator[str]:
-    family: Any = source.db.execute(_FAMILY, (source.key,)).fetchall()
     first, *subagents = (
-        (
-            Row.of(msgspec.json.decode(row, type=SessionInfo)),
-            _entries(source if key == source.key else Source(source.db, key)),
-        )
-        for key, row in family
+        (row, _entries(source if key == source.key else Source(source.db, key)))
+        for key, row in family(source.db, source.key)
     )
     return render_html(*first, subagents)
 

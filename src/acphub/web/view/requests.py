@@ -6,6 +6,7 @@ import msgspec
 
 from acphub.protocol.jsonrpc import Json
 from acphub.store.batches import Batch
+from acphub.store.overview import Sessions as Sessions
 
 Position = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 Words = Annotated[list[str], msgspec.Meta(max_length=32)]
@@ -78,24 +79,19 @@ class Prompt(Request):
     position: Position
 
 
+class Turn(Request):
+    """The number of the turn that ends at `position`."""
+
+    position: Position
+
+
 class Export(Request):
     """A part of the session as one HTML file."""
 
     cursor: str | None = None
 
 
-class Sessions(msgspec.Struct, tag_field="view", tag=True):
-    """Rows of the list, which has waiting sessions first, then running ones, then the latest."""
-
-    #: In the title, name, folder or id.
-    text: Annotated[str, msgspec.Meta(max_length=1000)] = ""
-    status: str = ""
-    agent: str = ""
-    offset: Position = 0
-    limit: Annotated[int, msgspec.Meta(ge=0, le=200)] = 50
-
-
-AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question | Prompt | Export
+AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question | Prompt | Turn | Export
 
 
 class Job(msgspec.Struct):

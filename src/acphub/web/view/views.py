@@ -11,15 +11,15 @@ from acphub.conversation.fold import Fold
 from acphub.protocol import events
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.limits import KIB, MIB
+from acphub.store.overview import list_sessions
 from acphub.web.render.asks import ask_form
 from acphub.web.render.cards import Card
 from acphub.web.render.pieces import Piece
 from acphub.web.view import requests, windows
 from acphub.web.view.deck import Deck
 from acphub.web.view.exports import Exports
-from acphub.web.view.listing import list_sessions
-from acphub.web.view.prompts import prompt_before
 from acphub.web.view.source import Source
+from acphub.web.view.turns import prompt_before, turns_before
 
 #: Characters of body in one reply for one card, and in one window.
 CARD_CHARACTERS = 8 * KIB
@@ -71,6 +71,8 @@ class Views:
                 return {"html": ask_form(_find_ask(source, request))}
             case requests.Prompt():
                 return {"prompt": prompt_before(source, request.position)}
+            case requests.Turn():
+                return {"turn": turns_before(source, request.position)}
             case requests.Export():
                 return self._exports.part(source, request.cursor)
 

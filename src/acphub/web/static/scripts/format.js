@@ -17,11 +17,12 @@ const STATUS = {
 
 /** A row's status and its name. An offline peer's last status says nothing of now. @param {Row} row */
 export function stateOf(row) {
-  const { status, offline, share, outcome } = row._meta.acphub;
+  const { status, offline, share, outcome, limit } = row._meta.acphub;
   if (offline) return { status: "closed", words: "Offline" };
+  if (status === "running" && limit) return { status, words: "At a limit" };
   if (status === "idle" && outcome === "cancelled") return { status, words: "Stopped" };
-  const isUnseen = status === "waiting" && share === "list";
-  return isUnseen ? { status: "running", words: "Waiting" } : { status, words: STATUS[status] };
+  const isOthers = status === "waiting" && share && share !== "control";
+  return isOthers ? { status: "running", words: "Waiting" } : { status, words: STATUS[status] };
 }
 
 /** @param {Row} row */

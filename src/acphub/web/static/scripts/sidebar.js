@@ -2,15 +2,23 @@
 
 import { noteWaiting } from "./device/notices.js";
 import { fill, find, make } from "./dom.js";
-import { addressOf, ago, ownerOf, stateOf, titleOf } from "./format.js";
+import { addressOf, ago, counted, ownerOf, stateOf, titleOf } from "./format.js";
 import { hub } from "./hub.js";
+import { recall, recallJson, remember, rememberJson } from "./stored.js";
 import { coalesced, sleep } from "./tasks.js";
 
 const ROW_REMS = 3.375;
 const SPARE_ROWS = 15;
 
+/** @param {Row | Project} line */
+const keyOf = (line) => ("sessionId" in line ? line.sessionId : ` ${line.project}`);
+/** @param {string} path */
+const lastName = (path) => path.split("/").findLast(Boolean) ?? path;
+/** @returns {string[]} */
+const foldedProjects = () => recallJson("folded") ?? [];
+
 export class Sidebar {
-  /** @type {Row[]} */
+  /** @type {(Row | Project)[]} */
   #rows = [];
   #offset = 0;
   #total = 0;
@@ -43,6 +51,13 @@ export class Sidebar {
         this.text.dispatchEvent(new Event("input"));
       });
     });
+    const byProject = find("#by-project");
+    byProject.ariaPressed = String(Boolean(recall("by-project")));
+    byProject.addEventListener("click", () => {
+      remember("by-project", recall("by-project") ? "" : "yes");
+      byProject.ariaPressed = String(Boolean(recall("by-project")));
+      this.refresh();
+    });
     this.#scroller.addEventListener("scroll", () => this.#cover(), { passive: true });
     new ResizeObserver(() => this.#cover()).observe(this.#scroller);
     find("#sidebar").addEventListener("keydown", (event) => this.#moveFocus(event));
@@ -64,8 +79,9 @@ export class Sidebar {
 
   /** Open the session above or below the present one. @param {1 | -1} direction */
   step(direction) {
-    const index = this.#rows.findIndex((row) => row.sessionId === this.#current);
-    const row = this.#rows[index < 0 ? 0 : index + direction];
+    const rows = this.#rows.filter((line) => "sessionId" in line);
+    const index = rows.findIndex((row) => row.sessionId === this.#current);
+    const row = rows[index < 0 ? 0 : index + direction];
     if (!row) return;
     location.hash = addressOf(row.sessionId);
     this.#items.get(row.sessionId)?.scrollIntoView({ block: "nearest" });
@@ -76,17 +92,23 @@ export class Sidebar {
     const offset = Math.max(first - SPARE_ROWS, 0);
     const filter = { text: this.text.value, status: this.#status.value, agent: this.#agent.value };
     const limit = Math.min(end + SPARE_ROWS - offset, 200);
-    /** @type {Listing} */
-    const listing = await hub.request("_acphub/view/sessions", { ...filter, offset, limit });
+    const part = {
+      offset,
+      limit,
+      byProject: Boolean(recall("by-project")),
+      folded: foldedProjects(),
+    };
+    /** @type {Listing<Row | Project>} */
+    const listing = await hub.request("_acphub/view/sessions", { ...filter, ...part });
     this.#rows = listing.rows;
     this.#offset = offset;
-    this.#total = listing.total;
+    this.#total = listing.lines;
     noteWaiting(listing.waiting);
     this.#showAgents(listing.agents);
     const nothing = find(".nothing", this.#scroller);
     nothing.hidden = listing.total > 0;
     nothing.textContent = Object.values(filter).some(Boolean)
-      ? "No title, name or folder matches."
+      ? "No session matches."
       : "No sessions yet.";
     find("#count").textContent = listing.total ? listing.total.toLocaleString() : "";
     this.#show();
@@ -118,18 +140,18 @@ export class Sidebar {
   }
 
   #show() {
-    const focused = this.#list.querySelector("a:focus");
+    const focused = this.#list.querySelector(":focus");
     const old = this.#items;
     this.#items = new Map();
     this.#list.style.height = `${this.#total * ROW_REMS}rem`;
     for (const [id, item] of old) {
-      if (!this.#rows.some((row) => row.sessionId === id)) item.remove();
+      if (!this.#rows.some((line) => keyOf(line) === id)) item.remove();
     }
     this.#rows.forEach((row, index) => {
-      const link = () => make("a", { href: addressOf(row.sessionId) });
-      const item = old.get(row.sessionId) ?? make("li", {}, link());
-      this.#items.set(row.sessionId, item);
-      this.#describe(find("a", item), row);
+      const item = old.get(keyOf(row)) ?? make("li", {}, this.#controlOf(row));
+      this.#items.set(keyOf(row), item);
+      if ("sessionId" in row) this.#describe(find("a", item), row);
+      else this.#describeProject(find("button", item), row);
       item.style.top = `${(this.#offset + index) * ROW_REMS}rem`;
       item.ariaPosInSet = String(this.#offset + index + 1);
       item.ariaSetSize = String(this.#total);
@@ -137,27 +159,52 @@ export class Sidebar {
       if (present !== item) this.#list.insertBefore(item, present);
     });
     // The list is one stop for Tab; the arrow keys move within it.
-    const stop = this.#list.querySelector("[aria-current]") ?? this.#list.querySelector("a");
+    const stop =
+      this.#list.querySelector("[aria-current]") ?? this.#list.querySelector("a, button");
     stop?.setAttribute("tabindex", "0");
     if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+  }
+
+  /** @param {Row | Project} line */
+  #controlOf(line) {
+    if ("sessionId" in line) return make("a", { href: addressOf(line.sessionId) });
+    const onclick = () => {
+      const folded = new Set(foldedProjects());
+      if (!folded.delete(line.project)) folded.add(line.project);
+      rememberJson("folded", [...folded]);
+      return this.refresh();
+    };
+    const name = make("b", {}, lastName(line.project));
+    return make("button", { class: "project", title: line.project, onclick }, name, make("span"));
+  }
+
+  /** @param {HTMLElement} button @param {Project} project */
+  #describeProject(button, { count, folded }) {
+    button.tabIndex = -1;
+    button.ariaExpanded = String(!folded);
+    find("span", button).textContent = counted(count, "session");
   }
 
   /** @param {HTMLElement} link @param {Row} row */
   #describe(link, row) {
     const { status, words } = stateOf(row);
     const when = ["Idle", "Closed", "Offline"].includes(words) ? ago(row.updatedAt ?? "") : words;
-    const folder = row.cwd.split("/").findLast(Boolean) ?? row.cwd;
-    const where = [ownerOf(row), folder].filter(Boolean).join(" · ");
+    const { unread = false, archived, project } = row._meta.acphub;
+    const where = [archived && "Archived", ownerOf(row), lastName(project ?? row.cwd)]
+      .filter(Boolean)
+      .join(" · ");
     link.tabIndex = -1;
     link.ariaCurrent = row.sessionId === this.#current ? "page" : null;
-    const shown = [status, titleOf(row), when, where].join();
+    const shown = [status, titleOf(row), when, where, unread].join();
     if (link.dataset.shown === shown) return;
     link.dataset.shown = shown;
+    link.toggleAttribute("data-unread", unread);
     link.title = `${titleOf(row)}\n${row.cwd}`;
     fill(
       link,
       make("span", { class: "dot", "data-status": status }),
       make("span", { class: "name" }, titleOf(row)),
+      unread && make("span", { class: "unseen" }, ", unread,"),
       make("span", { class: "when" }, when),
       make("span", { class: "where" }, where),
     );
@@ -165,8 +212,11 @@ export class Sidebar {
 
   /** @param {KeyboardEvent} event */
   #moveFocus(event) {
-    const stops = [this.text, ...this.#list.querySelectorAll("a")];
-    const index = stops.indexOf(/** @type {HTMLAnchorElement} */ (event.target));
+    const stops = /** @type {HTMLElement[]} */ ([
+      this.text,
+      ...this.#list.querySelectorAll("a, button"),
+    ]);
+    const index = stops.indexOf(/** @type {HTMLElement} */ (event.target));
     if (index < 0 || event.altKey || !["ArrowDown", "ArrowUp"].includes(event.key)) return;
     event.preventDefault();
     stops[index + (event.key === "ArrowUp" ? -1 : 1)]?.focus();

@@ -10,12 +10,11 @@ import { Composer } from "./prompts/composer.js";
 import { addToDraft, NEW_SESSION, takeDraft } from "./prompts/drafts.js";
 import { outbox } from "./prompts/outbox.js";
 import { Queue } from "./prompts/queue.js";
+import { agentMenu } from "./session/fork.js";
 import { controlOf, prominentOf, settingsOf } from "./session/options.js";
-import { policies, policyName } from "./session/policy.js";
+import { policyName } from "./session/policy.js";
 import { recall, recallJson, remember, rememberJson } from "./stored.js";
 import { coalesced } from "./tasks.js";
-
-/** @typedef {{name: string, default: boolean, available: boolean}} Agent */
 
 /**
  * The choices that hold for one session only. Agent and folder stay for the next.
@@ -38,17 +37,17 @@ export async function showStart(main, signal) {
     fill(main, bar("acphub"), make("p", { class: "nothing" }, "This login can only read."));
     return;
   }
-  /** @type {[{agents: Agent[]}, Listing, {home: string}]} */
-  const [{ agents }, listing, { home }] = await Promise.all([
+  /** @type {[{agents: Agent[], policies: string[]}, Listing, {home: string}]} */
+  const [{ agents, policies }, listing, { home }] = await Promise.all([
     hub.request("_acphub/agents", {}, { signal }),
     hub.request("_acphub/view/sessions", { limit: 50 }, { signal }),
     hub.request("_acphub/view/folders", {}, { signal }),
   ]);
   const local = listing.rows.filter((row) => !row._meta.acphub.peer);
-  const recent = [...new Set(local.map((row) => row.cwd))];
+  const recent = [...new Set(local.map((row) => row._meta.acphub.project ?? row.cwd))];
   const agent = agentField(agents);
   const [folder, suggestions] = folderField(recall("folder") || recent[0] || home, recent, signal);
-  const policy = policyField();
+  const policy = policyField(policies);
   const settings = make("div", { class: "prominent" });
   const showSettings = coalesced(async () => {
     fill(settings);
@@ -133,9 +132,10 @@ export async function showStart(main, signal) {
   showSettings();
 }
 
-function policyField() {
+/** @param {string[]} policies */
+function policyField(policies) {
   const present = choices().policy;
-  const options = policies().map(
+  const options = policies.map(
     (each) => new Option(policyName(each), each, false, each === present),
   );
   const field = make("select", {}, new Option("As configured", ""), ...options);
@@ -180,14 +180,7 @@ function agentField(agents) {
   const usable = agents.filter((each) => each.available);
   const chosen =
     usable.find((each) => each.name === recall("agent")) ?? usable.find((each) => each.default);
-  const options = agents.map(({ name, available }) =>
-    make(
-      "option",
-      { value: name, selected: name === chosen?.name },
-      available ? name : `${name} (not installed)`,
-    ),
-  );
-  return make("select", {}, ...options);
+  return agentMenu(agents, chosen?.name);
 }
 
 /**

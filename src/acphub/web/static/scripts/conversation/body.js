@@ -1,7 +1,7 @@
 /** A card's body: a run of its pieces, with a gap at either side for the ones not loaded. */
 
 import { make, rendered } from "../dom.js";
-import { NEAR_PIXELS } from "./viewport.js";
+import { FAR_PIXELS, NEAR_PIXELS } from "./viewport.js";
 
 /** A body of more pieces than this gets buttons to skip to its ends. */
 const LONG_PIECES = 8;
@@ -119,8 +119,8 @@ export class Body {
   trim() {
     if (this.#pieces.length < 2) return;
     const distances = this.#pieces.map((piece) => this.viewport.distance(piece));
-    const above = distances.slice(0, -1).filter((each) => each < -this.viewport.farPixels).length;
-    const below = distances.slice(1).filter((each) => each > this.viewport.farPixels).length;
+    const above = distances.slice(0, -1).filter((each) => each < -FAR_PIXELS).length;
+    const below = distances.slice(1).filter((each) => each > FAR_PIXELS).length;
     if (!above && !below) return;
     this.viewport.keep(() => {
       const dropped = this.#pieces.splice(this.#pieces.length - below);

@@ -10,7 +10,7 @@ import { hub, isNotFound } from "../hub.js";
 import { coalesced, nextFrame, sleep } from "../tasks.js";
 import { Card } from "./card.js";
 import { markWords } from "./found.js";
-import { NEAR_PIXELS, Viewport } from "./viewport.js";
+import { FAR_PIXELS, NEAR_PIXELS, Viewport } from "./viewport.js";
 
 /** After an update the page rests this many times as long, so a slow device stays responsive. */
 const REST_FACTOR = 12;
@@ -185,8 +185,8 @@ export class Transcript {
 
   #trim() {
     const distances = this.#cards.map((card) => this.viewport.distance(card.element));
-    const above = distances.slice(0, -1).filter((each) => each < -this.viewport.farPixels).length;
-    const below = distances.slice(1).filter((each) => each > this.viewport.farPixels).length;
+    const above = distances.slice(0, -1).filter((each) => each < -FAR_PIXELS).length;
+    const below = distances.slice(1).filter((each) => each > FAR_PIXELS).length;
     if (!above && !below) return;
     this.viewport.keep(() => {
       const later = this.#cards.splice(this.#cards.length - below);

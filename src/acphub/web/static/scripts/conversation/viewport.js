@@ -2,46 +2,18 @@
 
 /** Content is fetched when it is this near the visible part, and dropped when it is this far. */
 export const NEAR_PIXELS = 1000;
-const FAR_PIXELS = 3500;
-/** How much of the visible part a page key moves by, as in browsers. */
-const PAGE_SHARE = 0.875;
-const REST_MILLISECONDS = 150;
+export const FAR_PIXELS = 3500;
 const END_PIXELS = 24;
 
 export class Viewport {
   /** Whether it stays at the end as content grows. */
   following = false;
   #top = 0;
-  #movedAt = 0;
 
   /** @param {HTMLElement} element @param {() => boolean} hasEnd Whether the true end is loaded. */
   constructor(element, hasEnd) {
     this.element = element;
     this.hasEnd = hasEnd;
-    // Properties, not listeners: a card that unfolds again gives its box to a new viewport.
-    element.onkeydown = (event) => this.#turnPage(event);
-  }
-
-  /** How far away content is dropped. Dropping can upset a gliding wheel, so that waits for rest. */
-  get farPixels() {
-    const isMoving = !this.following && performance.now() - this.#movedAt < REST_MILLISECONDS;
-    return isMoving ? 3 * FAR_PIXELS : FAR_PIXELS;
-  }
-
-  /**
-   * A browser glides to a fixed offset, which is the wrong one if content above comes or goes
-   * meanwhile. So a page turns at once.
-   * @param {KeyboardEvent} event
-   */
-  #turnPage(event) {
-    const { key, target, shiftKey, ctrlKey, metaKey, altKey } = event;
-    const space = target === this.element ? (shiftKey ? -1 : 1) : 0;
-    const pages = key === " " ? space : shiftKey ? 0 : { PageDown: 1, PageUp: -1 }[key];
-    if (!pages || ctrlKey || metaKey || altKey || event.defaultPrevented) return;
-    const before = this.element.scrollTop;
-    this.element.scrollBy(0, pages * Math.floor(this.element.clientHeight * PAGE_SHARE));
-    // At its end, a box inside a card leaves the key to the conversation.
-    if (this.element.scrollTop !== before) event.preventDefault();
   }
 
   /** Take note of any scrolling by the reader. */
@@ -49,7 +21,6 @@ export class Viewport {
     const { scrollTop, scrollHeight, clientHeight } = this.element;
     if (scrollTop === this.#top) return;
     const left = scrollHeight - scrollTop - clientHeight;
-    this.#movedAt = performance.now();
     const isDownward = scrollTop > this.#top;
     this.following = this.hasEnd() && (left < 2 || (isDownward && left < END_PIXELS));
     this.#top = scrollTop;
@@ -110,6 +81,8 @@ export class Viewport {
     const cards = [...this.element.querySelectorAll(".card")].filter(shows).slice(0, 2);
     const pieces = cards[0]?.querySelectorAll(":scope > .body > .piece") ?? this.element.children;
     const piece = [...pieces].find((each) => each.matches(".piece") && shows(each));
-    return piece && this.offset(piece) < 0 ? [piece, ...cards] : piece ? [...cards, piece] : cards;
+    if (!piece) return cards;
+    // A card that begins above stays put when pieces of it go, and so does not hold their place.
+    return cards[0] && this.offset(cards[0]) >= 0 ? [...cards, piece] : [piece, ...cards];
   }
 }

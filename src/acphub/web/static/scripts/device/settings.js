@@ -12,6 +12,7 @@ const SHORTCUTS = {
   "Ctrl or ⌘ K": "Search",
   "Alt ↑ ↓": "Previous or next session",
   "Shift Enter": "New line in a prompt",
+  "Alt Enter": "Send now, to the running turn",
   "Ctrl or ⌘ .": "Stop the turn",
   Esc: "Leave a field, for the keys below",
   "/": "Search",

@@ -19,6 +19,12 @@ export class Composer {
     "data-once": true,
     hidden: true,
   });
+  /** Beside Send while a turn runs. */
+  now = make(
+    "button",
+    { class: "secondary now", title: "Give this to the running turn (Alt Enter)", hidden: true },
+    "Send now",
+  );
   /** @type {Command[]} */
   #matches = [];
   #chosen = 0;
@@ -41,7 +47,7 @@ export class Composer {
   /**
    * @param {string} place Whose draft this shows.
    * @param {AbortSignal} signal
-   * @param {(draft: Draft) => unknown} onSend Takes the draft over.
+   * @param {(draft: Draft, now: boolean) => unknown} onSend Takes the draft over.
    */
   constructor(place, signal, onSend) {
     this.#place = place;
@@ -74,7 +80,16 @@ export class Composer {
       this.#problem,
       this.#thumbnails,
       this.text,
-      make("div", { class: "tools" }, attach, this.options, this.context, this.stop, this.#send),
+      make(
+        "div",
+        { class: "tools" },
+        attach,
+        this.options,
+        this.context,
+        this.now,
+        this.stop,
+        this.#send,
+      ),
     );
     drafts.addEventListener("changed", () => this.#showDraft(), { signal });
     this.#showDraft();
@@ -105,7 +120,7 @@ export class Composer {
 
   #fit() {
     const { text } = this;
-    this.#send.disabled = !(text.value.trim() || this.#images.length);
+    this.#send.disabled = this.now.disabled = !(text.value.trim() || this.#images.length);
     // Measuring needs a shrunken box, and the transcript above must not feel that.
     this.element.style.minHeight = `${this.element.offsetHeight}px`;
     text.style.height = "auto";
@@ -147,7 +162,7 @@ export class Composer {
   #press(event) {
     // Safari ends a composition before its Enter arrives, but gives that key the code 229.
     if (event.isComposing || event.keyCode === 229) return;
-    const { key, shiftKey, ctrlKey, metaKey } = event;
+    const { key, shiftKey, ctrlKey, metaKey, altKey } = event;
     const count = this.#matches.length;
     const command = this.#matches[this.#chosen];
     const isPartial = command && this.text.value !== `/${command.name}`;
@@ -156,7 +171,7 @@ export class Composer {
     } else if (command && key === "Escape") this.#offer([]);
     else if (isPartial && !shiftKey && (key === "Tab" || key === "Enter")) this.#complete(command);
     else if (key === "Enter" && (ctrlKey || metaKey || (hasKeyboard && !shiftKey))) {
-      this.element.requestSubmit();
+      this.element.requestSubmit(altKey && !this.now.hidden ? this.now : this.#send);
     } else return;
     event.preventDefault();
   }
@@ -198,11 +213,11 @@ export class Composer {
     fill(this.#thumbnails, ...buttons);
   }
 
-  /** @param {Event} event */
+  /** @param {SubmitEvent} event */
   #submit(event) {
     event.preventDefault();
     if (this.#send.disabled) return;
     this.#offer([]);
-    this.#onSend(takeDraft(this.#place));
+    this.#onSend(takeDraft(this.#place), event.submitter === this.now);
   }
 }

@@ -1,11 +1,11 @@
 /** The menu of things to do with a session. */
 
 import { copy, dialog, make, toast } from "../dom.js";
-import { addressOf, ago, counted, titleOf } from "../format.js";
+import { addressOf, ago, counted, isBusy, titleOf } from "../format.js";
 import { hub } from "../hub.js";
 import { go } from "../navigation.js";
 import { discardDraft } from "../prompts/drafts.js";
-import { fork } from "./fork.js";
+import { fork, handOver } from "./fork.js";
 import { choosePolicy } from "./policy.js";
 
 /**
@@ -22,20 +22,26 @@ import { choosePolicy } from "./policy.js";
 export function menuItems(subject) {
   const { info, hasSubagents, mayDrive, toStart } = subject;
   const row = info.session;
-  const { peer, parent, status, share } = row._meta.acphub;
+  const { peer, parent, status, share, archived, forkedFrom, startedBy } = row._meta.acphub;
   const isOwn = mayDrive && !peer;
   /** @param {string} label @param {() => unknown} onclick */
   const item = (label, onclick, style = "") => make("button", { class: style, onclick }, label);
+  /** @param {string | null | undefined} id @param {string} label */
+  const link = (id, label) => id && make("a", { href: addressOf(id) }, label);
+  const archive = () => send(row, "_acphub/archive", { archived: !archived });
   return [
     item("Go to the start", toStart),
-    parent && make("a", { href: addressOf(parent) }, "Open the parent session"),
+    link(parent ?? startedBy, "Open the parent session"),
+    link(forkedFrom, "Open the original"),
     hasSubagents && item("Subagents…", () => listSubagents(row)),
     item("Copy the id", () => copy(row.sessionId)),
     share !== "list" && item("Export as HTML", () => download(row)),
     isOwn && item("Rename…", () => rename(row)),
     mayDrive && item("Fork", () => fork(row)),
+    isOwn && item("Hand over…", () => handOver(row)),
     isOwn && item("Permissions…", () => changePolicy(info)),
     mayDrive && status !== "closed" && item("Close the agent", () => close(subject)),
+    !hub.readOnly && !isBusy(row) && item(archived ? "Unarchive" : "Archive", archive),
     isOwn && item("Delete…", () => remove(subject), "danger"),
   ];
 }
@@ -45,9 +51,9 @@ const send = ({ sessionId }, method, params = {}) =>
   hub.request(method, { sessionId, ...params }, { once: true });
 
 /** @param {Info} info */
-export async function changePolicy({ session, policy: present }) {
-  const policy = await choosePolicy(present);
-  if (policy) await send(session, "_acphub/configure", { policy });
+export async function changePolicy(info) {
+  const policy = await choosePolicy(info);
+  if (policy) await send(info.session, "_acphub/configure", { policy });
 }
 
 /** @param {Row} row */

@@ -1,7 +1,8 @@
 /** The agent's open questions, one at a time above the composer. */
 
-import { announce, find, iconButton, make, rendered } from "../dom.js";
+import { announce, dialog, find, iconButton, make, rendered } from "../dom.js";
 import { hub } from "../hub.js";
+import { outbox } from "../prompts/outbox.js";
 import { recallJson, rememberJson } from "../stored.js";
 import { answersOf, restore, stateOf } from "./answers.js";
 
@@ -51,6 +52,7 @@ export class Asks {
       restore(form, kept[ask] ?? []);
       markOverflow(find(".detail", form));
       form.addEventListener("submit", (event) => this.#answer(ask, event));
+      form.querySelector("[data-explain]")?.addEventListener("click", () => this.#explain(ask));
       this.#forms.set(ask, form);
       this.element.append(form);
       announce(`${form.ariaLabel} ${find(".detail", form).textContent?.slice(0, 300)}`);
@@ -82,6 +84,16 @@ export class Asks {
     for (const form of this.#forms.values()) answersOf(form);
     const value = states.length ? Object.fromEntries(states) : undefined;
     rememberJson(`answers:${this.sessionId}`, value);
+  }
+
+  /** Refuse a request, and tell the agent why. @param {string} ask */
+  async #explain(ask) {
+    const input = make("input", { autofocus: true, placeholder: "Use the staging database" });
+    const field = make("label", { class: "field" }, make("span", {}, "What should it do?"), input);
+    if (!(await dialog("Refuse this request", field, { confirm: "Refuse" }))) return;
+    const text = input.value.trim() || "Do not do that.";
+    outbox.add(this.sessionId, { text, options: { denies: ask } });
+    this.onAnswered();
   }
 
   /** @param {string} ask @param {SubmitEvent} event */

@@ -2,8 +2,8 @@
 
 import { Transcript } from "../conversation/transcript.js";
 import { setTitle } from "../device/notices.js";
-import { bar, fill, hasKeyboard, iconButton, make } from "../dom.js";
-import { isBusy, ownerOf, short, stateOf, titleOf, totalOf } from "../format.js";
+import { bar, fill, hasKeyboard, iconButton, make, toast } from "../dom.js";
+import { dollars, isBusy, ownerOf, short, stateOf, titleOf, totalOf } from "../format.js";
 import { hub, isNotFound, reasonOf } from "../hub.js";
 import { go } from "../navigation.js";
 import { Composer } from "../prompts/composer.js";
@@ -12,6 +12,7 @@ import { Queue } from "../prompts/queue.js";
 import { coalesced } from "../tasks.js";
 import { changePolicy, menuItems } from "./actions.js";
 import { Asks } from "./asks.js";
+import { handOver } from "./fork.js";
 import { Options } from "./options.js";
 import { policyName } from "./policy.js";
 
@@ -26,7 +27,14 @@ export class SessionPage {
   #facts = make("p");
   #policy = make("button", { class: "badge", onclick: () => changePolicy(this.#info) });
   #status = make("span", { class: "status" });
-  #barred = make("p");
+  #notice = make("span");
+  /** Stop, for when the composer is away with the peer. */
+  #stopLater = make(
+    "button",
+    { class: "secondary", onclick: () => this.#stop() },
+    "Stop when it is back",
+  );
+  #barred = make("p", {}, this.#notice, this.#stopLater);
 
   /** @param {HTMLElement} main @param {Info} info @param {AbortSignal} signal */
   constructor(main, info, signal) {
@@ -38,7 +46,9 @@ export class SessionPage {
     this.transcript = new Transcript(sessionId, listener, signal);
     this.transcript.element.addEventListener("click", (event) => this.#actOnTurn(event));
     this.queue = new Queue(sessionId, signal);
-    this.composer = new Composer(sessionId, signal, (draft) => outbox.add(sessionId, draft));
+    this.composer = new Composer(sessionId, signal, (draft, now) =>
+      outbox.add(sessionId, { ...draft, options: { now } }),
+    );
     this.composer.stop.addEventListener("click", () => this.#stop());
     this.composer.options.append(...this.#options.elements);
     this.asks = new Asks(sessionId, signal, () => {
@@ -56,14 +66,17 @@ export class SessionPage {
     this.#show();
     this.#focus();
     hub.addEventListener("changed", this.#refresh, { signal });
+    document.addEventListener("visibilitychange", this.#markSeen, { signal });
+    this.transcript.element.addEventListener("scrollend", this.#markSeen, { capture: true });
     /** @param {any} event */
     const onAccepted = ({ detail }) => detail.place === sessionId && this.transcript.toLatest();
     outbox.addEventListener("accepted", onAccepted, { signal });
   }
 
   /** @param {import("../conversation/transcript.js").Where} where */
-  open(where) {
-    return Promise.all([this.transcript.open(where), this.#refresh()]);
+  async open(where) {
+    await Promise.all([this.transcript.open(where), this.#refresh()]);
+    this.#markSeen();
   }
 
   /** Why this session cannot be driven from here, if it cannot. */
@@ -114,6 +127,7 @@ export class SessionPage {
     try {
       this.#info = await this.#ask("_acphub/info", { session: sessionId });
       this.#show();
+      this.#markSeen();
       // Not awaited: a peer's queue is on that peer, which may be slow to answer.
       this.#refreshQueue();
       await this.asks.refresh(!this.#barrier);
@@ -126,13 +140,24 @@ export class SessionPage {
     }
   });
 
+  #markSeen = coalesced(async () => {
+    const details = this.#info.session._meta.acphub;
+    if (!details.unread || hub.readOnly || document.hidden) return;
+    this.transcript.viewport.look();
+    if (!this.transcript.viewport.following) return;
+    // Not after a lost link, when another turn may have ended. A mark that stays does no harm.
+    await hub
+      .request("_acphub/seen", { sessionId: this.sessionId }, { once: true })
+      .catch(() => {});
+  });
+
   #refreshQueue = coalesced(async () => {
-    const { offline, share } = this.#info.session._meta.acphub;
+    const { share } = this.#info.session._meta.acphub;
     /** @type {{turns: QueuedTurn[], running?: string | null}} */
     let queue = { turns: [] };
     try {
       const { sessionId } = this;
-      if (!offline && share !== "list") queue = await this.#ask("_acphub/queue", { sessionId });
+      if (share !== "list") queue = await this.#ask("_acphub/queue", { sessionId });
     } catch (error) {
       // The session's row is about to say the same.
       const isNews = ["peer_offline", "not_shared"].includes(reasonOf(error));
@@ -151,31 +176,42 @@ export class SessionPage {
     try {
       // With its turn's id it can wait for the link, and never stops a later turn.
       const params = { sessionId: this.sessionId, _meta: { acphub: { turn } } };
-      await hub.request("session/cancel", params, { once: !turn });
+      const { pending } = await hub.request("session/cancel", params, { once: !turn });
+      if (pending)
+        toast(`The turn will stop when ${this.#info.session._meta.acphub.peer} is back.`, 10);
     } finally {
       stop.disabled = false;
     }
   }
 
   /** @param {Event} event */
-  #actOnTurn({ target }) {
-    const button = /** @type {Element} */ (target).closest("[data-action=retry]");
-    if (!button) return;
-    const again = Number(button.getAttribute("data-position"));
-    const options = { fromSummary: button.hasAttribute("data-from-summary") };
-    outbox.add(this.sessionId, { again, options });
-    this.#focus();
+  async #actOnTurn({ target }) {
+    const { sessionId } = this;
+    const button = /** @type {Element} */ (target).closest("button[data-position]");
+    if (!(button instanceof HTMLElement)) return;
+    const position = Number(button.dataset.position);
+    if (button.dataset.action === "fork") {
+      const { turn } = await this.#ask("_acphub/view/turn", { sessionId, position });
+      await handOver(this.#info.session, turn);
+    } else if (button.dataset.action === "retry") {
+      const options = { fromSummary: "fromSummary" in button.dataset };
+      outbox.add(sessionId, { again: position, options });
+      this.#focus();
+    }
   }
 
   #show() {
     const { session: row, availableCommands, policy } = this.#info;
-    const { tokens, agent, peer } = row._meta.acphub;
+    const details = row._meta.acphub;
+    const { tokens, agent, peer, limit, offline, share } = details;
     const { composer } = this;
     const { status, words } = stateOf(row);
     const used = totalOf(tokens) ? `${short(totalOf(tokens))} tokens` : "";
     setTitle(titleOf(row));
     this.#title.textContent = this.#title.title = titleOf(row);
-    this.#facts.textContent = [ownerOf(row), row.cwd, used].filter(Boolean).join(" · ");
+    this.#facts.textContent = [ownerOf(row), row.cwd, used, dollars(details)]
+      .filter(Boolean)
+      .join(" · ");
     if (this.#status.textContent !== words) {
       fill(this.#status, make("span", { class: "dot", "data-status": status }), words);
     }
@@ -184,11 +220,14 @@ export class SessionPage {
     this.#policy.dataset.policy = policy;
     this.#policy.textContent = policyName(policy);
     this.#policy.title = `Permissions: ${policyName(policy)}`;
-    this.#barred.textContent = this.#barrier;
+    this.#notice.textContent = this.#barrier || (limit ? `The agent reports: ${limit}` : "");
+    this.#barred.hidden = !this.#notice.textContent;
+    this.#stopLater.hidden = !(offline && share === "control" && this.#turn) || hub.readOnly;
+    this.transcript.element.toggleAttribute("data-peer", Boolean(peer));
     this.transcript.element.toggleAttribute("data-barred", Boolean(this.#barrier));
     composer.element.hidden = Boolean(this.#barrier);
     if (!this.#isRunning && document.activeElement === composer.stop) this.#focus();
-    composer.stop.hidden = !this.#isRunning;
+    composer.stop.hidden = composer.now.hidden = !this.#isRunning;
     const greeting = `Message ${agent ?? "the agent"}`;
     composer.text.placeholder = this.#isRunning ? "Queue a prompt" : greeting;
     composer.commands = availableCommands ?? [];

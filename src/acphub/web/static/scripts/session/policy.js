@@ -13,11 +13,9 @@ const BUILT_IN = {
 /** @param {string} policy */
 export const policyName = (policy) => BUILT_IN[policy]?.[0] ?? policy;
 
-export const policies = () => Object.keys(BUILT_IN);
-
-/** Resolves to the policy that was confirmed, if any. @param {string} present */
-export async function choosePolicy(present) {
-  const rows = [...new Set([...policies(), present])].map((value) => {
+/** Resolves to the policy that was confirmed, if any. @param {Info} info */
+export async function choosePolicy({ policy: present, policies }) {
+  const rows = [...new Set([...policies, present])].map((value) => {
     const state = { checked: value === present, autofocus: value === present };
     const radio = make("input", { type: "radio", name: "policy", value, ...state });
     const about = make("small", {}, BUILT_IN[value]?.[1] ?? "Its rules are in config.toml.");

@@ -1,4 +1,4 @@
-"""Reading a turn's prompt back."""
+"""Looking back from a turn's end: for its prompt, and for its number."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,12 +23,16 @@ def prompt_before(source: Source, position: int) -> list[Json]:
         for line in _event_lines_before(source, position):
             if line.startswith(prefix):
                 blocks.insert(0, msgspec.json.decode(line)["params"]["update"]["content"])
-            elif line.startswith(events.EVENT_PREFIX) and _starts_turn(line):
+            elif _starts_turn(line):
                 break
     if not blocks:
         message = "The hub did not send this turn's prompt, so it cannot repeat it."
         raise RpcError(Code.INVALID_PARAMS, message)
     return blocks
+
+
+def turns_before(source: Source, position: int) -> int:
+    return sum(map(_starts_turn, _event_lines_before(source, position)))
 
 
 def _event_lines_before(source: Source, position: int) -> Iterator[bytes]:
@@ -38,4 +42,5 @@ def _event_lines_before(source: Source, position: int) -> Iterator[bytes]:
 
 
 def _starts_turn(line: bytes) -> bool:
-    return isinstance(decode_entries([line])[0], events.TurnStarted)
+    is_event = line.startswith(events.EVENT_PREFIX)
+    return is_event and isinstance(decode_entries([line])[0], events.TurnStarted)

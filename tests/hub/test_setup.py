@@ -79,3 +79,15 @@ async def test_a_session_opened_from_another_folder_says_where_it_works(hub, tmp
     await watcher.hear("two")
     [note] = watcher.events("noted")
     assert note["text"].startswith(f"This session works in {tmp_path}, though")
+
+
+async def test_an_agent_that_keeps_to_its_folder_goes_on_from_a_brief_in_another(hub, tmp_path):
+    client = await hub.connect({"env": {"AGENT_NAME": "OpenCode"}, "events": True})
+    session = await client.new()
+    await client.prompt(session, "The goal")
+    fork = await client.call("session/fork", sessionId=session, cwd=str(tmp_path))
+    await client.call("_acphub/configure", sessionId=session, cwd=str(tmp_path))
+    for each in (session, fork["sessionId"]):
+        [context] = await client.prompt(each, steps(["recall"]))
+        assert "User: The goal" in json.loads(context)[0]
+    assert not hub.received("session/resume") + hub.received("session/fork")

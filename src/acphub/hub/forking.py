@@ -26,7 +26,7 @@ from acphub.hub.hub import Hub
 from acphub.hub.session import inputs as on
 from acphub.hub.session import options, past
 from acphub.hub.session.policies import check_agent
-from acphub.hub.session.restore import patience, session_id_in
+from acphub.hub.session.restore import keeps_to_its_folder, patience, session_id_in
 from acphub.hub.session.session import Session
 from acphub.protocol.addressing import readdress
 from acphub.protocol.events import EVENT_PREFIX, Noted, TokensUsed, TurnHeld
@@ -89,6 +89,8 @@ async def brief_for(parent: Session, turn: int | None) -> str:
 async def _by_either(
     hub: Hub, parent: Session, order: Order, point: Point, pause: contextlib.ExitStack
 ) -> Made:
+    if order.cwd != parent.record.cwd and keeps_to_its_folder(parent.record.run.program):
+        return await _by_brief(hub, parent, order, point)
     try:
         return await _by_agent(hub, parent, order, point, pause)
     except _CannotFork:

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
+from acphub.protocol.methods import TRAITS
+
 H = TypeVar("H", bound=Callable[..., Awaitable[object]])
 
 
@@ -18,6 +20,8 @@ class Methods(dict[str, Method]):
         It returns the result or raises `RpcError`. Handlers begin in the order in which their
         requests came. One is cancelled by `$/cancel_request`, and when its connection closes.
         """
+
+        assert name in TRAITS, f"{name} is not in protocol/methods.py"
 
         def register(handler: H) -> H:
             self[name] = Method(handler, params or handler.__annotations__["params"])

@@ -141,6 +141,8 @@ class RunState(_Stored):
     agent_session_id: str | None = None
     #: The agent has had a prompt, so it has a context that must not be lost.
     prompted: bool = False
+    #: The folder in which the agent last had that context, if the session has moved since.
+    moved_from: str | None = None
     #: Texts that go to the agent ahead of the next prompt, such as a summary of a lost context.
     prefaces: list[str] = []
     policy: Policy = "ask"
@@ -222,10 +224,6 @@ class Record(_Stored, kw_only=True):
     def agent_id(self) -> str:
         """The session's id as its agent knows it."""
         return self.run.agent_session_id or self.id
-
-    @property
-    def hosting(self) -> RunState:
-        return self.run
 
     @property
     def asks(self) -> dict[str, Ask]:

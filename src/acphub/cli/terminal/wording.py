@@ -51,7 +51,8 @@ def token_counts(tokens: Tokens | None) -> str:
 
 def status(row: Row) -> str:
     """An idle session's is how its last turn ended. `●` marks one that is unread."""
-    word = (row.outcome or "idle") if row.status == "idle" else row.status
+    word: str = (row.outcome or "idle") if row.status == "idle" else row.status
+    word += f": {row.limit}" if row.limit else ""
     return "● " * row.unread + word + " (offline)" * (row.offline is True)
 
 

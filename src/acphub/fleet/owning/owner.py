@@ -37,7 +37,8 @@ def not_shared(peer: str, what: str, needed: Level) -> RpcError:
 def making_params(params: Json) -> Json:
     """No more than this crosses: MCP servers and an agent's own options can name any program."""
     ours = member(params, "_meta", "acphub")
-    kept = {key: ours[key] for key in ("agent", "name", "policy", "key") if key in ours}
+    crossing = ("agent", "name", "policy", "key", "worktree", "turn", "brief")
+    kept = {key: ours[key] for key in crossing if key in ours}
     return {"cwd": params.get("cwd"), "mcpServers": [], "_meta": {"acphub": kept}}
 
 

@@ -31,6 +31,11 @@ def patience(limits: Limits) -> float:
     return limits.start_seconds * 10
 
 
+def keeps_to_its_folder(program: str | None) -> bool:
+    """Such an agent fails in another folder than its session's first, or works on in that one."""
+    return program in ("OpenCode", "gemini-cli", "pi-acp")
+
+
 def session_id_in(result: Json, channel: Channel) -> str:
     session_id = result.get("sessionId")
     if not (isinstance(session_id, str) and session_id):
@@ -50,7 +55,9 @@ class Restoring:
 
     async def reopen(self, *, from_summary: bool) -> None:
         conceal_secrets(self._channel, self._setup)
-        await self._set_again(await self._open(from_summary))
+        result = await self._open(from_summary)
+        self._run.moved_from = None
+        await self._set_again(result)
 
     async def take_up_fork(self, result: Json) -> None:
         # Some agents open the fork as they make it, and some only copy the transcript.
@@ -65,7 +72,10 @@ class Restoring:
     async def _open(self, from_summary: bool) -> Json:
         run, channel = self._run, self._channel
         cause = "it can neither resume nor load a session"
-        for way in ("resume", "load"):
+        has_moved = run.moved_from not in (None, self._record.cwd)
+        if is_left_behind := has_moved and keeps_to_its_folder(channel.program):
+            cause = "it cannot take its context to another folder"
+        for way in () if is_left_behind else ("resume", "load"):
             if run.prompted and supports(channel.greeting, way):
                 try:
                     result = await self._request(f"session/{way}", self._setup)
@@ -78,7 +88,7 @@ class Restoring:
                         await self._outwait_replay()
                     return result
         has_context = run.prompted and not await has_only_commands(self._journal)
-        if has_context and not from_summary:
+        if has_context and not (from_summary or has_moved):
             raise errors.failed(
                 f"The agent {channel.name} cannot restore this session's context: {cause}. The "
                 f"history is safe. To go on from a summary of it, start your prompt with "

@@ -286,7 +286,8 @@ class Session:
             with self.between_turns():
                 self.note(f"{by} moved the session from {self.record.cwd} to {cwd}.")
                 self.tell_agent(f"The project has moved from {self.record.cwd} to {cwd}.")
-                self.record.cwd = cwd
+                run = self.record.run
+                self.record.cwd, run.moved_from = cwd, run.moved_from or self.record.cwd
                 self.stop_agent("the session was moved")
 
     async def close(self, by: str) -> None:

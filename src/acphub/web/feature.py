@@ -79,8 +79,11 @@ def _add_view_methods(hub: Hub, renderer: Renderer) -> None:
     for kind in get_args(requests.AboutSession):
         hub.methods.add(f"_acphub/view/{kind.__name__.lower()}", kind)(render)
 
-    @hub.methods.add("_acphub/view/sessions")
-    async def sessions(call: Call, params: requests.Sessions) -> msgspec.Raw:
+    @hub.methods.add("_acphub/view/sessions", requests.Sessions)
+    @hub.methods.add("_acphub/view/highlight", requests.Highlight)
+    async def render_alone(
+        call: Call, params: requests.Sessions | requests.Highlight
+    ) -> msgspec.Raw:
         return await renderer.render(requests.Job(params))
 
     @hub.methods.add("_acphub/view/changed")

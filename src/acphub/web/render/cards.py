@@ -224,10 +224,14 @@ def _line(item: items.Item) -> tuple[str, str]:
             ]
             text = text_html(" · ".join(filter(None, facts))[:300])
             fork = f'data-action="fork" data-position="{item.position}"'
-            return 'class="card turn-end"', f"{text}<button {fork}>Fork from here</button>"
+            return 'class="card turn-end"', (
+                f"{text}{_changes_button(item)}<button {fork}>Fork from here</button>"
+            )
         case items.TurnEnd():
             text = text_html(describe.turn_outcome(item)[:MAX_NOTE_CHARACTERS])
-            return 'class="card note" data-level="error"', text + _retry_button(item)
+            return 'class="card note" data-level="error"', text + _changes_button(
+                item
+            ) + _retry_button(item)
         case _:
             assert isinstance(item, items.Note)
             attributes = f'class="card note" data-level="{escape(item.level[:40])}"'
@@ -237,6 +241,12 @@ def _line(item: items.Item) -> tuple[str, str]:
 def _other_session(note: items.Note) -> str:
     link = session_link(note.session, "Open that session") if note.session else ""
     return link and f'<p class="label">{link}</p>'
+
+
+def _changes_button(end: items.TurnEnd) -> str:
+    if end.changes is None:
+        return ""
+    return f'<button data-action="changes" data-turn="{end.number}">{end.changes}</button>'
 
 
 def _retry_button(end: items.TurnEnd) -> str:

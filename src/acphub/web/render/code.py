@@ -59,6 +59,13 @@ def highlight(source: str, language: str) -> str:
     return "".join(_span(name, text) for name, text in runs)
 
 
+def lines_html(lines: list[str], language: str) -> str:
+    """An element with a child for each line."""
+    source = "\n".join(map(printable, lines))
+    spans = (f"<span>{line}</span>" for line in highlight(source, language).split("\n"))
+    return f"<div>{''.join(spans)}</div>"
+
+
 def terminal_html(output: str) -> str:
     """Output as a terminal would leave it: in colour, with rewritten lines as they ended."""
     output = output.replace("\r\n", "\n")

@@ -40,7 +40,6 @@ interface DiffLine {
 
 /** A row's fields about files. */
 interface Details {
-  project?: string | null;
   branch?: string | null;
   changes?: Totals | null;
 }

@@ -91,13 +91,22 @@ class Export(Request):
     cursor: str | None = None
 
 
+class Highlight(msgspec.Struct, tag_field="view", tag=True):
+    """Lines of a diff, as one element each."""
+
+    lines: Annotated[
+        list[Annotated[str, msgspec.Meta(max_length=2000)]], msgspec.Meta(max_length=200)
+    ]
+    language: Annotated[str, msgspec.Meta(max_length=40)] = ""
+
+
 AboutSession: TypeAlias = Window | Next | Card | Body | Text | Question | Prompt | Turn | Export
 
 
 class Job(msgspec.Struct):
     """One line to the renderer, for the session with this key."""
 
-    request: AboutSession | Sessions
+    request: AboutSession | Sessions | Highlight
     key: int = 0
     #: The journal's latest lines, which the database may not have yet.
     tail: Batch | None = None

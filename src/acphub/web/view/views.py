@@ -14,6 +14,7 @@ from acphub.protocol.limits import KIB, MIB
 from acphub.store.overview import list_sessions
 from acphub.web.render.asks import ask_form
 from acphub.web.render.cards import Card
+from acphub.web.render.code import lines_html
 from acphub.web.render.pieces import Piece
 from acphub.web.view import requests, windows
 from acphub.web.view.deck import Deck
@@ -57,6 +58,8 @@ class Views:
         match request:
             case requests.Sessions():
                 return list_sessions(self._db, request)
+            case requests.Highlight():
+                return {"html": lines_html(request.lines, request.language)}
             case requests.Window():
                 return self._window(source, request)
             case requests.Next():

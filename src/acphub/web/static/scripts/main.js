@@ -1,5 +1,6 @@
 /** Signs in, connects, and shows the page that the address names. */
 
+import { showChanges } from "./changes/page.js";
 import { ignoreRepeats } from "./clicks.js";
 import { finishSigningOut, showSignedOut, useLink, watchLogin } from "./device/login.js";
 import { setTitle } from "./device/notices.js";
@@ -63,10 +64,11 @@ async function showPage(sidebar, signal, known) {
   /** @type {{where?: import("./conversation/transcript.js").Where}} */
   const memory = memoryOfEntry();
   document.body.toggleAttribute("data-list", name === "");
-  sidebar.select(name === "s" ? session : "");
+  sidebar.select(["s", "changes"].includes(name) ? session : "");
   setTitle({ search: "Search", usage: "Usage" }[name] ?? "");
   if (name === "search") return showSearch(main, signal, query);
   if (name === "usage") return showUsage(main, signal, query);
+  if (name === "changes") return showChanges(main, signal, session, query);
   if (name !== "s") return showStart(main, signal);
   /** @type {Info} */
   const info = known ?? (await hub.request("_acphub/info", { session }, { signal }));

@@ -1,5 +1,6 @@
 /** The session list. It holds only the rows near the visible ones, however many there are. */
 
+import { totalsOf } from "./changes/parts.js";
 import { noteWaiting } from "./device/notices.js";
 import { fill, find, make } from "./dom.js";
 import { addressOf, ago, counted, ownerOf, stateOf, titleOf } from "./format.js";
@@ -189,8 +190,13 @@ export class Sidebar {
   #describe(link, row) {
     const { status, words } = stateOf(row);
     const when = ["Idle", "Closed", "Offline"].includes(words) ? ago(row.updatedAt ?? "") : words;
-    const { unread = false, archived, project } = row._meta.acphub;
-    const where = [archived && "Archived", ownerOf(row), lastName(project ?? row.cwd)]
+    const { unread = false, archived, project, changes } = row._meta.acphub;
+    const where = [
+      archived && "Archived",
+      ownerOf(row),
+      lastName(project ?? row.cwd),
+      changes?.files && totalsOf(changes),
+    ]
       .filter(Boolean)
       .join(" · ");
     link.tabIndex = -1;

@@ -20,6 +20,7 @@ import { coalesced } from "./tasks.js";
  * The choices that hold for one session only. Agent and folder stay for the next.
  * @typedef {object} Choices
  * @property {string} [policy]
+ * @property {boolean} [worktree]
  * @property {Record<string, {value: string, call: Call}>} [settings] By the option's id.
  */
 
@@ -80,7 +81,11 @@ export async function showStart(main, signal) {
     remember("agent", agent.value);
     remember("folder", folder.value);
     const cwd = folder.value.trim().replace(/^~(?=\/|$)/, () => home);
-    const options = { agent: agent.value, policy: policy.value || undefined };
+    const options = {
+      agent: agent.value,
+      policy: policy.value || undefined,
+      worktree: choices().worktree,
+    };
     const calls = Object.values(choices().settings ?? {}).map(({ call }) => call);
     awaited = outbox.add(NEW_SESSION, { ...draft, start: { cwd, options }, settings: calls });
   }
@@ -109,7 +114,12 @@ export async function showStart(main, signal) {
       suggestions,
     ),
     composer.element,
-    make("div", { class: "start-extras" }, make("button", blank, "Start without a prompt")),
+    make(
+      "div",
+      { class: "start-extras" },
+      worktreeField(),
+      make("button", blank, "Start without a prompt"),
+    ),
     ...new Queue(NEW_SESSION, signal).elements,
     !listing.total &&
       make(
@@ -141,6 +151,13 @@ function policyField(policies) {
   const field = make("select", {}, new Option("As configured", ""), ...options);
   field.addEventListener("change", () => choose({ policy: field.value }));
   return field;
+}
+
+function worktreeField() {
+  const box = make("input", { type: "checkbox", checked: choices().worktree });
+  box.addEventListener("change", () => choose({ worktree: box.checked }));
+  const title = "The agent gets a git branch and a folder of its own. Your files stay as they are.";
+  return make("label", { class: "check", title }, box, "In a worktree");
 }
 
 /**

@@ -1,10 +1,10 @@
 /** Comments on lines of a diff. They wait in this browser, and go to the agent as one prompt. */
 
 import { dialog, fill, make } from "../dom.js";
-import { addressOf } from "../format.js";
-import { hub } from "../hub.js";
-import { recall, remember } from "../stored.js";
-import { uniqueId } from "../tasks.js";
+import { addressOf, counted } from "../format.js";
+import { go } from "../navigation.js";
+import { outbox } from "../prompts/outbox.js";
+import { recallJson, rememberJson } from "../stored.js";
 
 /** @typedef {DiffLine & {path: string, comment: string}} Comment */
 
@@ -18,7 +18,7 @@ export class Comments {
   constructor(sessionId, dock) {
     this.#sessionId = sessionId;
     this.#dock = dock;
-    this.#all = new Map(JSON.parse(recall(`comments:${sessionId}`) || "[]"));
+    this.#all = new Map(recallJson(`comments:${sessionId}`));
     this.#changed();
   }
 
@@ -52,9 +52,9 @@ export class Comments {
 
   #changed() {
     const { size } = this.#all;
-    remember(`comments:${this.#sessionId}`, size ? JSON.stringify([...this.#all]) : "");
+    rememberJson(`comments:${this.#sessionId}`, size ? [...this.#all] : undefined);
     this.#dock.hidden = !size;
-    const count = `${size} comment${size === 1 ? "" : "s"}`;
+    const count = counted(size, "comment");
     fill(
       this.#dock,
       make("button", { class: "plain-button", onclick: () => this.#discard(count) }, "Discard"),
@@ -85,10 +85,8 @@ export class Comments {
     const text = make("textarea", { class: "review", rows: 12, "aria-label": "Prompt" });
     text.value = ["Please address these comments on the changes.", ...parts].join("\n\n");
     if (!(await dialog("Send to the agent", text, { confirm: "Send" }))) return;
-    const prompt = [{ type: "text", text: text.value }];
-    const _meta = { acphub: { turn: uniqueId() } };
-    await hub.request("_acphub/submit", { sessionId: this.#sessionId, prompt, _meta });
+    outbox.add(this.#sessionId, { text: text.value });
     this.#clear();
-    location.hash = addressOf(this.#sessionId);
+    go(addressOf(this.#sessionId));
   }
 }

@@ -1,6 +1,8 @@
 /** What the modules about changes share, and the link to them from a session's page. */
 
 import { fill, make } from "../dom.js";
+import { counted } from "../format.js";
+import { go } from "../navigation.js";
 
 /** @param {string} id @param {number} [turn] */
 export const changesAddress = (id, turn) =>
@@ -9,7 +11,7 @@ export const changesAddress = (id, turn) =>
 /** @param {{files: number, added?: number, removed?: number}} totals */
 export function totalsOf({ files, added, removed }) {
   const lines = added === undefined ? "" : ` +${added} −${removed}`;
-  return `${files.toLocaleString()} file${files === 1 ? "" : "s"}${lines}`;
+  return counted(files, "file") + lines;
 }
 
 /** @param {number} added @param {number} removed */
@@ -32,6 +34,14 @@ export function showChangesLink(link, row) {
   link.title = link.ariaLabel = label;
   link.setAttribute("href", changesAddress(row.sessionId));
   fill(link, countsOf(changes.added, changes.removed));
+}
+
+/** Make the counts at the end of each turn lead to its changes. @param {HTMLElement} transcript @param {string} id */
+export function openChangesOfTurns(transcript, id) {
+  transcript.addEventListener("click", ({ target }) => {
+    const button = /** @type {Element} */ (target).closest("[data-action=changes]");
+    if (button) go(changesAddress(id, Number(button.getAttribute("data-turn"))));
+  });
 }
 
 /**

@@ -1,5 +1,7 @@
 /** The menu of things to do with a session. */
 
+import { conflictIn } from "../changes/actions.js";
+import { changesAddress } from "../changes/parts.js";
 import { copy, dialog, make, toast } from "../dom.js";
 import { addressOf, ago, counted, isBusy, titleOf } from "../format.js";
 import { hub } from "../hub.js";
@@ -23,6 +25,7 @@ export function menuItems(subject) {
   const { info, hasSubagents, mayDrive, toStart } = subject;
   const row = info.session;
   const { peer, parent, status, share, archived, forkedFrom, startedBy } = row._meta.acphub;
+  const { changes, branch } = row._meta.acphub;
   const isOwn = mayDrive && !peer;
   /** @param {string} label @param {() => unknown} onclick */
   const item = (label, onclick, style = "") => make("button", { class: style, onclick }, label);
@@ -33,11 +36,15 @@ export function menuItems(subject) {
     item("Go to the start", toStart),
     link(parent ?? startedBy, "Open the parent session"),
     link(forkedFrom, "Open the original"),
+    (changes || branch) && make("a", { href: changesAddress(row.sessionId) }, "Changes"),
     hasSubagents && item("Subagents…", () => listSubagents(row)),
     item("Copy the id", () => copy(row.sessionId)),
     share !== "list" && item("Export as HTML", () => download(row)),
     isOwn && item("Rename…", () => rename(row)),
     mayDrive && item("Fork", () => fork(row)),
+    isOwn &&
+      (changes || branch) &&
+      item("Fork into a worktree", () => fork(row, { worktree: true })),
     isOwn && item("Hand over…", () => handOver(row)),
     isOwn && item("Permissions…", () => changePolicy(info)),
     mayDrive && status !== "closed" && item("Close the agent", () => close(subject)),
@@ -90,7 +97,12 @@ async function remove(subject) {
   const fate = make("p", {}, `${what} will leave the hub for good.`);
   const warning = make("div", { class: "stack" }, fate, workLost(subject));
   if (!(await dialog("Delete this session?", warning, { confirm: "Delete", danger: true }))) return;
-  await send(row, "session/delete");
+  const unsaved = await send(row, "session/delete").then(() => undefined, conflictIn);
+  if (unsaved) {
+    const buttons = { confirm: "Delete it all", danger: true };
+    if (!(await dialog("Delete its work too?", unsaved, buttons))) return;
+    await send(row, "session/delete", { _meta: { acphub: { force: true } } });
+  }
   discardDraft(row.sessionId);
   if (location.hash.startsWith(addressOf(row.sessionId))) go("#/");
 }

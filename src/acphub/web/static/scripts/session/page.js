@@ -1,5 +1,6 @@
 /** The page of one session. */
 
+import { openChangesOfTurns, showChangesLink } from "../changes/parts.js";
 import { Transcript } from "../conversation/transcript.js";
 import { setTitle } from "../device/notices.js";
 import { bar, fill, hasKeyboard, iconButton, make, toast } from "../dom.js";
@@ -27,6 +28,7 @@ export class SessionPage {
   #facts = make("p");
   #policy = make("button", { class: "badge", onclick: () => changePolicy(this.#info) });
   #status = make("span", { class: "status" });
+  #changes = make("a", { class: "plain-button changes-link" });
   #notice = make("span");
   /** Stop, for when the composer is away with the peer. */
   #stopLater = make(
@@ -45,6 +47,7 @@ export class SessionPage {
     const listener = { sessionChanged: this.#refresh, contextUsed: this.#showContext.bind(this) };
     this.transcript = new Transcript(sessionId, listener, signal);
     this.transcript.element.addEventListener("click", (event) => this.#actOnTurn(event));
+    openChangesOfTurns(this.transcript.element, sessionId);
     this.queue = new Queue(sessionId, signal);
     this.composer = new Composer(sessionId, signal, (draft, now) =>
       outbox.add(sessionId, { ...draft, options: { now } }),
@@ -59,7 +62,7 @@ export class SessionPage {
     const dock = [this.asks.element, ...this.queue.elements, this.#barred, this.composer.element];
     fill(
       main,
-      bar(heading, this.#policy, this.#status, ...this.#menu()),
+      bar(heading, this.#changes, this.#policy, this.#status, ...this.#menu()),
       this.transcript.element,
       make("div", { class: "dock" }, ...dock),
     );
@@ -209,7 +212,14 @@ export class SessionPage {
     const used = totalOf(tokens) ? `${short(totalOf(tokens))} tokens` : "";
     setTitle(titleOf(row));
     this.#title.textContent = this.#title.title = titleOf(row);
-    this.#facts.textContent = [ownerOf(row), row.cwd, used, dollars(details)]
+    showChangesLink(this.#changes, row);
+    this.#facts.textContent = [
+      ownerOf(row),
+      details.project ?? row.cwd,
+      details.branch,
+      used,
+      dollars(details),
+    ]
       .filter(Boolean)
       .join(" · ");
     if (this.#status.textContent !== words) {

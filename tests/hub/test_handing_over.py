@@ -86,7 +86,6 @@ async def test_an_agent_with_cursors_forks_at_an_earlier_turn_by_itself(hub, our
     hub.configure(quirks="cursors")
     client, reader = await hub.connect(), await hub.connect()
     early = await fork(client, await session_of(client, "one", "two", "three"), ours, **params)
-    reader.validates = False
     await reader.load(early)
     assert reader.said("user_message_chunk") == await context_of(reader, early) == ["one", "two"]
 

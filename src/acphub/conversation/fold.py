@@ -251,6 +251,8 @@ class Fold:
                 return self._whole(
                     Note(text=f"{title}: {detail}" if detail else title, level=level)
                 )
+            case "cursor_update", _:
+                return ()
             case "compaction_update", {"status": "completed"}:
                 return self._whole(Note(text="The agent compacted its context."))
             case "plan_update", {"plan": {"type": "markdown", "content": str(markdown)}}:

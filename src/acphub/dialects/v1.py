@@ -28,6 +28,7 @@ class Declared(msgspec.Struct, frozen=True):
     compaction: bool
     plans: bool
     subagents: bool
+    cursors: bool
     flags: bool
     #: Zed's name for a command's output. Codex uses another unless it is told of this one.
     terminal_output: bool
@@ -43,6 +44,7 @@ class Declared(msgspec.Struct, frozen=True):
             compaction=session.get("compaction") is not None,
             plans=able.get("plan") is not None,
             subagents=able.get("subagents") is not None,
+            cursors=session.get("cursors") is not None,
             flags=member(session, "configOptions").get("boolean") is not None,
             terminal_output=member(able, "_meta").get("terminal_output") is True,
             pushes=member(initialize, "clientInfo").get("name") == "agent-shell",
@@ -134,6 +136,8 @@ class Narrator(base.Narrator):
                 return self._compaction_as_call(update)
             case "plan_update" | "plan_removed" if not declared.plans:
                 return self._plain_plan(member(update, "plan"))
+            case "cursor_update" if not declared.cursors:
+                return b""
             case "config_option_update" if not declared.flags:
                 return self.line(_without_flags(update))
             case _ if kind in _SUBAGENT_KINDS and not declared.subagents:

@@ -13,7 +13,7 @@ _CLIENT_ONLY = ("fs", "terminal")
 _ALWAYS_OFFERED: Json = {
     "subagents": {},
     "plan": {},
-    "session": {"compaction": {}, "notices": {}, "configOptions": {"boolean": {}}},
+    "session": {"compaction": {}, "notices": {}, "cursors": {}, "configOptions": {"boolean": {}}},
 }
 _HUB_SESSION_CAPABILITIES = ("list", "resume", "delete", "title")
 

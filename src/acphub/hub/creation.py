@@ -148,7 +148,7 @@ async def start_new(
     if launch.options:
         await _apply_defaults(session, order, launch)
         result |= options.state_of(session.record.run)
-    await session.journal.flush()
+    await session.journal.commit()
     return session, result
 
 

@@ -19,6 +19,7 @@ OPTIONAL_KINDS = frozenset(
         "session_message",
         "session_message_chunk",
         "config_option_update",
+        "cursor_update",
     }
 )
 OPTIONAL_PREFIX = b'{"method":"session/update","jsonrpc":"2.0","params":'

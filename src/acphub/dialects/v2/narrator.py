@@ -138,6 +138,8 @@ class Narrator(base.Narrator):
                 else:
                     state = state | {"modes": member(state, "modes") | update}
                 return self.update("config_option_update", configOptions=settings.options(state))
+            case "cursor_update":
+                return b""  # Its anchor names messages as version 1 does.
             case "usage_update":
                 return self.line({key: it for key, it in update.items() if it is not None})
         return line

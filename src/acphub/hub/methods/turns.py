@@ -79,7 +79,7 @@ async def _inserted(session: Session, turn_id: str, client: Connection) -> Json:
 async def submit(call: Call, params: _PromptParams) -> Json:
     session = call.hub.session(params.session_id)
     turn = _submit(call, session, params)
-    await session.journal.flush()
+    await session.journal.commit()
     return {"turn": turn}
 
 
@@ -156,7 +156,7 @@ async def cancel(call: Call, params: _CancelParams) -> Json:
         session.cancel(params.ours.turn, call.connection.label)
     else:
         session.cancel_for(call.connection)
-    await session.journal.flush()
+    await session.journal.commit()
     return {}
 
 
@@ -197,7 +197,7 @@ async def withdraw(call: Call, params: _TurnParams) -> Json:
             reason="turn_started" if phase or session.has_ended(params.turn) else None,
         )
     session.cancel(params.turn, call.connection.label)
-    await session.journal.flush()
+    await session.journal.commit()
     return {}
 
 
@@ -208,5 +208,5 @@ async def resume(call: Call, params: SessionParams) -> Json:
     held = [turn.id for turn in session.turns if turn.phase == "held"]
     session.setup.offer_environment(call.connection)
     session.resume(call.connection.label)
-    await session.journal.flush()
+    await session.journal.commit()
     return {"turns": held}

@@ -136,6 +136,26 @@ async def test_turns_made_elsewhere_during_a_turn_or_with_its_words_are_kept(
     await prompt(hub, "next")
 
 
+def test_checkpoints_follow_their_turns_when_reading_anew_moves_those(
+    hub, history, transcript, tmp_path
+):
+    project = tmp_path / "project"
+    subprocess.run(["git", "init", "-q", project], env=hub.environment, check=True)
+    assert hub.acphub("set", w.SESSION, "--cwd", str(project)).returncode == 0
+    before = now()
+    for name in "ab":
+        assert (
+            hub.acphub("send", w.SESSION, steps(["shell", f"echo {name} > {name}"])).returncode == 0
+        )
+    add_turn(transcript, 2, before)
+    history.until(lambda rows: history.take(transcript, again=True)["reread"])
+    assert b'"number":4' in history.exported(w.SESSION, "jsonl")
+    assert "+a" in hub.acphub("diff", w.SESSION, "--turn", "3").stdout
+    assert hub.acphub("send", w.SESSION, steps(["shell", "echo c > c"])).returncode == 0
+    assert hub.acphub("undo", w.SESSION, "--turn", "4").returncode == 0
+    assert [file.name for file in project.glob("?")] == ["a"]
+
+
 async def test_a_turn_left_unfinished_ends_before_the_hubs_begins(hub, history, transcript):
     w.append(transcript, w.claude_turn(2, timestamp=iso_time(now() - 100_000))[:2])
     os.utime(transcript, (2, 2))

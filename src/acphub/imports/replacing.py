@@ -81,6 +81,8 @@ class Replacer:
             journal = self._store.create(record)
         while journal and journal.key != replacement.session and not journal.removed:
             if (staged := replacements.next_step(db, name)) is None:
+                for hook in self._hub.hooks.after_reread:
+                    await hook(self._hub.session_of(journal))
                 break
             apply_step(journal, msgspec.msgpack.decode(staged[1], type=Step))
             journal.also(partial(replacements.unstage, step=staged[0]))

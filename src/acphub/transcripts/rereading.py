@@ -76,7 +76,7 @@ class Rereading:
             return
         times = self._times()
         story.is_shared |= hosted.take_in(story, (line for _, line in self._kept(times)))
-        yield from _merged(self._converted(story), self._kept(times))
+        yield from _renumbered(_merged(self._converted(story), self._kept(times)))
 
     def _document(self, original: Original) -> Document:
         def content() -> Iterator[bytes]:
@@ -235,6 +235,19 @@ def _merged(converted: Iterator[Unpacked], kept: Iterator[tuple[int, bytes]]) ->
         yield unpacked._replace(lines=lines[done:])
     assert step is not None
     yield from kept_until(float("inf"), step)
+
+
+def _renumbered(steps: Iterator[Unpacked]) -> Iterator[Unpacked]:
+    """Turns that were missed move the later ones' numbers, by which they are undone."""
+    started = 0
+    for unpacked in steps:
+        for index, line in enumerate(unpacked.lines):
+            event = decode_entries([line])[0] if line.startswith(events.EVENT_PREFIX) else None
+            started += isinstance(event, events.TurnStarted)
+            if isinstance(event, events.FilesChanged):
+                event.number = started
+                unpacked.lines[index] = events.event_line(unpacked.step.summary.session_id, event)
+        yield unpacked
 
 
 def _beside(step: Step, lines: list[bytes], *, counts: bool) -> Unpacked:

@@ -22,6 +22,7 @@ async def open_workspace(
     steps = TurnSteps(hub, home, checkpoints)
     hub.hooks.before_turn.append(steps.before)
     hub.hooks.after_turn.append(steps.after)
+    hub.hooks.after_reread.append(steps.renumber)
     hub.placer = placer = WorktreePlacer(hub, home, steps, worktrees)
     hub.hooks.before_delete.append(placer.check_deletion)
     hub.hooks.on_delete.append(placer.deleted)

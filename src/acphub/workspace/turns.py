@@ -20,7 +20,7 @@ from acphub.workspace.checkpoints.recording import OpenTurn
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import shown
 from acphub.workspace.jobs import aside
-from acphub.workspace.numbering import turns_started
+from acphub.workspace.numbering import turn_numbers, turns_started
 from acphub.workspace.settings import CheckpointSettings
 from acphub.workspace.worktrees.worktree import worktree_at
 
@@ -50,7 +50,7 @@ class TurnSteps:
             number = await self.started_in(session) + 1
             others = await self.checkpointer.begin(session.id, turn.id, number, root)
         except (WorkspaceError, OSError) as error:
-            await self._note_failure(session, root, error, turns_ahead=1)
+            await self._note_failure(session, turn, root, error, turns_ahead=1)
             return
         if others:
             _note_company(self._hub, session, others, root)
@@ -65,13 +65,22 @@ class TurnSteps:
         latest = await aside(self.checkpointer.archive(session.id).latest)
         return await turns_started(session.journal, latest)
 
+    async def renumber(self, session: Session) -> None:
+        archive = self.checkpointer.archive(session.id)
+        try:
+            if archive.folder.exists():
+                numbers = await turn_numbers(session.journal)
+                await aside(lambda: archive.renumber(numbers))
+        except (WorkspaceError, OSError) as error:
+            session.note(f"The checkpoints may go by earlier turn numbers. {error}", "warning")
+
     async def _finish(self, session: Session) -> None:
         turn = session.record.run.turn
         assert turn
         try:
             checkpoint = await self.checkpointer.finish(session.id, session.journal.end)
         except (WorkspaceError, OSError) as error:
-            await self._note_failure(session, Path(session.record.cwd), error, turns_ahead=0)
+            await self._note_failure(session, turn, Path(session.record.cwd), error, turns_ahead=0)
             return
         if checkpoint.skipped:
             names = wording.some([*map(str, reports.named(checkpoint.skipped))][:5])
@@ -100,7 +109,7 @@ class TurnSteps:
         self._grew.set()
 
     async def _note_failure(
-        self, session: Session, root: Path, error: Exception, *, turns_ahead: int
+        self, session: Session, turn: Turn, root: Path, error: Exception, *, turns_ahead: int
     ) -> None:
         session.note(f"This turn has no checkpoint, so it cannot be undone. {error}", "warning")
         # So that a diff says what it lacks, even if this was the first turn.
@@ -109,6 +118,7 @@ class TurnSteps:
             latest = await aside(archive.latest)
             gap = Checkpoint(
                 turn=await turns_started(session.journal, latest) + turns_ahead,
+                turn_id=turn.id,
                 root=latest.root if latest else os.fsencode(root),
                 object_format=latest.object_format if latest else "",
                 known=False,

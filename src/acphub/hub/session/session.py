@@ -49,6 +49,9 @@ class Hooks:
     notify: list[Callable[["Session", str, Json], object]] = field(default_factory=list)
     #: Before a deletion that is not forced. An `RpcError` refuses it.
     before_delete: list[Callable[["Session"], Awaitable[object]]] = field(default_factory=list)
+    #: Its journal was made anew, so positions and turns' numbers may differ. Prompts wait for this.
+    #: If the hub dies meanwhile, the next one calls it again.
+    after_reread: list[Callable[["Session"], Awaitable[object]]] = field(default_factory=list)
     #: Once a session that is being deleted has no agent.
     on_delete: list[Callable[["Session"], Awaitable[object]]] = field(default_factory=list)
 

@@ -29,6 +29,7 @@ class Checkpoint(msgspec.Struct, kw_only=True):
 
     #: The number of the turn. For an undo, that of the turn before it.
     turn: int
+    turn_id: str = ""
     is_undo: bool = False
     #: A position in the session's journal between the start of that turn and the next, or 0.
     position: int = 0
@@ -127,9 +128,18 @@ class Archive:
     def expire(self, number: int) -> None:
         """Drop a checkpoint's content. That its turn changed something stays known."""
         old = self._read(number)
-        stub = Checkpoint(turn=old.turn, is_undo=old.is_undo, root=old.root, known=False)
+        stub = Checkpoint(
+            turn=old.turn, turn_id=old.turn_id, is_undo=old.is_undo, root=old.root, known=False
+        )
         write_whole(self._record(number), msgspec.msgpack.encode(stub))
         self._remove_pack(number)
+
+    def renumber(self, numbers: dict[str, int]) -> None:
+        """Give each checkpoint its turn's number, by the turn's id, in a journal that is new."""
+        for number, checkpoint in enumerate(self.read(), 1):
+            checkpoint.turn = numbers.get(checkpoint.turn_id, checkpoint.turn)
+            checkpoint.position = 0
+            write_whole(self._record(number), msgspec.msgpack.encode(checkpoint))
 
     def _record(self, number: int) -> Path:
         return self.folder / f"{number}{_RECORD}"

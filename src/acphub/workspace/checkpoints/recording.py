@@ -71,6 +71,7 @@ def record(
         difference = _within_limits(git, compare(git, turn.before, after), limits)
         checkpoint = Checkpoint(
             turn=turn.number,
+            turn_id=turn.id,
             position=position,
             root=after.root,
             object_format=after.object_format,

@@ -45,6 +45,7 @@ def undo(
         changes = [Change(c.path, current.get(c.path), c.before) for c in wanted]
         checkpoint = Checkpoint(
             turn=last.turn,
+            turn_id=last.turn_id,
             is_undo=True,
             position=last.position,
             root=last.root,

@@ -8,6 +8,7 @@ import pytest
 from acphub.client import RpcError, connect
 from acphub.protocol import delegation
 from tests.support.asking import NIGHT, answers, runs
+from tests.support.repository import Repo
 from tests.support.scripted_agent import steps
 
 STALLS = steps(["gate", "never"])
@@ -108,3 +109,11 @@ async def test_one_setting_gives_an_agent_the_server(hub, client):
     [server] = hub.received("session/new")[0]["params"]["mcpServers"]
     assert (server["name"], server["args"][-2:]) == ("acphub", ["mcp", "--control"])
     assert {"name": "ACPHUB_HOME", "value": str(hub.home.root)} in server["env"]
+
+
+async def test_a_child_can_have_a_worktree(client, tmp_path):
+    repo = Repo.create(tmp_path / "repo", {"a.txt": "one\n"})
+    await client.new_session(repo.root, name="parent")
+    child = await start(client, "parent", steps(["shell", "echo two > a.txt"]), worktree=True)
+    [row] = await client.wait(child)
+    assert row.branch and row.started_by and repo.read("a.txt") == "one\n"

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from acphub.mcp.tools import PAGE_CHARACTERS
+from tests.support.repository import Repo
 from tests.support.scripted_agent import steps
 
 
@@ -96,3 +97,23 @@ def test_bad_lines_are_refused_and_the_handshake_starts_no_hub(tmp_path):
     assert [it["error"]["code"] for it in refusals] == [-32700, -32601, -32602, -32022]
     assert greeting["result"]["protocolVersion"] == "2025-11-25"
     assert "asyncio" not in done.stderr
+
+
+async def test_changes_come_as_a_list_and_then_a_patch_in_pages(hub, tools, tmp_path):
+    repo = Repo.create(tmp_path / "repo", {"a.txt": "one\n"})
+    work = steps(["shell", "echo twö > a.txt; seq 20000 > long.txt"])
+    hub.acphub("run", "--name", "a", "--cwd", repo.root, work, check=True)
+    hub.acphub("run", "--name", "outside", "hello", check=True)
+    async with tools() as mcp:
+        text, offset = "", 0
+        while offset is not None:
+            page = await mcp.text("changes", session="a", offset=int(offset))
+            body, offset = re.fullmatch(r"(.*?)(?:\[More: \D*(\d+)\])?", page, re.S).groups()
+            assert len(body) <= PAGE_CHARACTERS
+            text += body
+        summary, patch = text.split("\n\n", 1)
+        assert "added long.txt (+20000 -0)" in summary
+        assert patch == hub.acphub("diff", "a").stdout
+        assert "long.txt" not in await mcp.text("changes", session="a", turn=1, path="a.txt")
+        assert await mcp.text("changes", session="a", offset=10**9) == ""
+        assert "checkpoints" in await mcp.text("changes", fails=True, session="outside")

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from acphub.cli.common import Exit, Failure, call, command, complete_agents, hub_option, note
-from acphub.cli.terminal.link_news import report_link
+from acphub.cli.link_news import report_link
 from acphub.client import local
 from acphub.client.errors import NotRunning, Refused
 from acphub.client.links.byte_streams import PIPE_NOT_RUNNING, PIPE_REFUSED

@@ -113,12 +113,12 @@ def command(*lines: str, name: str | None = None) -> Callable[[Callable[..., Any
 
 
 def completer(name: str) -> Callable[[click.Context, click.Parameter, str], "list[CompletionItem]"]:
-    """The function `name` of the completion module, which is imported on the first Tab."""
+    """The function `name` of the candidates module, which is imported on the first Tab."""
 
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> "list[CompletionItem]":
-        from acphub.cli import completion
+        from acphub.cli import candidates
 
-        return cast("list[CompletionItem]", getattr(completion, name)(ctx, start))
+        return cast("list[CompletionItem]", getattr(candidates, name)(ctx, start))
 
     return complete
 
@@ -154,7 +154,7 @@ def note(text: str) -> None:
 
 def connect(hub: str | None, **options: Any) -> "Client":
     """The async client for `--hub`, to be used with `async with`."""
-    from acphub.cli.terminal.link_news import report_link
+    from acphub.cli.link_news import report_link
     from acphub.client.client import connect
 
     report_link(note)

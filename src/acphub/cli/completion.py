@@ -1,19 +1,9 @@
-"""Shell completion: the script, and the candidates for sessions and agents."""
-
-import shlex
-from contextlib import suppress
+"""`acphub completion`."""
 
 import click
-from click.shell_completion import CompletionItem, get_completion_class
+from click.shell_completion import get_completion_class
 
 from acphub.cli.common import command
-from acphub.client import local
-from acphub.client.errors import Unreachable
-from acphub.home import Home
-from acphub.protocol.jsonrpc import Json, RpcError
-from acphub.protocol.text import one_line, printable
-
-_LATEST_SESSIONS = 200
 
 
 @command(
@@ -28,39 +18,3 @@ def completion(ctx: click.Context, shell: str) -> None:
     kind = get_completion_class(shell)
     assert kind is not None
     click.echo(kind(ctx.find_root().command, {}, "acphub", "_ACPHUB_COMPLETE").source())
-
-
-def sessions(ctx: click.Context, start: str) -> list[CompletionItem]:
-    params = {"_meta": {"acphub": {"limit": _LATEST_SESSIONS}}}
-    found: dict[str, str] = {}
-    for row in _ask(ctx, "session/list", params).get("sessions", []):
-        name = row["_meta"]["acphub"].get("name")
-        found[name if name and name.startswith(start) else row["sessionId"]] = row.get("title")
-    return _matching(found, start)
-
-
-def agents(ctx: click.Context, start: str) -> list[CompletionItem]:
-    if listed := _ask(ctx, "_acphub/agents", {}).get("agents"):
-        return _matching({agent["name"]: agent["detail"] for agent in listed}, start)
-    from acphub.agents.registry import BUILT_INS
-
-    return _matching(dict.fromkeys(BUILT_INS, ""), start)
-
-
-def _ask(ctx: click.Context, method: str, params: Json) -> Json:
-    """A Tab must not start a hub, wait for the network or print an error."""
-    with suppress(Unreachable, RpcError):
-        if not ctx.params.get("hub") and (connection := local.connect_if_running(Home.find())):
-            connection.settimeout(1)
-            with suppress(TimeoutError):
-                return local.exchange(connection, method, params, Json)
-    return {}
-
-
-def _matching(candidates: dict[str, str], start: str) -> list[CompletionItem]:
-    return [
-        CompletionItem(value, help=printable(one_line(about or "", 60)) or None)
-        for value, about in candidates.items()
-        # bash inserts a candidate as it is, and an id is the agent's own text.
-        if value.startswith(start) and shlex.quote(value) == value
-    ]

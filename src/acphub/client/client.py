@@ -20,7 +20,6 @@ from acphub.client.links.target import Target, command_target, local_target, url
 from acphub.client.paging import split_page
 from acphub.client.session import Session, Setup, meta
 from acphub.client.streams import Detail, Replay, Sorters
-from acphub.client.tails import growing_tails
 from acphub.conversation.answer import LastMessage
 from acphub.home import Home
 from acphub.protocol import permissions
@@ -34,6 +33,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 PathLike = str | os.PathLike[str]
+
+_FIRST_TAIL_BYTES = 64 * 1024
+_TAIL_GROWTH = 6
 
 
 class _Watched(Struct):
@@ -285,9 +287,18 @@ class Client:
         """What a hub knows of a session."""
         return (await self.request("_acphub/info", {"session": session}, InfoReply)).info()
 
+    async def tails(self, info: Info, *, untyped: bool = False) -> AsyncIterator[Replay]:
+        """Ever longer replays of a hub's session's end, with events. The last one is all of it."""
+        size, session_id = _FIRST_TAIL_BYTES, info.row.session_id
+        while True:
+            yield await self.history(session_id, last_bytes=size, events=True, untyped=untyped)
+            if size >= info.size:
+                return
+            size *= _TAIL_GROWTH
+
     async def last_answer(self, session: str) -> str:
         """The agent's last message in the latest turn of a hub's session."""
-        async for replay in growing_tails(self, await self.info(session)):
+        async for replay in self.tails(await self.info(session)):
             message = LastMessage()
             async for batch in replay.batches():
                 message.feed(batch)

@@ -8,11 +8,11 @@ from codecs import BOM_UTF8
 from contextlib import suppress
 
 from acphub.client.delivery.connection import Connection, log
-from acphub.client.delivery.ledger import params_of
 from acphub.client.errors import Unreachable
 from acphub.client.links.descriptor import Descriptor
 from acphub.client.links.frames import Packet
 from acphub.client.links.target import Target
+from acphub.client.params import params_of
 from acphub.client.racing import first_of
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized, as_utf8

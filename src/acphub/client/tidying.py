@@ -1,15 +1,10 @@
-"""Choosing old sessions, and deleting them."""
+"""Choosing old sessions."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.protocol.rows import Row, iso_time
-
-if TYPE_CHECKING:
-    from acphub.client.client import Client
 
 
 def old_sessions(rows: Iterable[Row], before: datetime) -> list[Row]:
@@ -27,27 +22,10 @@ def old_sessions(rows: Iterable[Row], before: datetime) -> list[Row]:
         tree = [top]
         for row in tree:
             tree += subagents[row.session_id]
-        return all(_is_at_rest(row) and (row.updated_at or limit) < limit for row in tree)
+        return all(is_at_rest(row) and (row.updated_at or limit) < limit for row in tree)
 
     return sorted(filter(is_old, subagents[None]), key=lambda row: row.updated_at or "")
 
 
-async def delete_unchanged(
-    client: "Client", rows: Iterable[Row], *, force: bool
-) -> AsyncIterator[tuple[Row, RpcError | None]]:
-    """Delete each session unless it was used after its row was read. Yields why one was kept."""
-    for row in rows:
-        try:
-            now = (await client.info(row.session_id)).row
-            if (now.session_id, now.updated_at) != (row.session_id, row.updated_at):
-                continue
-            if _is_at_rest(now):
-                await client.delete(row.session_id, force=force)
-                yield row, None
-        except RpcError as error:
-            if error.code != Code.NOT_FOUND:
-                yield row, error
-
-
-def _is_at_rest(row: Row) -> bool:
+def is_at_rest(row: Row) -> bool:
     return row.status not in ("running", "waiting")

@@ -44,6 +44,7 @@ class _Start(_Caller, kw_only=True):
     prompt: str
     agent: str | None = None
     name: str | None = None
+    worktree: bool = False
     #: These two count only for an agent outside the hub. A session's child takes the session's.
     cwd: str
     policy: Policy | None = None
@@ -103,7 +104,8 @@ class _Delegation:
                 # The server's own environment is what the parent's agent made of this one.
                 client.environment = parent.setup.own_environment
             order = Order(client, cwd, {"cwd": cwd}, params.agent, params.name, policy)
-            child, _ = await new_session(self._hub, order._replace(lineage=lineage))
+            order = order._replace(lineage=lineage, worktree=params.worktree)
+            child, _ = await new_session(self._hub, order)
             child.tell_agent(_ROLE)
             await _submit(child, params.prompt, client)
         if parent:

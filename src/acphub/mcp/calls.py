@@ -92,7 +92,12 @@ async def _list(client: Client, call: tools.List, own: object) -> Json:
     end = call.offset + call.limit
     # One more for the caller's own, and one to tell whether there are more.
     found = client.sessions(
-        limit=end + 2, cwd=call.folder, subfolders=True, agent=call.agent, status=call.status
+        limit=end + 2,
+        cwd=call.folder,
+        subfolders=True,
+        agent=call.agent,
+        status=call.status,
+        archived="include",
     )
     rows = [row async for row in found if row.session_id != own]
     listed = [_row(row) for row in rows[call.offset : end]]

@@ -20,7 +20,7 @@ async def changes_page(client: Client, call: tools.Changes) -> str:
     # `data` starts at `start`. What comes before the page is let go, since a patch has no limit.
     start, end, cursor = 0, call.offset + tools.PAGE_CHARACTERS, None
     while start + len(data) <= end:
-        page = await client.request(DIFF, scope | {"cursor": cursor}, PatchPage)
+        page = await client.request(DIFF, scope | {"cursor": cursor, "binary": False}, PatchPage)
         data += page.data
         passed = min(call.offset - start, len(data))
         data, start = data[passed:], start + passed

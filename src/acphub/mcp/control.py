@@ -15,7 +15,12 @@ _NEXT = "Call `wait` for its answer."
 
 
 async def start(client: Client, call: tools.Start, policy: Policy | None) -> Json:
-    params = {"prompt": call.prompt, "agent": call.agent, "name": call.name}
+    params = {
+        "prompt": call.prompt,
+        "agent": call.agent,
+        "name": call.name,
+        "worktree": call.worktree,
+    }
     session = await _request(client, delegation.START, cwd=os.getcwd(), policy=policy, **params)
     return {"session": session, "next": _NEXT}
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from acphub.client.client import Client
 from acphub.client.info import Info
 from acphub.client.streams import Replay
-from acphub.client.tails import growing_tails
 from acphub.conversation import describe, items
 from acphub.conversation.diff import diff_lines
 from acphub.conversation.fold import Fold
@@ -40,7 +39,7 @@ async def read_page(client: Client, call: Read) -> str:
 
 
 async def _start_of_last_page(client: Client, info: Info) -> int:
-    async for replay in growing_tails(client, info):
+    async for replay in client.tails(info):
         fold, total, is_full = Fold(), 0, False
         kept: deque[tuple[int, int]] = deque()
         async for whole in _wholes(replay, fold):

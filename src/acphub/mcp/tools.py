@@ -113,6 +113,7 @@ class Start(Tool):
     prompt: _Prompt
     agent: Annotated[str, Meta(description="Such as claude, codex or gemini.")] | None = None
     name: Annotated[str, Meta(description="A short, unused name for the session.")] | None = None
+    worktree: Annotated[bool, Meta(description="Let it work in a git worktree of its own.")] = False
 
 
 class Prompt(Tool):

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from acphub.cli.common import explain, mark_seen
+from acphub.cli.link_news import report_link
 from acphub.cli.sessions import settings
-from acphub.cli.sessions.prompting import attachments
+from acphub.cli.sessions.attachments import attachments
 from acphub.cli.sessions.show import last_lines
 from acphub.cli.terminal import questions
 from acphub.cli.terminal.chat_screen import Screen
-from acphub.cli.terminal.link_news import report_link
 from acphub.cli.terminal.mentions import Mentions
 from acphub.cli.terminal.render import Renderer, wants_colour
 from acphub.client.asks import Ask

@@ -11,8 +11,8 @@ from typing import TypeAlias
 import click
 
 from acphub.cli.common import connect, print_json
+from acphub.cli.link_news import report_link
 from acphub.cli.terminal import wording
-from acphub.cli.terminal.link_news import report_link
 from acphub.client.client import Client
 from acphub.client.racing import first_of
 from acphub.protocol.jsonrpc import Json

@@ -5,7 +5,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,12 +27,13 @@ from acphub.cli.common import (
     timeout_option,
 )
 from acphub.cli.sessions import settings
+from acphub.cli.sessions.attachments import attachments
 from acphub.cli.terminal import questions
 from acphub.cli.terminal.output import Printer, output_options, print_answer, printer_for
 from acphub.cli.terminal.render import Renderer
 from acphub.client.asks import Ask, Elicitation, PermissionRequest
 from acphub.client.client import Client
-from acphub.client.content import Content, file_blocks
+from acphub.client.content import Content
 from acphub.client.racing import first_of
 from acphub.client.session import Session
 from acphub.client.streams import Turn
@@ -212,15 +213,6 @@ def content_of(options: TurnOptions) -> list[Content]:
     if not text.strip() and not options.files:
         raise click.UsageError("Give a PROMPT, as an argument or on stdin.")
     return [text] * bool(text.strip()) + attachments(options.files)
-
-
-def attachments(paths: Iterable[Path]) -> list[Content]:
-    try:
-        return [block for path in paths for block in file_blocks(path)]
-    except OSError as error:
-        raise Failure(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
-    except ValueError as error:
-        raise Failure(str(error)) from None
 
 
 class Conversation:

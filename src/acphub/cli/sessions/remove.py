@@ -1,6 +1,7 @@
 """`acphub rm`."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterable
 from datetime import UTC, datetime
 
 import click
@@ -20,8 +21,8 @@ from acphub.cli.history.filters import moment_of
 from acphub.cli.sessions.listing import print_rows
 from acphub.cli.terminal.wording import counted
 from acphub.client.client import Client
-from acphub.client.tidying import delete_unchanged
-from acphub.protocol.jsonrpc import RpcError
+from acphub.client.tidying import is_at_rest
+from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.protocol.rows import Row
 
 _PATIENCE_SECONDS = 2
@@ -91,7 +92,7 @@ async def _delete_each(client: Client, rows: list[Row], force: bool, as_json: bo
 
 async def _delete_old(client: Client, rows: list[Row], force: bool, as_json: bool) -> None:
     deleted = kept = 0
-    async for row, refusal in delete_unchanged(client, rows, force=force):
+    async for row, refusal in _delete_unchanged(client, rows, force=force):
         if refusal:
             kept += 1
             note(f"Kept {_label(row)}. {explain(refusal)}")
@@ -115,3 +116,20 @@ async def _erase(client: Client) -> None:
 
 def _label(row: Row) -> str:
     return row.name or row.session_id
+
+
+async def _delete_unchanged(
+    client: Client, rows: Iterable[Row], *, force: bool
+) -> AsyncIterator[tuple[Row, RpcError | None]]:
+    """Delete each session unless it was used after its row was read. Yields why one was kept."""
+    for row in rows:
+        try:
+            now = (await client.info(row.session_id)).row
+            if (now.session_id, now.updated_at) != (row.session_id, row.updated_at):
+                continue
+            if is_at_rest(now):
+                await client.delete(row.session_id, force=force)
+                yield row, None
+        except RpcError as error:
+            if error.code != Code.NOT_FOUND:
+                yield row, error

@@ -12,7 +12,6 @@ from acphub.cli.terminal.render import Renderer, wants_colour, write_stdout
 from acphub.client.client import Client
 from acphub.client.info import Info
 from acphub.client.streams import Item
-from acphub.client.tails import growing_tails
 
 # Text without line ends must not make a tail read everything.
 _LINE_CHARACTERS = 400
@@ -94,7 +93,7 @@ async def last_lines(
     client: Client, info: Info, lines: int, detail: str | None
 ) -> tuple[str, Renderer, int]:
     """A session's end as text, then the renderer and the position to go on with."""
-    async for replay in growing_tails(client, info):
+    async for replay in client.tails(info):
         parts: list[str] = []
         renderer = Renderer(parts.append, colour=wants_colour(), detail=detail or "normal")
         async for batch in replay.batches():
@@ -108,7 +107,7 @@ async def last_lines(
 
 
 async def _last_entries(client: Client, info: Info, count: int) -> tuple[list[Item], int]:
-    async for replay in growing_tails(client, info, untyped=True):
+    async for replay in client.tails(info, untyped=True):
         entries: deque[Item] = deque(maxlen=min(count, sys.maxsize))
         async for batch in replay.batches():
             entries += batch

@@ -11,10 +11,10 @@ import aiohttp
 import msgspec
 from msgspec import UNSET
 
-from acphub.client.delivery.ledger import greets_as_hub
 from acphub.client.errors import Unreachable
 from acphub.client.links.endpoint import Endpoint
 from acphub.client.links.frames import EventFrames, Frame, message_frame
+from acphub.client.params import greets_as_hub
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import LineDecoder
 from acphub.protocol.jsonrpc import Code, Envelope, RequestId, RpcError

@@ -210,9 +210,9 @@ class Mirrors:
         """Save a mirror. Neither a question nor a turn's end overtakes the updates before it."""
         journal, state, record = mirror.journal, mirror.state, mirror.journal.record
         record.offline = not self._peers.is_online(mirror.peer)
+        can_answer = record.share == "control" and not (record.offline or mirror.is_behind)
+        news = self._take_news(mirror) if can_answer else []
         if record.offline or not mirror.is_behind:
-            if record.share == "control" and not record.offline:
-                self._notify(mirror)
             record.status, record.outcome = state.status, state.outcome
             record.unread = state.unread
             self._ask(record.id, [] if record.offline else state.questions)
@@ -227,10 +227,12 @@ class Mirrors:
             msgspec.json.encode(state),
         )
         journal.also(lambda db: tables.save_mirror(db, saved))
+        for event, details in news:
+            journal.after_commit(partial(self._hub.session_of(journal).notify, event, details))
 
-    def _notify(self, mirror: Mirror) -> None:
-        """Run the notify hooks for what the owner's last row has, and the record has not."""
-        journal, state, record = mirror.journal, mirror.state, mirror.journal.record
+    def _take_news(self, mirror: Mirror) -> list[tuple[str, Json]]:
+        """For the notify hooks: what the owner's last row has that nobody here was told of."""
+        state, record = mirror.state, mirror.journal.record
         news: list[tuple[str, Json]] = []
         # Joining a fleet, or coming back to it, brings many ends that are old.
         if state.unread not in (None, record.unread) and record.updated_at >= self._made_at:
@@ -244,8 +246,7 @@ class Mirrors:
         if untold := [turn for turn in held if turn not in state.told]:
             news.append(("needs_person", {"held": untold}))
         state.told = [it.ask for it in state.questions] + held
-        for event, details in news:
-            journal.after_commit(partial(self._hub.session_of(journal).notify, event, details))
+        return news
 
     def _ask(self, session_id: str, questions: list[Question]) -> None:
         if questions or self._hub.has_asks:

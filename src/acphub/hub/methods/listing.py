@@ -47,7 +47,8 @@ async def list_sessions(call: Call, params: _ListParams) -> Json:
     ours, store, history = params.ours or _ListOptions(), call.hub.store, call.hub.history
     only = catalogue.Filter(None, ours.agent, ours.status, ours.parent, ours.peer)
     only.unread = bool(ours.unread)
-    only.archived = None if ours.archived == "include" else ours.archived == "only"
+    archived = ours.archived or ("include" if ours.parent else None)
+    only.archived = None if archived == "include" else archived == "only"
     if call.connection.is_editor:
         check_absolute(params.cwd)
         only.agent, only.subagents = call.connection.agent or ours.agent, ours.parent is not None

@@ -124,8 +124,8 @@ async def test_the_list_is_not_loaded_for_a_model_that_was_priced_before(library
     await library.add("s", request(output=1000, at=AT + 86_400_000))
     script = (
         "import sys, pathlib, acphub.daemon.serve, acphub.store.search.indexer as i;"
-        "it = i.Indexer(pathlib.Path(sys.argv[1])); it.use_prices({}); it.discover(); it.step();"
-        "print(it.backlog().usage, 'genai_prices' in sys.modules)"
+        "it = i.Indexer(pathlib.Path(sys.argv[1])); it.use_prices({}); it.discover();"
+        "it.step(usage_first=True); print(it.backlog().usage, 'genai_prices' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, library.store.path], env={})
     assert printed.split() == [b"0", b"False"]

@@ -85,11 +85,12 @@ async def test_messages_of_all_sessions_are_indexed_before_the_rest(library):
     for name in "ab":
         await library.add(name, thought("word"), answer("word"))
     library.indexer.discover()
-    while library.indexer.backlog().sizes[0]:
-        library.indexer.step()
+    library.indexer.step()
     assert [hit.kind for hit in library.page("word").hits] == ["answer", "answer"]
     backlog = library.indexer.backlog()
     assert (backlog.sessions, backlog.sizes[0], backlog.sizes[1] > 0) == (2, 0, True)
+    library.indexer.step(usage_first=True)
+    assert (backlog.usage > 0, library.indexer.backlog().usage) == (True, 0)
 
 
 async def test_lines_added_to_an_indexed_session_are_found(library):

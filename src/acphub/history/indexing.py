@@ -32,7 +32,7 @@ _LINGER_SECONDS = 2.0
 # After a failure. The next try also waits for a search or a commit.
 _PAUSE_SECONDS = 3.0
 
-#: What a caller waits for. Each is indexed before the next.
+#: What a caller waits for.
 Need: TypeAlias = Literal["usage", "messages", "erasure", "everything"]
 
 _decode_report = msgspec.json.Decoder(Report).decode
@@ -57,7 +57,7 @@ class Indexing:
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
         self._problem: str | None = None
-        self._is_damaged = False
+        self._is_damaged = self._usage_first = False
         self._last_activity = 0.0
         self._deadline = math.inf
         self._changed = asyncio.Event()
@@ -94,6 +94,10 @@ class Indexing:
         """The number of the first request that will cover what is committed now."""
         return self._request + 1
 
+    @property
+    def _is_idle(self) -> bool:
+        return self._report.request == self._request and self._report.backlog.is_empty
+
     def has_summed(self, request: int) -> bool:
         """Whether usage is summed up to that request, at the prices that are set now."""
         self._check_prices()
@@ -113,7 +117,9 @@ class Indexing:
     async def catch_up(self, seconds: float, need: Need) -> Behind | None:
         """Wait a while for what is committed now to be indexed. Returns what is missing then."""
         self._check_prices()
-        if self._changed.is_set() or self._problem:
+        wants_usage = need == "usage" and not (self._is_idle or self._usage_first)
+        if self._changed.is_set() or self._problem or wants_usage:
+            self._usage_first |= need == "usage"
             self._ask()
         request = self._request
 
@@ -125,12 +131,14 @@ class Indexing:
                 while not is_enough() and self._failed_request < request:
                     await self._progress.wait()
         backlog, is_old = self._report.backlog, self._report.request < request
-        if not is_old and not (backlog.usage if need == "usage" else backlog.sessions):
+        usage = backlog.usage if need in ("usage", "everything") else 0
+        tiers = [0] if need == "usage" else backlog.sizes
+        if not (is_old or usage or any(tiers)):
             return None
-        left = sum(backlog.sizes)
+        left = sum(backlog.sizes) + backlog.usage
         return Behind(
             sessions=max(backlog.sessions, 1),
-            messages=is_old or bool(backlog.usage or backlog.sizes[0]),
+            messages=is_old or bool(usage or tiers[0]),
             percent=100 * (self._most_left - left) // self._most_left if left else 0,
             problem=self._problem,
         )
@@ -185,7 +193,7 @@ class Indexing:
     def _send_request(self) -> None:
         if self._worker and self._worker.takes_messages:
             self._wanted.clear()
-            request = Request(self._drained_request, self._prices)
+            request = Request(self._drained_request, self._prices, self._usage_first)
             self._worker.send(msgspec.json.encode(request))
 
     def _dismiss(self) -> None:
@@ -229,15 +237,17 @@ class Indexing:
             try:
                 report = await asyncio.wait_for(worker.receive(), _LINGER_SECONDS)
             except TimeoutError:
-                if self._report.request == self._request and self._report.backlog.is_empty:
+                if self._is_idle:
                     return
                 continue
             except WorkerGone:
                 return
             self._report = _decode_report(report)
+            if self._report.request == self._request and not self._report.backlog.usage:
+                self._usage_first = False
             for warning in self._report.warnings:
                 logger.warning("%s", warning)
-            left = sum(self._report.backlog.sizes)
+            left = sum(self._report.backlog.sizes) + self._report.backlog.usage
             self._most_left = max(self._most_left, left) if left else 0
             self._tell(None)
 

@@ -22,7 +22,7 @@ class Behind(msgspec.Struct, omit_defaults=True):
     """How much of the journals the index lacks."""
 
     sessions: int
-    #: Even prompts, answers and usage are incomplete.
+    #: Even prompts and answers are incomplete, or the sums of usage.
     messages: bool
     #: How much of the backlog is done.
     percent: int

@@ -39,7 +39,7 @@ TIERS = (
     Tier("messages", ("prompt", "answer", "title", "error")),
     Tier("work", ("thought", "command", "output")),
 )
-#: In place of a tier's number: the cursor that sums usage. It goes first, and again at new prices.
+#: In place of a tier's number: the cursor that sums usage. It starts again at new prices.
 USAGE = len(TIERS)
 #: A session with more left than this is indexed after the others, and a search does not wait.
 SMALL_BACKLOG = 8 * MIB

@@ -139,9 +139,18 @@ class Indexer:
         backlog.usage = backlog.sizes.pop(USAGE)
         return backlog
 
-    def step(self) -> None:
-        """Do the most urgent work for a moment."""
-        _ = self._sum_usage() or self._index_tier(0) or self._purge() or self._index_tier(1)
+    def step(self, *, usage_first: bool = False) -> None:
+        """Do the most urgent work for a moment.
+
+        Usage is last unless it is asked for, which keeps the list of prices out of a large import.
+        """
+        _ = (
+            (usage_first and self._sum_usage())
+            or self._index_tier(0)
+            or self._purge()
+            or self._index_tier(1)
+            or self._sum_usage()
+        )
 
     def tidy(self) -> bool:
         """Give freed pages back, and empty the WAL, which may hold text that was removed.

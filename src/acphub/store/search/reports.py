@@ -13,13 +13,15 @@ class Request(msgspec.Struct):
 
     number: int
     prices: Prices
+    #: Somebody waits for usage.
+    usage_first: bool
 
 
 class Backlog(msgspec.Struct):
     sessions: int = 0
     #: Bytes of journal that each tier has yet to read.
     sizes: list[int] = []
-    #: The same for usage, which is read before any tier.
+    #: The same for usage.
     usage: int = 0
     purging: bool = False
 

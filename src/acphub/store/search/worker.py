@@ -21,7 +21,7 @@ _MAX_WARNINGS = 10
 
 
 def _index(indexer: Indexer, hub: HubPipe) -> None:
-    number, is_busy = 0, False
+    request, is_busy = Request(0, {}, False), False
     while True:
         latest = None
         while hub.has_message() or not (is_busy or latest):
@@ -29,13 +29,12 @@ def _index(indexer: Indexer, hub: HubPipe) -> None:
                 return
         if latest:
             request = msgspec.json.decode(latest, type=Request)
-            number = request.number
             indexer.use_prices(request.prices)
             indexer.discover()
-        indexer.step()
+        indexer.step(usage_first=request.usage_first)
         backlog = indexer.backlog()
         is_busy = not backlog.is_empty
-        report = Report(number, backlog, indexer.warnings[:_MAX_WARNINGS])
+        report = Report(request.number, backlog, indexer.warnings[:_MAX_WARNINGS])
         indexer.warnings.clear()
         hub.send(msgspec.json.encode(report))
 

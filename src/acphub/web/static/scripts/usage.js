@@ -128,7 +128,7 @@ function totals(total) {
   const counts = SERIES.map(([series, name]) => {
     const count = total.tokens[series] ?? 0;
     const dot = make("i", { class: "dot", "data-series": series });
-    return box([dot, name], short(count), count.toLocaleString());
+    return box([dot, name], short(count), count < 1000 ? "" : count.toLocaleString());
   });
   const all = `${totalOf(total.tokens).toLocaleString()} tokens`;
   return make("dl", { class: "totals" }, box(["Cost"], dollars(total) || "–", all), ...counts);

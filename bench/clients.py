@@ -8,7 +8,7 @@ from functools import partial
 from acphub.stress.scratch import ACPHUB, DEMO_AGENT, scratch_hub
 from acphub.stress.workloads import Chunks
 from bench import peers
-from bench.figures import Figure, better, measured
+from bench.figures import Figure, at_most, better, measured
 from bench.harness import Bench, Wrong, tool
 from bench.plays import rest
 
@@ -19,6 +19,7 @@ _TIMED_IMPORT = "import time; start = time.perf_counter(); {}; print(time.perf_c
 def run(bench: Bench) -> Iterator[Figure]:
     yield from _typed_updates(bench)
     yield _import_time(bench)
+    yield _mcp_start(bench)
     with scratch_hub() as hub:
         acpx = [tool("sdk/node_modules/.bin/acpx"), "--agent", shlex.join(DEMO_AGENT)]
         commands = {
@@ -73,6 +74,15 @@ def _typed_updates(bench: Bench) -> Iterator[Figure]:
     for name, goal in ((peers.PYTHON, 10), (peers.TYPESCRIPT, 2)):
         work = "`chunks` as typed updates, from a stdio agent"
         yield better(work, times[_OURS], name, times[name], times=goal)
+
+
+def _mcp_start(bench: Bench) -> Figure:
+    requests = ['{"id":0,"method":"initialize"}', '{"id":1,"method":"tools/list"}']
+    script = f"printf '%s\\n' {shlex.join(requests)} | {shlex.join(ACPHUB)} mcp --control"
+    if b"inputSchema" not in bench.output(["sh", "-c", script]):
+        raise Wrong("acphub mcp listed no tools")
+    taken = bench.median(partial(bench.time, ["sh", "-c", script]), more=3)
+    return at_most("`acphub mcp`: start, list its tools and exit", taken, 0.15, unit="s")
 
 
 def _import_time(bench: Bench) -> Figure:

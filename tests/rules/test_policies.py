@@ -37,7 +37,7 @@ def test_rules_answer_what_they_cover_and_the_journal_names_them(hub):
 def test_an_unknown_policy_is_refused_with_the_choices(hub):
     hub.configure(tables=NIGHT)
     done = hub.acphub("run", "--policy", "nihgt", "hello")
-    assert done.returncode == 1 and "deny-all, night" in done.stderr
+    assert done.returncode == 2 and "deny-all, night" in done.stderr
     with blocking.connect(home=hub.home.root) as client:
         assert not [*client.sessions()]
         with pytest.raises(RpcError, match="no policy named"):

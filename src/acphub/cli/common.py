@@ -62,7 +62,8 @@ class Command(click.Command):
                 return asyncio.run(result)
             return result
         except RpcError as error:
-            raise Failure(explain(error)) from error
+            code = Exit.USAGE if error.reason == "unknown_policy" else Exit.FAILED
+            raise Failure(explain(error), code) from error
         except Unreachable as error:
             raise Failure(str(error)) from error
         except UnicodeEncodeError as error:

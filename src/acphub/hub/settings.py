@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 from acphub.agents.registry import Registry
 from acphub.hub import errors
+from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.protocol.rows import BUILT_IN_POLICIES
 from acphub.rules.named import Rules
 from acphub.store.costs.rates import Prices
@@ -51,8 +52,10 @@ class Settings(Struct, frozen=True):
 
     def check_policy(self, name: str) -> None:
         if name not in self.policy_names:
-            raise errors.invalid(
+            raise RpcError(
+                Code.INVALID_PARAMS,
                 self.mistake
                 or f"There is no policy named {errors.quoted(name)}. Choose from "
-                f"{', '.join(self.policy_names)}, or add a [policies.NAME] table to config.toml."
+                f"{', '.join(self.policy_names)}, or add a [policies.NAME] table to config.toml.",
+                reason="unknown_policy",
             )

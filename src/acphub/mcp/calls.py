@@ -20,17 +20,23 @@ from acphub.protocol.rows import Policy, Row, iso_time
 from acphub.protocol.text import one_line
 
 _DAY = 86_400_000
+# Even while the hub restarts or hangs.
+_LONGEST_WAIT = tools.MAX_WAIT_SECONDS + 4
 
 
 def run(connect: Callable[[], Client], policy: Policy | None, call: Tool, meta: Json) -> str:
     """`policy` is for the sessions that an agent outside the hub starts."""
 
+    limit = _LONGEST_WAIT if isinstance(call, tools.Wait) else None
+
     async def connected() -> str:
-        async with connect() as client:
+        async with asyncio.timeout(limit), connect() as client:
             return await _run(client, policy, call, meta)
 
     try:
         return asyncio.run(connected())
+    except TimeoutError:
+        raise ToolError("The hub did not answer in time. Call `wait` again.") from None
     except (RpcError, Unreachable) as error:
         raise ToolError(one_line(str(error), 2000)) from None
 

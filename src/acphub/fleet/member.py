@@ -26,6 +26,7 @@ from acphub.fleet.mirroring.owed_stops import OwedStops
 from acphub.fleet.owning.owner import Owner
 from acphub.fleet.owning.publisher import Publisher
 from acphub.fleet.peers import Peers
+from acphub.home import Home
 from acphub.hub.api import Hub
 from acphub.protocol.jsonrpc import RpcError
 from acphub.system import timeouts
@@ -49,8 +50,9 @@ class _Running(NamedTuple):
 
 
 class Member:
-    def __init__(self, hub: Hub, membership: Membership, known: KnownSecrets) -> None:
+    def __init__(self, hub: Hub, home: Home, membership: Membership, known: KnownSecrets) -> None:
         self._hub = hub
+        self._worktrees = home.worktrees
         self.membership = membership
         self._known = known
         known.check()
@@ -183,7 +185,7 @@ class Member:
         history = await streams.find(link, subjects.HISTORY_STREAM)
         claim = Claim(link, self.membership, self._secrets)
         await claim.check(self._caller, take_over=take_over)
-        publisher = Publisher(link, name, store, self._secrets, self._sharing)
+        publisher = Publisher(link, name, store, self._secrets, self._sharing, self._worktrees)
         cursors = Cursor(store, rows), Cursor(store, history)
         follower = Follower(
             link, name, self.mirrors, self.peers, self._caller, *cursors, publisher.note_damage
@@ -201,8 +203,9 @@ class Member:
         logger.info("In the fleet at %s as %s.", self.membership.server.shown, name)
         if not self._first_link.done():
             self._first_link.set_result(None)
+        owner = Owner(link, name, hub, publisher, self._secrets, self._sharing, self._worktrees)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Owner(link, name, hub, publisher, self._secrets, self._sharing).run())
+            tasks.create_task(owner.run())
             tasks.create_task(publisher.run(rows.seconds))
             tasks.create_task(follower.run())
             while not (await asyncio.wait([link.ended], timeout=self._interval()))[0]:

@@ -83,7 +83,7 @@ class Fleet:
     async def start(self) -> None:
         try:
             if membership := Membership.load(self._home):
-                self._member = _new_member(self._hub, membership, self.known_secrets)
+                self._member = _new_member(self._hub, self._home, membership, self.known_secrets)
                 self._member.start()
                 return
         except FleetError as error:
@@ -161,7 +161,7 @@ class Fleet:
         if old:
             membership = structs.replace(membership, identity=old.identity)
         await self.stop()
-        member = self._member = _new_member(self._hub, membership, self.known_secrets)
+        member = self._member = _new_member(self._hub, self._home, membership, self.known_secrets)
         member.start(take_over=params.take_over, on_claim=lambda: membership.save(self._home))
         try:
             await member.joined()
@@ -228,12 +228,12 @@ class Fleet:
         }
 
 
-def _new_member(hub: Hub, membership: Membership, known: KnownSecrets) -> "Member":
+def _new_member(hub: Hub, home: Home, membership: Membership, known: KnownSecrets) -> "Member":
     try:
         from acphub.fleet.member import Member
     except ImportError as error:
         raise FleetError(f"{NEEDS_EXTRA} ({error})") from error
-    return Member(hub, membership, known)
+    return Member(hub, home, membership, known)
 
 
 def _real(folder: str) -> str:

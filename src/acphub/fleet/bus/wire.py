@@ -17,6 +17,7 @@ import zstandard
 from acphub.fleet.bus.subjects import slot_of
 from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Level
+from acphub.protocol.changes import Totals
 from acphub.protocol.framer import DECODE_ERRORS
 from acphub.protocol.jsonrpc import ErrorObject, Json
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
@@ -97,13 +98,20 @@ class Row(_Message):
     tool_calls: Count = 0
     tokens: Tokens | None = None
     cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    unpriced: Count = 0
     outcome: Outcome | None = None
+    archived: bool = False
+    project: str | None = None
+    forked_from: str | None = None
     started_by: str | None = None
     #: At `control`: the last turn, until a person has seen its end.
     unread: str | None = None
     #: How much of the history is published. This and what follows need `read`.
     length: Count = 0
     title: str | None = None
+    branch: str | None = None
+    changes: Totals | None = None
+    limit: str | None = None
     recent_tool_calls: list[RecentToolCall] = []
     questions: list[Question] = []
     #: The turn under way.

@@ -42,6 +42,7 @@ class _State(msgspec.Struct, omit_defaults=True):
     turn: str | None = None
     queue: list[Queued] = []
     unread: str | None = None
+    archived: bool = False
     #: The open questions and held prompts that the person here has been told of.
     told: list[str] = []
 
@@ -182,7 +183,7 @@ class Mirrors:
     def _take_row(self, peer: str, row: Row, mirror: Mirror | None) -> None:
         state = _State(row.epoch, row.digest, row.status, row.length, row.questions)
         state.outcome, state.turn, state.queue = row.outcome, row.turn, row.queue
-        state.unread = row.unread
+        state.unread, state.archived = row.unread, row.archived
         if mirror:
             journal, state.skipped = mirror.journal, mirror.state.skipped
             state.told = mirror.state.told
@@ -197,11 +198,17 @@ class Mirrors:
         record.cwd, record.agent, record.title = row.cwd, row.agent, row.title
         record.name = row.name and f"{row.name}@{peer}"
         record.parent = row.parent and f"{row.parent}@{peer}"
+        record.forked_from = row.forked_from and f"{row.forked_from}@{peer}"
+        record.project, record.branch = row.project, row.branch
+        record.changes, record.limit = row.changes, row.limit
+        # This hub may archive a mirror too, so only a change at the owner counts.
+        if row.archived != bool(mirror and mirror.state.archived):
+            record.archived = row.archived
         record.lineage = [f"{row.started_by}@{peer}"] if row.started_by else []
         record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
         record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
         if row.share == "list":  # With the history, this hub prices it by itself.
-            record.cost = row.cost
+            record.cost, record.unpriced = row.cost, row.unpriced
         run.modes, run.models = row.modes, row.models
         run.config_options = row.config_options
         self._show(Mirror(journal, peer, state))

@@ -1,8 +1,10 @@
 """Answering other hubs' calls. This is where the share level is enforced."""
 
 import asyncio
+import base64
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 from nats.aio.msg import Msg
@@ -12,10 +14,12 @@ from acphub.fleet.bus.link import LinkDown, NatsLink
 from acphub.fleet.bus.wire import READ_HISTORY, Call, History, Reply
 from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Level, Sharing, allows
+from acphub.fleet.owning.levels import level_of_folder, level_of_session
 from acphub.fleet.owning.outgoing import Outgoing
 from acphub.fleet.owning.publisher import Publisher
 from acphub.fleet.owning.shared_rows import shared_id
 from acphub.hub.api import Hub, Session, call_inside, errors
+from acphub.protocol.changes import DIFF
 from acphub.protocol.events import now
 from acphub.protocol.jsonrpc import CANCEL_REQUEST, Code, Json, RpcError
 from acphub.protocol.methods import traits_of
@@ -51,6 +55,7 @@ class Owner:
         publisher: Publisher,
         secrets: Secrets,
         sharing: Callable[[], Sharing],
+        worktrees: Path,
     ) -> None:
         self._link = link
         self._name = name
@@ -58,6 +63,7 @@ class Owner:
         self._publisher = publisher
         self._secrets = secrets
         self._sharing = sharing
+        self._worktrees = worktrees
         self._assembler = wire.Assembler()
         self._tasks = asyncio.TaskGroup()
         self._calls: dict[tuple[str, str], asyncio.Task[bytes]] = {}
@@ -122,7 +128,7 @@ class Owner:
         label = f"{printable(one_line(call.by, 80))}@{caller}"
         if traits.stream == "makes":
             params = making_params(params)
-            self._check(params["cwd"], "that folder", "control")
+            self._check_folder(params["cwd"])
             ours = params["_meta"]["acphub"]
             ours["key"] = subjects.slot_of(f"{caller} {ours.get('key', call.id)}")
         session = None if method == "session/new" else await self._session(call)
@@ -139,6 +145,8 @@ class Owner:
         if traits.stream == "makes" and isinstance(outcome, dict):
             local_id = outcome["sessionId"]
             outcome["sessionId"] = shared_id(local_id, self._secrets)
+        if method == DIFF and isinstance(outcome, dict):
+            outcome["data"] = await asyncio.to_thread(self._masked_patch, outcome["data"])
         reply = Reply("done")
         if local_id:
             reply.sequence, reply.length = await self._publisher.publish(local_id)
@@ -180,12 +188,20 @@ class Owner:
         if local_id is None or self._hub.store.open(local_id) is None:
             raise not_shared(self._name, "that session", needed)
         session = self._hub.session(local_id)
-        self._check(None if session.record.peer else session.record.cwd, "that session", needed)
+        level = level_of_session(self._sharing(), self._worktrees, session.record)
+        if session.record.peer or not allows(level, needed):
+            raise not_shared(self._name, "that session", needed)
         return session
 
-    def _check(self, cwd: object, what: str, needed: Level) -> None:
-        if not (isinstance(cwd, str) and allows(self._sharing().level_of(cwd), needed)):
-            raise not_shared(self._name, what, needed)
+    def _check_folder(self, cwd: object) -> None:
+        level = isinstance(cwd, str) and level_of_folder(self._sharing(), self._worktrees, cwd)
+        if level != "control":
+            raise not_shared(self._name, "that folder", "control")
+
+    def _masked_patch(self, encoded: str) -> str:
+        """In base64, masking would pass over it."""
+        text = base64.b64decode(encoded).decode("latin-1")
+        return base64.b64encode(self._secrets.mask_value(text).encode("latin-1")).decode()
 
     def _pack(self, reply: Reply) -> bytes:
         return wire.pack(reply, self._secrets)

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from acphub.fleet.bus.link import NatsLink
 from acphub.fleet.bus.wire import History, Question, Row
 from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import Sharing
+from acphub.fleet.owning.levels import level_of_session
 from acphub.fleet.owning.outgoing import Outgoing, Portion
 from acphub.fleet.owning.rota import Rota
 from acphub.fleet.owning.shared_rows import pack_row, read_row, row_of, shared_id
@@ -101,12 +103,14 @@ class Publisher:
         store: Store,
         secrets: Secrets,
         sharing: Callable[[], Sharing],
+        worktrees: Path,
     ) -> None:
         self._link = link
         self._name = name
         self._store = store
         self._secrets = secrets
         self._sharing = sharing
+        self._worktrees = worktrees
         self._sessions: dict[str, _Session] = {}
         self._rota = Rota()
         self._portions = asyncio.Semaphore(_PORTIONS_AT_ONCE)
@@ -223,7 +227,7 @@ class Publisher:
     async def _visit(self, session: _Session, sharing: Sharing) -> float:
         """Take one step. Returns how long to leave the session alone."""
         journal = None if session.local_id is None else self._store.open(session.local_id)
-        level = sharing.level_of(journal.record.cwd) if journal else "none"
+        level = level_of_session(sharing, self._worktrees, journal.record) if journal else "none"
         if journal is None or level == "none" or journal.record.peer:
             session.changed = False
             await self._withdraw(session)

@@ -36,12 +36,17 @@ def row_of(journal: Journal, session_id: str, epoch: str, level: Level, secrets:
         tool_calls=record.tool_calls,
         tokens=record.tokens,
         cost=record.cost,
+        unpriced=record.unpriced,
+        archived=record.archived,
+        project=record.project,
+        forked_from=record.forked_from and shared_id(record.forked_from, secrets),
         outcome=record.outcome,
         started_by=next((shared_id(it, secrets) for it in record.lineage[:1] if it), None),
         unread=record.unread if level == "control" else None,
     )
     if level != "list":
         row.title, row.recent_tool_calls = record.title, list(record.recent_tool_calls)
+        row.branch, row.changes, row.limit = record.branch, record.changes, record.limit
         asks = record.asks
         row.questions = [Question(key, ask.at, ask.method, ask.params) for key, ask in asks.items()]  # type: ignore[arg-type]
         row.turn = run.turn.id if run.turn else None

@@ -77,6 +77,37 @@ async def test_the_released_hub_hands_over_a_turn_and_its_queue(tmp_path, releas
     assert (version, after[session].startswith(before[session])) == (2, True)
 
 
+async def test_the_released_hub_s_sessions_get_their_states(tmp_path, released):
+    async with Scene(tmp_path, more="") as scene:
+        ours, scene.env = scene.env, scene.env | released
+        for name in ("done", "closed"):
+            await scene.acphub("run", "--agent", "resume", "--name", name, json.dumps(PLAN))
+        await scene.acphub("close", "closed")
+        await scene.acphub("run", "--agent", "resume", "--name", "failed", "Not a plan")
+        gated = {
+            **PLAN,
+            "turn": "gated",
+            "command": ["sh", "-c", "until [ -e gate ]; do sleep 0.01; done"],
+        }
+        await scene.acphub("run", "--agent", "resume", "--name", "cut", "-d", json.dumps(gated))
+        await until(lambda: scene.record("gated")["prompted"])
+        await scene.acphub("cancel", "cut")
+        scene.home.log.write_text("")  # It quotes the agent's traceback.
+
+        scene.env = ours
+        await scene.acphub("restart")
+        (tmp_path / "gate").touch()
+        await scene.acphub("wait")
+        rows = map(json.loads, (await scene.acphub("ls", "--json"))[1].splitlines())
+        assert {row["name"]: (row["status"], row["outcome"]) for row in rows} == {
+            "done": ("idle", "done"),
+            "closed": ("closed", "done"),
+            "failed": ("failed", "failed"),
+            "cut": ("idle", "cancelled"),
+        }
+        await scene.stop_and_check()
+
+
 async def test_a_migration_that_is_cut_short_changes_nothing(tmp_path, released, monkeypatch):
     async with Scene(tmp_path, more="") as scene:
         scene.env |= released

@@ -1,5 +1,6 @@
 """Prompts behind a failure are held, outcomes are true, and no prompt's text is lost."""
 
+import base64
 import json
 
 import pytest
@@ -104,6 +105,31 @@ async def test_run_wait_and_the_row_agree_on_the_outcome(hub, script, outcome, c
     assert (ran.returncode, waited.returncode) == (code, code)
     assert json.loads(waited.stdout)["outcome"] == outcome
     assert "None" not in ran.stdout + ran.stderr
+
+
+def pi_says(text):
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    return pi_sends(update)
+
+
+def pi_sends(update):
+    params = {"sessionId": "$SESSION", "update": update}
+    line = json.dumps({"method": "session/update", "params": params}, separators=(",", ":"))
+    return ["raw", base64.b64encode(line.encode() + b"\n").decode()]
+
+
+RETRY, RETRIED = "Retrying (attempt 1/3, waiting 2s)...", "Retry finished, resuming."
+
+
+@pytest.mark.parametrize(
+    ("texts", "code"),
+    [([], 1), (["Hi"], 0), (["Hi", RETRY, RETRIED], 1), ([RETRY, "Hi", RETRIED], 0)],
+)
+async def test_pi_has_failed_if_its_model_did_not_answer(hub, texts, code):
+    start = {"sessionUpdate": "session_info_update", "_meta": {"piAcp": {"running": True}}}
+    script = steps(pi_sends(start), *map(pi_says, texts))
+    ran = hub.acphub("run", script, env=hub.environment | {"AGENT_NAME": "pi-acp"})
+    assert ran.returncode == code
 
 
 async def test_a_question_left_open_does_not_block_the_next_turn(hub):

@@ -55,7 +55,7 @@ def test_each_agent_takes_over_from_the_one_before(tmp_path):
         assert {row["agent"] for row in real.json("ls")} == set(NAMES)
 
 
-@pytest.mark.parametrize("agent", [name for name in NAMES if name != "pi"])  # It gives no sign.
+@pytest.mark.parametrize("agent", NAMES)
 def test_a_model_error_is_a_failure(real, agent):
     ran = real.acphub("run", "--agent", agent, "--name", "s", "[mock:error]", check=False)
     assert (ran.returncode, real.acphub("wait", "s", check=False).returncode) == (1, 1)

@@ -17,6 +17,7 @@ from acphub.daemon.features import start_features
 from acphub.home import Home
 from acphub.hub.hub import Hub, open_hub
 from acphub.hub.methods.dispatch import CORE_METHODS, accept
+from acphub.hub.services import Services
 from acphub.store.store import open_store
 from acphub.transport.outbox import CloseCode
 from acphub.transport.server import serve_network
@@ -38,11 +39,14 @@ async def serve(
     `is_deliberate` says that the user started it, and so means its environment for agents.
     """
     config = LiveConfig(home.config)
+    services = Services()
     async with contextlib.AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(home.database))
+        store = await stack.enter_async_context(open_store(home.database, services.supervise))
         # The address in a backup's config.toml is that of the hub that it was taken from.
         network = NetworkSettings(port=0) if store.is_backup else config.config.network
-        hub = await stack.enter_async_context(open_hub(store, home.keepers, config.settings))
+        hub = await stack.enter_async_context(
+            open_hub(store, home.keepers, config.settings, services)
+        )
         for number, keep_agents in _KEEPS_AGENTS.items():
             stop = partial(hub.request_stop, keep_agents=keep_agents)
             asyncio.get_running_loop().add_signal_handler(number, stop)

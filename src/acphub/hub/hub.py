@@ -60,7 +60,9 @@ class Hub:
     Features add their `methods`, `hooks` and `services` before `take_up_sessions`.
     """
 
-    def __init__(self, store: Store, keepers: Path, settings: Callable[[], Settings]) -> None:
+    def __init__(
+        self, store: Store, keepers: Path, settings: Callable[[], Settings], services: Services
+    ) -> None:
         self.store = store
         self.settings = settings
         self.started_at = now()
@@ -69,7 +71,7 @@ class Hub:
         self.methods = Methods()
         self.hooks = Hooks()
         self.placer = Placer()
-        self.services = Services()
+        self.services = services
         self.fleet: Fleet | None = None
         self.history: History | None = None
         self.tasks = Tasks()
@@ -216,9 +218,9 @@ class Hub:
 
 @contextlib.asynccontextmanager
 async def open_hub(
-    store: Store, keepers: Path, settings: Callable[[], Settings]
+    store: Store, keepers: Path, settings: Callable[[], Settings], services: Services
 ) -> AsyncIterator[Hub]:
-    hub = Hub(store, keepers, settings)
+    hub = Hub(store, keepers, settings, services)
     try:
         yield hub
     finally:

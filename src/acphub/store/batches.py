@@ -3,8 +3,8 @@
 A batch is at most `BATCH_BYTES`, or a single longer line.
 """
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Generator, Iterator
+from typing import Any, Self
 
 import apsw
 import msgspec
@@ -140,6 +140,32 @@ def read_batches(db: apsw.Connection, session: int, position: int = 0) -> Iterat
     while batch := read_batch(db, session, position):
         yield batch
         position = batch.end
+
+
+def turn_lines(db: apsw.Connection, key: int, position: int) -> Iterator[bytes]:
+    """A journal's lines from `position` on, without the batches that have no event or prompt."""
+    rows: list[Any] = db.execute(
+        "SELECT id, position, packed FROM batches"
+        " WHERE session = ? AND position + count > ? AND NOT plain ORDER BY position",
+        (key, position),
+    ).fetchall()
+    for row_id, start, packed in rows:
+        yield from split_lines(stored_data(db, row_id, packed))[max(position - start, 0) :]
+
+
+def spans_before(
+    db: apsw.Connection, key: int, position: int
+) -> Generator[tuple[int, int, int], None, None]:
+    """The position, count and size of each batch before `position`, backwards. Close it."""
+    rows: Any = db.execute(
+        "SELECT position, count, size FROM batches WHERE session = ? AND position < ?"
+        " ORDER BY position DESC",
+        (key, position),
+    )
+    try:
+        yield from rows
+    finally:
+        rows.close(force=True)
 
 
 def stored_data(db: apsw.Connection, row_id: int, packed: bool) -> bytes:

@@ -99,6 +99,11 @@ def read(db: apsw.Connection, key: int) -> Record | None:
     return None if data is None else _decode_record(data)
 
 
+def key_of(db: apsw.Connection, session_id: str) -> int | None:
+    key: int | None = value_of(db, "SELECT key FROM sessions WHERE id = ?", session_id)
+    return key
+
+
 def matching(db: apsw.Connection, text: str, limit: int) -> list[str]:
     """The session with this id, else the one with this name, else those whose ids start so."""
     for condition in ("id = ?1", "name = ?1", "id > ?1 AND id < ?1 || char(1114111)"):

@@ -5,10 +5,10 @@ import contextlib
 import itertools
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import apsw
@@ -36,6 +36,9 @@ from acphub.store.writer import Job, Writer
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Work: TypeAlias = Coroutine[Any, Any, None]
+#: Keeps the service of this name running.
+Supervise: TypeAlias = Callable[[str, Callable[[], Work]], Work]
 
 # The append log is emptied without waiting for a lull once it has this much, or this much in small
 # entries, which the tails hold in memory.
@@ -348,10 +351,12 @@ class Store:
 
 
 @contextlib.asynccontextmanager
-async def open_store(path: Path) -> AsyncIterator[Store]:
+async def open_store(
+    path: Path, supervise: Supervise = lambda name, run: run()
+) -> AsyncIterator[Store]:
     """Open, create or migrate the store at `path`. Raises `StoreError`."""
     store = Store(path)
-    upkeep = asyncio.create_task(store.upkeep.run())
+    upkeep = asyncio.create_task(supervise("store upkeep", store.upkeep.run))
     try:
         await store.settle()
         yield store

@@ -1,30 +1,14 @@
 """The turns in a journal that its transcript did not bring."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import groupby
-from typing import Any
-
-import apsw
 
 from acphub.protocol import events, updates
-from acphub.protocol.framer import split_lines
 from acphub.protocol.messages import decode_entries
-from acphub.store.batches import stored_data
 from acphub.transcripts.recording import known
 from acphub.transcripts.recording.known import KnownPrompt
 from acphub.transcripts.recording.recorder import SENDER
 from acphub.transcripts.recording.story import Story
-
-
-def turn_lines(db: apsw.Connection, key: int, position: int) -> Iterator[bytes]:
-    """A journal's lines from `position` on, without the batches that have no event or prompt."""
-    rows: list[Any] = db.execute(
-        "SELECT id, position, packed FROM batches"
-        " WHERE session = ? AND position + count > ? AND NOT plain ORDER BY position",
-        (key, position),
-    ).fetchall()
-    for row_id, start, packed in rows:
-        yield from split_lines(stored_data(db, row_id, packed))[max(position - start, 0) :]
 
 
 def take_in(story: Story, lines: Iterable[bytes]) -> bool:

@@ -12,8 +12,7 @@ from acphub.protocol.limits import MIB
 from acphub.protocol.rows import Tokens
 from acphub.store import archive, catalogue, imports
 from acphub.store.archive import Original
-from acphub.store.batches import stored_end
-from acphub.store.database import value_of
+from acphub.store.batches import stored_end, turn_lines
 from acphub.store.imports import READERS, Transcript
 from acphub.store.records import Record
 from acphub.transcripts import hosted
@@ -73,7 +72,7 @@ def resumed_state(db: apsw.Connection, transcript: Transcript) -> tuple[Story, F
     story, format = restored_state(transcript)
     # An earlier release kept the hub's turns in another form.
     start = transcript.position if transcript.readers == READERS or not story.is_shared else 0
-    if hosted.take_in(story, hosted.turn_lines(db, transcript.session, start)):
+    if hosted.take_in(story, turn_lines(db, transcript.session, start)):
         story.is_shared, story.in_turn, story.may_end, story.open_calls = True, False, False, {}
     return story, format
 
@@ -96,8 +95,8 @@ class Matcher:
         db, name, file = self._db, found.identity.session_id, document.file
         parent = found.identity.parent
         if parent in self._renamed:
-            query = "SELECT id FROM sessions WHERE key = ?"
-            parent = value_of(db, query, self._renamed[parent]) or parent
+            renamed = catalogue.read(db, self._renamed[parent])
+            parent = renamed.id if renamed else parent
         fresh = Plan(
             name,
             Transcript(name, 0, found.format.name),
@@ -108,7 +107,7 @@ class Matcher:
         )
         known = imports.transcript(db, name)
         key = known.session if known else self._renamed.get(name)
-        key = key or value_of(db, "SELECT key FROM sessions WHERE id = ?", name)
+        key = key or catalogue.key_of(db, name)
         record = catalogue.read(db, key) if key else None
         if key is None or record is None:
             if not again and any(imports.is_removed(db, each) for each in (name, parent) if each):
@@ -135,7 +134,7 @@ class Matcher:
         if plan.format.origin is not Origin.TRANSCRIPT:
             raise Left("duplicate")
         plan.story = Story(known_until=record.created_at, muted=True, is_shared=True)
-        hosted.take_in(plan.story, hosted.turn_lines(self._db, key, 0))
+        hosted.take_in(plan.story, turn_lines(self._db, key, 0))
         plan.transcript.session = key
         return plan
 

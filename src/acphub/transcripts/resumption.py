@@ -13,7 +13,7 @@ import apsw
 import psutil
 
 from acphub.protocol.events import now
-from acphub.store import archive, imports
+from acphub.store import archive, catalogue, imports
 from acphub.store.archive import Original
 from acphub.store.database import open_reader
 from acphub.transcripts import opencode_store
@@ -90,9 +90,8 @@ class Resumption:
             self.story: Story
             self.story, self._format = restored_state(transcript)
             self._originals = archive.originals(db, self._id)
-            self._parent = db.execute(
-                "SELECT parent FROM sessions WHERE key = ?", (transcript.session,)
-            ).get
+            record = catalogue.read(db, transcript.session)
+            self._parent = record.parent if record else None
 
     def _find_copies(self) -> list[Path]:
         folders = self._format.folders(self._environment)

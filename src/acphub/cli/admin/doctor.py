@@ -34,6 +34,7 @@ from acphub.hub.settings import Settings
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.limits import MIB
 from acphub.protocol.text import printable
+from acphub.store import catalogue
 from acphub.store.database import StoreError, checked_version, damaged, open_reader, value_of
 
 Status: TypeAlias = Literal["ok", "skipped", "warning", "failed"]
@@ -135,7 +136,7 @@ def _store(path: Path, verify: bool) -> Finding:
         if checked_version(path) == 0:
             return Finding("store", "ok", "empty")
         with closing(open_reader(path)) as db:
-            sessions = wording.counted(value_of(db, "SELECT count(*) FROM sessions"), "session")
+            sessions = wording.counted(catalogue.count(db), "session")
             if verify and (verdict := value_of(db, "PRAGMA integrity_check(1)")) != "ok":
                 raise damaged(path, verdict)
     except (apsw.CorruptError, apsw.NotADBError) as error:

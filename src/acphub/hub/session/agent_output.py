@@ -34,10 +34,11 @@ from acphub.protocol.jsonrpc import (
 from acphub.protocol.limits import KIB
 from acphub.protocol.optional import OPTIONAL_KINDS, as_optional
 from acphub.protocol.permissions import ASK_METHODS
+from acphub.protocol.prompts import is_command
 from acphub.protocol.shapes import member
 from acphub.protocol.standin import bounded
 from acphub.store.journal import Journal
-from acphub.store.records import Process, Record, Response
+from acphub.store.records import Process, Record, Response, Turn
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +135,7 @@ class AgentOutput:
                 for line, route in zip(lines, updates.routes, strict=True)
             ]
         self._journal.append(lines, plain=is_plain)
-        if _awaits_progress(record) or not signs.KINDS.isdisjoint(kinds):
+        if _awaits_progress(record) or _pi_turn(record) or not signs.KINDS.isdisjoint(kinds):
             self._look_for_signs(updates)
 
     def message(self, other: Other) -> None:
@@ -188,7 +189,9 @@ class AgentOutput:
             kind = route.params.update.session_update
             if route.params.session_id != record.agent_id:
                 continue
-            if kind in signs.KINDS:
+            if turn := _pi_turn(record):
+                self._handle(*signs.in_pi_update(line, kind, turn.failure))
+            elif kind in signs.KINDS:
                 self._handle(*signs.in_update(line, self.channel.name))
             elif kind in PROGRESS and _awaits_progress(record):
                 self._handle(on.Progressed())
@@ -215,3 +218,9 @@ class AgentOutput:
 
 def _awaits_progress(record: Record) -> bool:
     return bool(record.limit) or any(steer.phase == "accepted" for steer in record.run.steers)
+
+
+def _pi_turn(record: Record) -> Turn | None:
+    """A turn of pi's that its model has to answer."""
+    turn = record.run.turn if record.run.program == "pi-acp" else None
+    return turn if turn and not is_command(turn.preview) else None

@@ -1,10 +1,12 @@
 """What agents say of failures and limits outside their responses."""
 
 import contextlib
+import re
 
 import msgspec
 
 from acphub.hub.session import inputs as on
+from acphub.hub.session.steering import PROGRESS
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import iso_time
 from acphub.protocol.shapes import member, objects
@@ -15,6 +17,8 @@ QUOTA_UPDATE = "quota/status_update"
 KINDS = frozenset({"session_info_update", "usage_update"})
 
 _CHARACTERS = 160
+_PI_RETRY = re.compile(rb'"text":"Retrying(?: \(attempt [^"]*\))?\.\.\."')
+_PI_FAILURE = "The agent got no answer from its model. Run `pi` in a terminal to see the cause."
 
 
 def in_update(line: bytes, agent: str) -> list[on.Input]:
@@ -32,6 +36,14 @@ def in_update(line: bytes, agent: str) -> list[on.Input]:
         case {"_claude/rateLimit": {"status": "rejected"} as limit} if not _has_overage(limit):
             return [_limited(f"rate limit{_until(limit.get('resetsAt'))}")]
     return []
+
+
+def in_pi_update(line: bytes, kind: str, failure: str | None) -> list[on.Input]:
+    """pi ends a failed turn with `end_turn` too. It shows only in that no answer has come."""
+    if b'"running":true' in line or (kind == "agent_message_chunk" and _PI_RETRY.search(line)):
+        return [on.Signalled(_PI_FAILURE)]
+    is_answer = kind in PROGRESS and b'"text":"Retry finished, resuming."' not in line
+    return [on.Signalled(None)] if failure and is_answer else []
 
 
 def in_quota_update(params: Json) -> list[on.Input]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import apsw
 
 from acphub.protocol.messages import Entry, decode_entries
-from acphub.store.batches import Batch, read_batches, stored_end
+from acphub.store.batches import Batch, read_batches, spans_before, stored_end
 
 
 class Run(NamedTuple):
@@ -52,20 +52,16 @@ class Source(NamedTuple):
         if self.tail and self.tail.position < position:
             stored = self.tail.position
             spans.append((stored, self.tail.count, len(self.tail.data)))
-        rows: Any = self.db.execute(
-            "SELECT position, count, size FROM batches WHERE session = ? AND position < ?"
-            " ORDER BY position DESC",
-            (self.key, stored),
-        )
+        rows = spans_before(self.db, self.key, stored)
         try:
             for start, count, batch_size in chain(spans, rows):
                 end, entry_size = min(position, start + count), batch_size / count
                 if (end - start) * entry_size >= size:
                     return int(max(start, end - max(int(size / entry_size), 1)))
-                size -= (end - start) * entry_size
+                size -= round((end - start) * entry_size)
                 position = start
         finally:
-            rows.close(force=True)
+            rows.close()
         return 0
 
     def _batches(self, position: int) -> Iterator[Batch]:

@@ -117,6 +117,23 @@ def test_newer_and_unknown_kinds():
     assert (unknown.kind, malformed.fields["content"]) == ("hologram", 5)
 
 
+def test_a_compaction_and_messages_between_agents():
+    words = {"type": "text", "text": "In short"}
+    message = {"sessionUpdate": "session_message", "content": [words]}
+    folded = fold(
+        message | {"senderSessionId": "parent"},
+        {"sessionUpdate": "subagent_update", "sessionId": "child"},
+        message | {"senderSessionId": "child"},
+        {"sessionUpdate": "compaction_summary_chunk", "compactionId": "c", "content": words},
+        {"sessionUpdate": "compaction_update", "compactionId": "c", "summary": [words]},
+        {"sessionUpdate": "compaction_update", "status": "failed", "error": "Too long"},
+        {"sessionUpdate": "plan_removed", "planId": "p"},
+    )
+    task, _, summary, failure = folded
+    assert (task.item.role, task.text, summary.text) == ("user", "In short", "In short")
+    assert failure.item.text == "The agent could not compact its context: Too long"
+
+
 def test_starting_in_the_middle_marks_what_may_have_begun_before():
     folded = fold(update("t", status="completed"), chunk("a"), call("u"), chunk("b"), position=7)
     assert [(w.item.position, w.item.partial) for w in folded] == [

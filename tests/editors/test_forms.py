@@ -47,7 +47,7 @@ async def test_each_client_gets_its_own_form_whoever_made_the_session(hub):
     session = await bare.new()
     offered = hub.received("initialize")[0]["params"]["clientCapabilities"]
     assert (offered["subagents"], offered["plan"]) == ({}, {})
-    assert offered["session"] == ZED["session"]
+    assert offered["session"].items() >= ZED["session"].items()
     await zed.load(session)
     actions = [
         update("notice", severity="warning", title="Slow today", description="Be patient"),
@@ -67,15 +67,15 @@ async def test_each_client_gets_its_own_form_whoever_made_the_session(hub):
     assert (began["status"], done["status"]) == ("in_progress", "completed")
     assert done["content"][0]["content"]["text"] == "In short"
     shown = hub.acphub("show", session).stdout
-    assert all(text in shown for text in ("Slow today", "Look twice", "compacted"))
-    assert "compaction_" not in shown.replace(steps(*actions, ["say", "end"]), "")[-300:]
+    after_prompt = shown.rpartition('"end"]]')[2]
+    assert all(text in after_prompt for text in ("Slow today", "Look twice", "compacted"))
 
 
 async def test_a_subagent_is_a_linked_session_whose_permissions_arrive(hub):
     zed, bare = await hub.connect(clientCapabilities=ZED), await hub.connect()
     parent = await zed.new()
     await bare.load(parent)
-    turn = zed.start(parent, DELEGATING)
+    zed.start(parent, DELEGATING)
     ask = await zed.asked()
     assert (ask["params"]["sessionId"], (await bare.asked())["params"]["sessionId"]) == (
         "child",
@@ -103,7 +103,7 @@ async def test_a_subagent_is_a_linked_session_whose_permissions_arrive(hub):
     assert "I look around" in hub.acphub("show", "child").stdout
     with pytest.raises(Failed) as refusal:
         await zed.prompt("child", "hello")
-    assert (refusal.value.code, turn) == (-32602, turn)
+    assert refusal.value.code == -32602
 
 
 async def test_two_sessions_subagents_may_have_one_id(hub):

@@ -57,6 +57,7 @@ _STATES = frozenset(
     }
 )
 _PLANS = (b'"plan"', b'"plan_update"')
+_NOT_ALWAYS_ITEMS = (b'"subagent_update', b'"compaction_', b'"session_message', b'"plan_removed')
 _PLAN = (b"plan", _NULL)
 _FINISHED = (Raw(b'"completed"'), Raw(b'"failed"'), Raw(b'"interrupted"'))
 _TERMINAL_OUTPUTS = ("terminal_output", "terminal_output_delta")
@@ -261,7 +262,7 @@ class Condenser:
             self._message = _PLAN
             self._hold(line)
         else:
-            self._begin(for_certain=kind != b'"subagent_update"')
+            self._begin(for_certain=not kind.startswith(_NOT_ALWAYS_ITEMS))
             self._hold(line)
 
     def _take_chunk(self, line: bytes, kind: bytes, update: _Fields) -> None:

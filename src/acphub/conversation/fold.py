@@ -33,6 +33,7 @@ from acphub.protocol.jsonrpc import Json
 from acphub.protocol.messages import Entry
 from acphub.protocol.permissions import REQUEST_PERMISSION
 from acphub.protocol.rows import Tokens
+from acphub.protocol.shapes import objects
 
 #: Past this many open tool calls, questions and subagents, the oldest one ends.
 MAX_OPEN_ITEMS = 256
@@ -50,6 +51,12 @@ _TOOL_FIELDS = (
     "raw_input",
     "raw_output",
 )
+_COMPACTION_NOTES = {
+    "in_progress": ("The agent is compacting its context", "info"),
+    "completed": ("The agent compacted its context", "info"),
+    "cancelled": ("The compaction was cancelled", "info"),
+    "failed": ("The agent could not compact its context", "warning"),
+}
 _CHUNKS = (updates.AgentMessageChunk, updates.AgentThoughtChunk, updates.UserMessageChunk)
 
 
@@ -253,8 +260,14 @@ class Fold:
                 )
             case "cursor_update", _:
                 return ()
-            case "compaction_update", {"status": "completed"}:
-                return self._whole(Note(text="The agent compacted its context."))
+            case "compaction_update", _:
+                return self._compaction(update.fields)
+            case "compaction_summary_chunk", _:
+                return self._summary(update.fields, [update.fields.get("content")])
+            case "session_message", _:
+                return self._session_message(update.fields)
+            case "plan_removed" | "session_message_chunk", _:
+                return ()
             case "plan_update", {"plan": {"type": "markdown", "content": str(markdown)}}:
                 return self._plan(Plan(markdown=markdown))
             case "plan_update", {"plan": dict(fields)} if plan := _typed(fields, updates.Plan):
@@ -262,6 +275,32 @@ class Fold:
             case "subagent_update", {"sessionId": str(session_id)}:
                 return self._subagent(session_id, update.fields)
         return self._whole(Unknown(kind=update.session_update, fields=update.fields))
+
+    def _compaction(self, fields: Json) -> Iterator[Change]:
+        if self._message_id != fields.get("compactionId") or self._chunk_type is None:
+            yield from self._summary(fields, objects(fields.get("summary")))
+        if note := _COMPACTION_NOTES.get(str(fields.get("status"))):
+            text, level = note
+            cause = fields.get("error")
+            yield from self._whole(
+                Note(text=f"{text}: {cause}" if cause else f"{text}.", level=level)
+            )
+
+    def _summary(self, fields: Json, blocks: Iterable[object]) -> Iterator[Change]:
+        """What the agent keeps of its context is shown as a thought is."""
+        name = str(fields.get("compactionId"))
+        for block in filter(None, (_typed(each, updates.ContentBlock) for each in blocks)):
+            yield from self._chunk(updates.AgentThoughtChunk(block, name))
+
+    def _session_message(self, fields: Json) -> Iterator[Change]:
+        """A subagent's task, in its own session. Its parent links to that, and repeats nothing."""
+        parties = (fields.get("senderSessionId"), fields.get("recipientSessionId"))
+        is_subagents = any((Subagent, str(party)) in self._open for party in parties)
+        texts = [it["text"] for it in objects(fields.get("content")) if type(it.get("text")) is str]
+        if texts and not (is_subagents or "recipientMessageId" in fields):
+            yield from self._begin(message := Message(role="user", by="another agent"))
+            yield Appended(message, self.position, "\n".join(texts))
+            yield Ended(message)
 
     def _subagent(self, session_id: str, fields: Json) -> Iterator[Change]:
         values: Json = {

@@ -128,6 +128,8 @@ class Renderer:
                 page.start(item)
                 title = item.title or item.description or item.session_id
                 page.line(f"◆ Subagent: {title}" + (f" ({item.state})" if item.state else ""))
+                if item.last_position == item.position:
+                    page.line(f"acphub show {item.session_id}", DIM, lead="  ")
             case items.TurnEnd():
                 self._show_ending(item)
             case items.Note():

@@ -225,7 +225,7 @@ class Pool:
 
     async def _start_warm(self, launch: Launch, cwd: str, client: Connection) -> Sessionless:
         agent = await self._start(launch, cwd, client, client.capabilities)
-        if agent.channel.program == "opencode":
+        if agent.channel.program == "OpenCode":
             # It loads a project at the first request about a session in it, even an unknown one.
             unknown = {"sessionId": "ses_none", "cwd": cwd, "mcpServers": []}
             agent.channel.call("session/resume", unknown, lambda reply: None)

@@ -23,6 +23,7 @@ USUAL = (
     "imports",
     "search",
     "checkpoints",
+    "changes_view",
     "web",
     "fleet",
 )

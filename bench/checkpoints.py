@@ -24,16 +24,20 @@ from bench.harness import Bench, Wrong, seconds, tool
 SIZES = (40_000, 400_000)
 EDITED = "p0/m0/file0.py"
 
-_AGENT = f"""
+_AGENT = """
 import json, sys, uuid
 for line in sys.stdin:
     message = json.loads(line)
     if message["method"] == "session/prompt":
-        with open({EDITED!r}, "a") as file:
-            print("edit = True", file=file)
-    result = {{"protocolVersion": 1, "sessionId": uuid.uuid4().hex, "stopReason": "end_turn"}}
-    print(json.dumps({{"jsonrpc": "2.0", "id": message.get("id"), "result": result}}), flush=True)
+        exec(sys.argv[1])
+    result = {"protocolVersion": 1, "sessionId": uuid.uuid4().hex, "stopReason": "end_turn"}
+    print(json.dumps({"jsonrpc": "2.0", "id": message.get("id"), "result": result}), flush=True)
 """
+
+
+def agent_that(code: str) -> list[str]:
+    """The command of an agent whose every turn is this Python code."""
+    return [sys.executable, "-c", _AGENT, code]
 
 
 def run(bench: Bench) -> Iterator[Figure]:
@@ -47,7 +51,7 @@ def _measure(bench: Bench, folder: Path, size: int) -> Iterator[Figure]:
     repository, plain = folder / "repository", folder / "plain"
     _make_repository(bench, repository, size)
     (plain / EDITED).parent.mkdir(parents=True)
-    command = json.dumps([sys.executable, "-c", _AGENT])
+    command = json.dumps(agent_that(f"open({EDITED!r}, 'a').write('edit = True\\n')"))
     hub = ScratchHub(folder, f"[agents.editor]\ncommand = {command}\n")
     hub.start()
     try:

@@ -108,7 +108,8 @@ def test_many_files_and_long_diffs_come_in_pieces(hub, visit, repo):
     page = visit(f"/changes/{session_after(hub, repo, command)}")
     expect(page.locator(".sum")).to_contain_text("5,001 files")
     rows = page.locator(".changed-file")
-    assert (first := rows.count()) < 200
+    first = rows.count()
+    assert first < 200
     rows.last.scroll_into_view_if_needed()
     expect(rows.nth(first)).to_be_attached()
     page.get_by_label("Filter files").fill("long")

@@ -1,6 +1,6 @@
 """A turn's answer: its last message, without the narration between tool calls."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from acphub.protocol import events, updates
@@ -9,6 +9,15 @@ from acphub.protocol import events, updates
 MAX_CHARACTERS = 4_000_000
 
 _BREAKS = frozenset({"tool_call", "user_message_chunk"})
+_TELLING = frozenset(
+    {
+        updates.AgentMessageChunk,
+        updates.ToolCall,
+        updates.UnknownUpdate,
+        updates.UserMessageChunk,
+        events.TurnStarted,
+    }
+)
 
 
 class LastMessage:
@@ -34,12 +43,16 @@ class LastMessage:
         """Whether entries from before the first one fed could not change `text`."""
         return self._has_seen_start or (self._breaks > 0 and bool(self._current()))
 
-    def feed(self, entries: Iterable[object]) -> None:
+    def feed(self, entries: Sequence[object]) -> None:
+        if _TELLING.isdisjoint(map(type, entries)):
+            return
         deltas: list[str] = []
         entry: Any
         for entry in entries:
             if type(entry) is updates.AgentMessageChunk:
                 message_id, text = entry.message_id, entry.content.text
+            elif type(entry) not in _TELLING:
+                continue
             elif (kind := getattr(entry, "session_update", None)) == "agent_message_chunk":
                 message_id, text = _untyped(entry)
             else:

@@ -7,10 +7,10 @@ up: .venv/installed  ## Start the hub
 	$(BIN)/acphub up
 
 test: .venv/installed-dev  ## The tests that need only Python
-	$(BIN)/pytest -q -n auto -m "not lane" $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not lane" $(ARGS)
 
 lanes: .venv/installed-dev  ## The tests that need the tools of scripts/kit
-	$(BIN)/pytest -q -m lane $(ARGS)
+	$(BIN)/pytest -q -n auto --dist loadfile -m lane $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

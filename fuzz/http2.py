@@ -14,11 +14,11 @@ from hyperframe import frame
 
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Oversized
+from acphub.transport.front import Front
 from acphub.transport.http.http2 import PREFACE
 from acphub.transport.outbox import Outbox
 from acphub.transport.pages import PageRequest, Response
 from acphub.transport.peer import Grant, Peer
-from acphub.transport.server import Front
 from acphub.transport.settings import NetworkSettings
 from acphub.transport.streaming import streamable
 

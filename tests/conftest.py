@@ -10,6 +10,12 @@ from tests.support.processes import processes_under
 pytest_plugins = ["tests.support.skips"]
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """A quick test spends half its time waiting for other processes. A lane's tools use a core."""
+    return min(8, psutil.cpu_count() * (1 if config.option.markexpr == "lane" else 2))
+
+
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):
     """No test, even one that runs in this process, sees the user's own folders or hub."""

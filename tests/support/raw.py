@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import json
+import socket
+from contextlib import suppress
 
 from acphub.home import short_socket_path
 from tests.support import schema
@@ -36,6 +38,9 @@ class RawClient:
             return cls(*await asyncio.open_unix_connection(name, limit=MAX_MESSAGE_BYTES))
 
     def close(self):
+        """At once, also if the caller then blocks the event loop."""
+        with suppress(OSError):
+            self.writer.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
         self.writer.transport.abort()
 
     def write(self, message):

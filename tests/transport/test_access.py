@@ -12,7 +12,7 @@ import trustme
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from acphub.transport import server
+from acphub.transport import front, server
 from acphub.transport.http import http1
 from acphub.transport.settings import NetworkError, NetworkSettings
 from tests.support.processes import until
@@ -162,7 +162,7 @@ async def test_the_limit_on_connections_covers_every_transport(version):
 
 
 async def test_idle_strangers_make_way_for_newcomers(toy, acp, version, monkeypatch):
-    monkeypatch.setattr(server, "MAX_SOCKETS_WITHOUT_TOKEN", 3)
+    monkeypatch.setattr(front, "MAX_SOCKETS_WITHOUT_TOKEN", 3)
     stream = await acp.stream()
     strangers = [await asyncio.open_connection("127.0.0.1", toy.port) for _ in range(6)]
     assert [await reader.read() for reader, _ in strangers[:3]] == [b""] * 3

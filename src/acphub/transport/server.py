@@ -10,18 +10,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NoReturn
 
-from h2.errors import ErrorCodes
 from msgspec import Struct
 
-from acphub.transport.connections import GOODBYE_SECONDS, Connections
-from acphub.transport.http.exchange import Route
-from acphub.transport.http.guard import Guard
-from acphub.transport.http.http1 import http1_server
-from acphub.transport.http.http2 import PREFACE, Http2Protocol
-from acphub.transport.link import BACKLOG, ClientLink, ClientLinks
+from acphub.transport.link import BACKLOG, ClientLink
 from acphub.transport.pages import PageHandler
 from acphub.transport.peer import Accept, Authenticate
-from acphub.transport.router import Router
 from acphub.transport.settings import (
     DEFAULT_PORT,
     NetworkError,
@@ -30,12 +23,8 @@ from acphub.transport.settings import (
     is_loopback,
     origin_of,
 )
-from acphub.transport.streaming.streamable import StreamableHttp
-from acphub.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
-
-MAX_SOCKETS_WITHOUT_TOKEN = 512
 
 _HANDSHAKE_SECONDS = 10.0
 _LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -45,59 +34,6 @@ class Listening(Struct, frozen=True):
     url: str
     port: int
     public_url: str | None
-
-
-class Front:
-    """Gives each new socket the protocol that its client speaks."""
-
-    def __init__(
-        self,
-        settings: NetworkSettings,
-        accept: Accept,
-        authenticate: Authenticate,
-        pages: PageHandler | None,
-    ) -> None:
-        self._stall_seconds = settings.stall_seconds
-        self._tasks = Tasks()
-        self._links = ClientLinks()
-        self._connections = Connections(accept, settings.max_connections)
-        streamable = StreamableHttp(self._connections, self._tasks, settings.abandon_seconds)
-        guard = Guard(settings, authenticate)
-        self._route: Route = Router(guard, self._connections, streamable, pages)
-        self._http1 = http1_server(self._route)
-        self._http2: dict[ClientLink, Http2Protocol] = {}
-
-    def new_link(self) -> ClientLink:
-        return ClientLink(self._choose, self._stall_seconds)
-
-    async def close(self) -> None:
-        self._connections.stop()
-        self._http1.pre_shutdown()
-        await asyncio.gather(
-            self._tasks.finish(GOODBYE_SECONDS), self._http1.shutdown(GOODBYE_SECONDS)
-        )
-        for protocol in self._http2.values():
-            protocol.go_away(ErrorCodes.NO_ERROR, "the hub is stopping")
-        await self._links.close()
-        await self._tasks.finish(0)
-
-    def _choose(self, link: ClientLink, first_bytes: bytes) -> asyncio.Protocol | None:
-        """HTTP/2 starts with its preface, also after ALPN."""
-        if not first_bytes:
-            self._admit(link)
-        if first_bytes.startswith(PREFACE):
-            protocol = self._http2[link] = Http2Protocol(self._route, self._tasks)
-            link.gone.add_done_callback(lambda _: self._http2.pop(link))
-            return protocol
-        return None if PREFACE.startswith(first_bytes) else self._http1()
-
-    def _admit(self, link: ClientLink) -> None:
-        """The oldest socket without a token makes way, so idle strangers lock nobody out."""
-        if len(self._links.open) >= MAX_SOCKETS_WITHOUT_TOKEN:
-            strangers = [other for other in self._links.open if not other.trusted]
-            for stranger in strangers[: 1 - MAX_SOCKETS_WITHOUT_TOKEN]:
-                stranger.abort()
-        self._links.add(link)
 
 
 @asynccontextmanager
@@ -117,9 +53,18 @@ async def serve_network(
     required = settings.port if port is None else port
     ports = [preferred_port or DEFAULT_PORT, DEFAULT_PORT, 0] if required is None else [required]
     listener = _bind(settings.host, ports)
-    front = Front(settings, accept, authenticate, pages)
+    front = None
+
+    def new_link() -> ClientLink:
+        nonlocal front
+        # Loading it would be two thirds of a hub's start, and many hubs never need it.
+        from acphub.transport.front import Front
+
+        front = front or Front(settings, accept, authenticate, pages)
+        return front.new_link()
+
     server = await asyncio.get_running_loop().create_server(
-        front.new_link,
+        new_link,
         sock=listener,
         backlog=BACKLOG,
         ssl=tls,
@@ -137,7 +82,8 @@ async def serve_network(
         )
     finally:
         server.close()
-        await front.close()
+        if front:
+            await front.close()
 
 
 def _bind(host: str, ports: list[int]) -> socket.socket:

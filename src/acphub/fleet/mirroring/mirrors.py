@@ -207,8 +207,7 @@ class Mirrors:
         record.lineage = [f"{row.started_by}@{peer}"] if row.started_by else []
         record.share, record.updated_at, record.tokens = row.share, row.updated_at, row.tokens
         record.tool_calls, record.recent_tool_calls = row.tool_calls, row.recent_tool_calls
-        if row.share == "list":  # With the history, this hub prices it by itself.
-            record.cost, record.unpriced = row.cost, row.unpriced
+        record.cost, record.unpriced = row.cost, row.unpriced
         run.modes, run.models = row.modes, row.models
         run.config_options = row.config_options
         self._show(Mirror(journal, peer, state))

@@ -39,8 +39,9 @@ class RawClient:
 
     def close(self):
         """At once, also if the caller then blocks the event loop."""
-        with suppress(OSError):
-            self.writer.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        if (own := self.writer.get_extra_info("socket")) and not self.writer.is_closing():
+            with suppress(OSError), own.dup() as same:
+                same.shutdown(socket.SHUT_RDWR)
         self.writer.transport.abort()
 
     def write(self, message):

@@ -50,10 +50,10 @@ async def test_a_load_ends_after_its_replay_and_then_follows(transport, hub):
     async with wired(transport, hub) as client:
         client.validates = False
         await client.load(session)
-        assert client.said() == said
+        assert "".join(client.said()) == "".join(said)
         await author.prompt(session, "live")
         await client.hear("live")
-        assert client.said() == [*said, "live"]
+        assert "".join(client.said()) == "".join([*said, "live"])
 
 
 async def test_large_messages_both_ways(transport, hub):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from acphub.protocol.updates import update_line
+from tests.conversation.test_condense import folded
 from tests.support.kit import needs
 
 pytestmark = [pytest.mark.lane, pytest.mark.parametrize("agent", ["codex", "claude"])]
@@ -84,6 +86,10 @@ def of_kind(seen, kinds):
     return [update for update in seen["updates"] if update["sessionUpdate"] in kinds]
 
 
+def conversation(seen):
+    return folded([update_line("s", update) for update in of_kind(seen, OF_THE_TURN)])
+
+
 @pytest.mark.parametrize(
     ("client", "loader"),
     [(typescript_sdk, typescript_sdk), (python_sdk, python_sdk), (acpx, typescript_sdk)],
@@ -97,7 +103,8 @@ async def test_a_turn_and_its_replay(real, agent, client, loader):
 
     real.acphub("stop")
     replay = await loader(real, agent, live["sessionId"])
-    assert of_kind(replay, OF_THE_TURN) == of_kind(live, OF_THE_TURN)
+    assert conversation(replay) == conversation(live)
+    assert len(of_kind(replay, OF_THE_TURN)) < len(of_kind(live, OF_THE_TURN))
     [prompt] = of_kind(replay, {"user_message_chunk"})
     assert (prompt["content"]["text"], replay["permissions"]) == ("[mock:work]", 0)
     assert real.json("status")[0]["agents"] == 0, "the replay must come from the journal"

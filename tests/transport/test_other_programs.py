@@ -24,15 +24,16 @@ from tests.transport.wires import wired
 pytestmark = pytest.mark.lane
 
 PROMPT = steps(["count", 2000, 2000], ["ask"])
-#: How many chunks a client has seen when each call resolves, and the error for an unknown session.
+SAID = 2000 * 2000 + len("yes")
+#: How much text a client has seen when each call resolves, and the error for an unknown session.
 EXPECTED = {
-    "prompt": 2001,
-    "reload": 2001,
+    "prompt": SAID,
+    "reload": SAID,
     "unknown": -32002,
-    "load": 2001,
-    "afterLoad": 1,
+    "load": SAID,
+    "afterLoad": len("hello"),
     "resume": 0,
-    "afterResume": 1,
+    "afterResume": len("hello"),
 }
 
 
@@ -71,7 +72,7 @@ async def test_the_python_sdk(hub, http2, caplog):
     class Client:
         async def session_update(self, session_id, update, **_):
             if update.session_update == "agent_message_chunk":
-                chunks.append(update)
+                chunks.append(update.content.text)
 
         async def request_permission(self, **_):
             outcome = AllowedOutcome(outcome="selected", option_id="yes")
@@ -91,7 +92,7 @@ async def test_the_python_sdk(hub, http2, caplog):
     async def count(name, call):
         chunks.clear()
         await call
-        seen[name] = len(chunks)
+        seen[name] = len("".join(chunks))
 
     def say(text):
         return agent.prompt(
@@ -172,7 +173,7 @@ async def test_behind_nginx(hub, proxied, transport):
         said = client.said()
         assert len(said) == 2001
         await client.load(session)
-        assert client.said() == said * 2
+        assert "".join(client.said()) == "".join(said) * 2
 
 
 async def test_the_guard_behind_nginx(hub, proxied):

@@ -1,4 +1,4 @@
-// The official TypeScript client over Streamable HTTP. It prints how many message chunks it had seen
+// The official TypeScript client over Streamable HTTP. It prints how much message text it had seen
 // when each call resolved.   Usage: node typescript_client.mjs MODULES URL PROMPT
 const [modules, url, text] = process.argv.slice(2);
 const sdk = `${modules}/@agentclientprotocol/sdk/dist`;
@@ -9,18 +9,19 @@ const { session } = methods.agent;
 const headers = { Authorization: `Bearer ${process.env.ACPHUB_TOKEN}` };
 const setup = { cwd: "/", mcpServers: [] };
 const seen = {};
-let chunks = 0;
+let characters = 0;
 
 async function count(name, call) {
-  chunks = 0;
+  characters = 0;
   await call;
-  seen[name] = chunks;
+  seen[name] = characters;
 }
 
 function connect(work) {
   return client({ name: "typescript-sdk" })
     .onNotification(methods.client.session.update, ({ params }) => {
-      if (params.update.sessionUpdate === "agent_message_chunk") chunks += 1;
+      const { sessionUpdate, content } = params.update;
+      if (sessionUpdate === "agent_message_chunk") characters += content.text.length;
     })
     .onRequest(methods.client.session.requestPermission, () => ({
       outcome: { outcome: "selected", optionId: "yes" },

@@ -12,6 +12,7 @@ import msgspec
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Row
 from acphub.store.records import Record
+from acphub.system import timeouts
 from acphub.transport.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ async def _exit_code(command: list[str], message: bytes) -> int | None:
         os.path.expanduser(program), *arguments, stdin=PIPE, stdout=DEVNULL, start_new_session=True
     )
     try:
-        async with asyncio.timeout(_TIMEOUT_SECONDS):
+        async with timeouts.timeout(_TIMEOUT_SECONDS):
             # uvloop raises RuntimeError for a write to a command that has exited already.
             with contextlib.suppress(RuntimeError):
                 await process.communicate(message)

@@ -18,6 +18,7 @@ from acphub.protocol.history import SEARCH, Hits
 from acphub.protocol.jsonrpc import Json, RpcError
 from acphub.protocol.rows import Policy, Row, iso_time
 from acphub.protocol.text import one_line
+from acphub.system import timeouts
 
 _DAY = 86_400_000
 # Even while the hub restarts or hangs.
@@ -30,7 +31,7 @@ def run(connect: Callable[[], Client], policy: Policy | None, call: Tool, meta: 
     limit = _LONGEST_WAIT if isinstance(call, tools.Wait) else None
 
     async def connected() -> str:
-        async with asyncio.timeout(limit), connect() as client:
+        async with timeouts.timeout(limit), connect() as client:
             return await _run(client, policy, call, meta)
 
     try:

@@ -1,6 +1,5 @@
 """The tools that start and direct other sessions. The hub decides what the caller may do."""
 
-import asyncio
 import contextlib
 import os
 
@@ -10,6 +9,7 @@ from acphub.protocol import delegation
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import Policy, Row
 from acphub.protocol.text import one_line
+from acphub.system import timeouts
 
 _NEXT = "Call `wait` for its answer."
 
@@ -36,7 +36,7 @@ async def cancel(client: Client, call: tools.Cancel) -> Json:
 
 async def wait(client: Client, call: tools.Wait) -> Json:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(call.seconds):
+        async with timeouts.timeout(call.seconds):
             await client.wait(*call.sessions, first=True)
     room = tools.PAGE_CHARACTERS // len(call.sessions)
     rows = [(await client.info(session)).row for session in call.sessions]

@@ -42,6 +42,7 @@ from acphub.protocol.jsonrpc import RpcError
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.protocol.rows import Policy
 from acphub.protocol.text import one_line, printable
+from acphub.system import timeouts
 
 _NOTABLE = frozenset(
     {PermissionRequest, Elicitation, TurnQueued, TurnStarted, TurnSteered, TurnEnded}
@@ -266,7 +267,7 @@ class Conversation:
         loop.add_signal_handler(signal.SIGINT, interrupted.set)
         try:
             with printer:
-                async with asyncio.timeout(options.timeout):
+                async with timeouts.timeout(options.timeout):
                     await first_of(self._print_all(printer), self._cancel_on(interrupted, printer))
         except TimeoutError:
             message = f"Still running after {options.timeout:g} s. {self._going_on()}"

@@ -1,7 +1,5 @@
 """`acphub wait`, `cancel` and `queue`."""
 
-import asyncio
-
 import click
 
 from acphub.cli.common import (
@@ -24,6 +22,7 @@ from acphub.cli.sessions.listing import print_rows
 from acphub.cli.terminal import wording
 from acphub.cli.terminal.table import print_table
 from acphub.protocol.jsonrpc import Code, Json, RpcError
+from acphub.system import timeouts
 
 
 @command("acphub wait fix-login --timeout 600", "acphub wait --any a b c", "acphub wait")
@@ -42,7 +41,7 @@ async def wait(
     """
     async with connect(hub) as client:
         try:
-            async with asyncio.timeout(timeout):
+            async with timeouts.timeout(timeout):
                 rows = await client.wait(*sessions, first=first)
         except TimeoutError:
             message = f"Still running after {timeout:g} s. Wait again, or use `acphub cancel`."

@@ -19,6 +19,7 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.framer import LineDecoder
 from acphub.protocol.jsonrpc import Code, Envelope, RequestId, RpcError
 from acphub.protocol.methods import traits_of
+from acphub.system import timeouts
 
 #: A hub writes on each stream every 15 s. Pings test only the connection's own stream.
 HUB_SILENCE_SECONDS = 40.0
@@ -172,7 +173,7 @@ class HttpLink:
         del self._streams[session_id]
 
     async def _next_bytes(self, response: aiohttp.ClientResponse) -> bytes:
-        async with asyncio.timeout(HUB_SILENCE_SECONDS if self._is_hub else None):
+        async with timeouts.timeout(HUB_SILENCE_SECONDS if self._is_hub else None):
             return await response.content.readany()
 
     async def _let_replays_pass(self, frames: list[Frame]) -> None:

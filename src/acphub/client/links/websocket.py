@@ -11,6 +11,7 @@ from acphub.client.errors import Refused, Unreachable
 from acphub.client.links.endpoint import CONNECT_SECONDS, Endpoint
 from acphub.client.links.frames import Frame, message_frame
 from acphub.protocol.limits import MAX_LINE_BYTES
+from acphub.system import timeouts
 
 
 class WebSocketLink:
@@ -29,7 +30,7 @@ class WebSocketLink:
         http = endpoint.open()
         try:
             with endpoint.errors():
-                async with asyncio.timeout(CONNECT_SECONDS):
+                async with timeouts.timeout(CONNECT_SECONDS):
                     socket = await http.ws_connect(
                         endpoint.url,
                         max_msg_size=MAX_LINE_BYTES,

@@ -11,6 +11,8 @@ import signal
 import sys
 from subprocess import DEVNULL, PIPE
 
+from acphub.system import timeouts
+
 logger = logging.getLogger(__name__)
 
 _SECONDS = 10
@@ -30,7 +32,7 @@ async def login_environment() -> dict[str, str]:
     bare = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {"PATH": _PATH}
     shell = bare.get("SHELL") or _account_shell()
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with timeouts.timeout(_SECONDS):
             found = await _ask(shell, bare)
     except (OSError, ValueError) as error:
         logger.warning("Cannot read the environment of the login shell %s: %r", shell, error)

@@ -26,6 +26,7 @@ from acphub.protocol.jsonrpc import ErrorObject, Json, RpcError
 from acphub.protocol.prompts import prompt_lines
 from acphub.store.journal import Journal
 from acphub.store.records import Response, Turn
+from acphub.system import timeouts
 from acphub.system.timeouts import Timer
 
 logger = logging.getLogger(__name__)
@@ -257,7 +258,7 @@ class Driver:
 
     async def _stop(self, channel: Channel, is_gentle: bool) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GENTLE_SECONDS if is_gentle else 0):
+            async with timeouts.timeout(_GENTLE_SECONDS if is_gentle else 0):
                 await self.until(lambda: not self._cancelling())
         await self.process.stop(channel)
 

@@ -1,6 +1,5 @@
 """One HTTP request and its response, in either HTTP version."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -8,6 +7,7 @@ from http import HTTPStatus
 from typing import TypeAlias
 from urllib.parse import parse_qsl, unquote
 
+from acphub.system import timeouts
 from acphub.transport.link import ClientLink
 from acphub.transport.outbox import Closed
 from acphub.transport.pages import Response
@@ -136,7 +136,7 @@ class Bodies:
     @staticmethod
     async def _next_part(exchange: Exchange) -> bytes:
         try:
-            async with asyncio.timeout(exchange.link.stall_seconds):
+            async with timeouts.timeout(exchange.link.stall_seconds):
                 return await exchange.read_some()
         except TimeoutError:
             raise HttpError(

@@ -15,6 +15,7 @@ from h2.exceptions import ProtocolError
 from h2.settings import SettingCodes, Settings
 
 from acphub.protocol.limits import KIB, MIB
+from acphub.system import timeouts
 from acphub.transport.http.exchange import DISCARD_SECONDS, IDLE_SECONDS, Exchange, Route
 from acphub.transport.link import ClientLink, report_stall
 from acphub.transport.outbox import Closed
@@ -258,7 +259,7 @@ class _Stream(Exchange):
     async def _wait_for_window(self) -> None:
         self._protocol.flush()
         try:
-            async with asyncio.timeout(self.link.stall_seconds):
+            async with timeouts.timeout(self.link.stall_seconds):
                 # Updates that only concern other streams are not this one's progress.
                 while self._h2.local_flow_control_window(self.id) <= 0:
                     self.window_opened.clear()

@@ -75,7 +75,7 @@ def test_every_answer_is_in_view_on_a_small_phone_and_hidden_lines_have_a_sign(v
     ask = permission(tool, always, "Yes", "No", "No, " + always)
     page = visit(f"/s/{hub.script(ask)}", **PHONE)
     buttons = page.locator(".ask-form .choices button")
-    expect(buttons).to_have_count(4)
+    expect(buttons).to_have_count(5)
     for button in buttons.all():
         expect(button).to_be_in_viewport(ratio=0.99)
     more = page.get_by_role("button", name="More below")

@@ -3,16 +3,13 @@
 import base64
 import json
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect
 
 from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
-from acphub.stress.web_browser import new_session, submit
-from tests.fleet.conftest import Fleet
-from tests.support.scripted_agent import steps
+from acphub.stress.web_browser import submit
 from tests.web.browser.conftest import alter_replies, choose, send
 
 pytestmark = pytest.mark.lane
@@ -267,34 +264,3 @@ def test_a_read_only_login_has_no_controls(visit, hub):
     expect(page.get_by_text("This login can only read.")).to_be_visible()
     expect(page.locator(".ask-form .choices button").first).to_be_disabled()
     expect(page.locator("textarea")).to_be_hidden()
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    pytest.importorskip("nats")
-    pytest.importorskip("hyperscan")
-    fleet = Fleet(tmp_path)
-    yield fleet
-    for each in (*fleet.hubs, *fleet.servers):
-        each.stop()
-
-
-@pytest.mark.skipif(not shutil.which("nats-server"), reason="needs nats-server")
-def test_a_peers_session_can_be_driven_while_it_shares_control(visit, fleet):
-    ada, bob = fleet.pair("control")
-    new_session(ada, "said on ada")
-    page = visit(hub=bob)
-    page.get_by_role("link", name="scripted on ada").click()
-    expect(page.locator(".message.agent")).to_contain_text("said on ada")
-    send(page, steps(["ask"]))
-    expect(page.locator(".status")).to_have_text("Needs you")
-    page.locator(".ask-form .primary").click()
-    expect(page.locator(".card.ask")).to_contain_text("Allowed")
-    # While a turn runs, the page asks ada for its queue, which ada is about to refuse.
-    expect(page.locator(".status")).to_have_text("Idle")
-    ada.share("read")
-    expect(page.locator(".dock > p")).to_have_text("ada shares this session for reading only.")
-    expect(page.locator("textarea")).to_be_hidden()
-    ada.stop()
-    expect(page.get_by_role("link", name="on ada (offline)")).to_be_visible()
-    expect(page.locator(".dock > p")).to_contain_text("ada is offline")

@@ -1,5 +1,6 @@
 """Long sessions, live streams, links, search and the list."""
 
+import asyncio
 import base64
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,14 @@ import pytest
 from playwright.sync_api import expect
 
 from acphub.protocol.updates import update_line
+from acphub.store.records import Record
+from acphub.store.store import open_store
 from acphub.stress.demo.commands import BigList
 from acphub.stress.web_browser import submit
 from acphub.stress.workloads import MARKER
 from acphub.web.view.views import MAX_LIVE_WINDOWS
 from tests.conversation.test_fold import call, chunk, update
-from tests.web.browser.conftest import alter_replies, choose, until
+from tests.web.browser.conftest import PHONE, alter_replies, choose, until
 from tests.web.test_render import HOSTILE
 
 pytestmark = pytest.mark.lane
@@ -262,6 +265,35 @@ def test_a_long_list_holds_few_rows_and_works_by_keyboard(visit, empty_hub):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("Session 1234")
+    phone = visit(hub=empty_hub, **PHONE)
+    expect(phone.locator("#count")).to_have_text("3,000")
+    phone.locator("#sessions").evaluate("(box) => { box.scrollTop = 54 * 998; }")
+    row = phone.locator("#sessions [aria-posinset='1000']")
+    row.tap()
+    phone.get_by_label("All sessions").tap()
+    expect(row).to_be_in_viewport()
+
+
+def test_every_subagent_is_in_the_menu_and_the_export(visit, empty_hub):
+    async def fill():
+        async with open_store(empty_hub.home.database) as store:
+            await store.create(Record(id="parent", cwd="/")).flush()
+            for n in range(30):
+                child = store.create(Record(id=f"c{n}", cwd="/", title=f"№{n}", parent="parent"))
+                child.append([update_line(f"c{n}", chunk(f"Report {n}."))])
+                await child.flush()
+
+    empty_hub.stop()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(asyncio.run, fill()).result()
+    empty_hub.start()
+    page = visit("/s/parent", empty_hub)
+    choose(page, "Subagents")
+    expect(page.get_by_role("dialog").get_by_role("link")).to_have_count(30)
+    page.get_by_role("link", name="№29").click()
+    expect(page.locator(".message")).to_contain_text("Report 29.")
+    exported = empty_hub.acphub("export", "parent", "--format", "html").stdout
+    assert len(re.findall(r"Report \d+", exported)) == 30
 
 
 # Where a line is in the whole text, by its number, and where it is on the screen.

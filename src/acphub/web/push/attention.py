@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 #: A page that is in use says so every 5 seconds. One whose link died says nothing.
 REPORT_SECONDS = 12.0
+MAX_TABS = 256
 
 
 class _Tab(NamedTuple):
@@ -29,7 +30,7 @@ class Attention:
         self._tabs = {id: each for id, each in self._tabs.items() if each.expires > now}
         reporter = _Tab(token, read_only, now + REPORT_SECONDS)
         was_watching = self._tabs.pop(tab, None)
-        if is_watching:
+        if is_watching and len(self._tabs) < MAX_TABS:
             self._tabs[tab] = reporter
         for heard, device in self._listeners.items():
             if (was_watching or is_watching) and reporter.speaks_for(device):

@@ -68,7 +68,7 @@ async def send(
             cause = f"cannot be reached ({type(error).__name__})"
             continue
         if status in (404, 410):
-            raise Unsubscribed(f"{url.host} no longer knows this device. Turn notifications on.")
+            raise Unsubscribed(f"{url.host} no longer knows this device. Turn it off and on again.")
         if status < 300:
             return
         cause = f"answered {status}"

@@ -200,6 +200,8 @@ interface Outgoing {
   /** The prompt's `_meta.acphub`. */
   options?: object;
   mayHaveArrived?: boolean;
+  /** The hub or the peer was out of reach at the last try. */
+  isDelayed?: boolean;
   isWithdrawn?: boolean;
 }
 

@@ -29,6 +29,8 @@ const choices = () => recallJson("choices") ?? {};
 /** @param {Choices} change */
 const choose = (change) => rememberJson("choices", { ...choices(), ...change });
 
+outbox.addEventListener("started", () => rememberJson("choices", undefined));
+
 /** How many of an agent's sessions to look through for its modes and models. */
 const SESSIONS_FOR_OPTIONS = 5;
 
@@ -68,7 +70,6 @@ export async function showStart(main, signal) {
     const info = await hub.request("_acphub/info", { session: place }, { signal });
     if (turn !== awaited)
       return toast(make("a", { href: addressOf(place) }, "Open the new session"), 10);
-    rememberJson("choices", undefined);
     // What was typed meanwhile is the session's next prompt.
     addToDraft(place, takeDraft(NEW_SESSION));
     return go(addressOf(place), info);

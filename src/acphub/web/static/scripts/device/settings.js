@@ -64,7 +64,8 @@ export function installSettings(sidebar) {
     a: () => present(".ask-form:not([hidden]) :is([data-field], .choices button)")?.focus(),
     "?": showShortcuts,
   };
-  addEventListener("keydown", (event) => {
+  /** @param {KeyboardEvent} event */
+  const onKey = (event) => {
     if (event.defaultPrevented || event.isComposing || present("dialog[open]")) return;
     const isTyping = /** @type {Element} */ (event.target).matches("input, textarea, select");
     const modifier = event.ctrlKey || event.metaKey ? "Control+" : event.altKey ? "Alt+" : "";
@@ -74,5 +75,6 @@ export function installSettings(sidebar) {
     if (!action) return;
     event.preventDefault();
     if (!event.repeat || modifier === "Alt+") action();
-  });
+  };
+  addEventListener("keydown", onKey, { signal: hub.signal });
 }

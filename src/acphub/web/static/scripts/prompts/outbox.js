@@ -6,7 +6,7 @@
  *
  * Here it is stored with its session and its turn id. So it can be sent again after a lost link or
  * a reload, and from any tab, and it still runs once and in that session. It goes back to a draft
- * only when it is certain not to run.
+ * only on the hub's word, never because a reply is missing.
  */
 
 import { toast } from "../dom.js";
@@ -81,8 +81,10 @@ class Outbox extends EventTarget {
       try {
         await (prompt.isWithdrawn ? this.#recall(prompt) : this.#advance(prompt));
       } catch (error) {
-        if (isUncertain(error)) await sleep(RETRY_MILLISECONDS);
-        else this.#refuse(prompt, /** @type {Error} */ (error));
+        if (isUncertain(error)) {
+          this.#change(prompt.turn, { isDelayed: true });
+          await sleep(RETRY_MILLISECONDS);
+        } else this.#refuse(prompt, /** @type {Error} */ (error));
       }
     }
     this.#sending.delete(place);
@@ -137,11 +139,13 @@ class Outbox extends EventTarget {
   }
 
   /** The prompts behind it may count on it, so they do not go either. @param {Outgoing} prompt @param {Error} error */
-  #refuse({ turn, place }, error) {
+  #refuse({ turn, place, mayHaveArrived }, error) {
     const isUnsent = (/** @type {Outgoing} */ each) => each.turn === turn || !each.mayHaveArrived;
     const isGone = isNotFound(error) && place !== NEW_SESSION;
+    const doubt = "This may have gone out earlier, so check the conversation.";
+    const verdict = mayHaveArrived && !isGone ? doubt : "Not sent:";
     for (const each of this.prompts(place).filter(isUnsent).reverse()) {
-      this.#giveBack(each.turn, `Not sent: ${error.message}`, isGone ? NEW_SESSION : place);
+      this.#giveBack(each.turn, `${verdict} ${error.message}`, isGone ? NEW_SESSION : place);
     }
     this.#tell("refused", { place: isGone ? NEW_SESSION : place, error });
   }

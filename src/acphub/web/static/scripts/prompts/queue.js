@@ -125,7 +125,7 @@ function waitingLine(prompt) {
 function stateOf(prompt) {
   if (prompt.isWithdrawn) return "Withdrawing…";
   if (isStale(prompt)) return prompt.mayHaveArrived ? "Not confirmed" : "Not sent";
-  if (!hub.isUp) return "Waiting to send";
+  if (!hub.isUp || prompt.isDelayed) return "Waiting to send";
   return prompt.start ? `Starting ${prompt.start.options.agent}…` : "Sending…";
 }
 

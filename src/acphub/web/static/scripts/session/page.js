@@ -28,6 +28,7 @@ export class SessionPage {
   #facts = make("p");
   #policy = make("button", { class: "badge", onclick: () => changePolicy(this.#info) });
   #status = make("span", { class: "status" });
+  #actions = make("div", { class: "menu", id: "actions", popover: true });
   #changes = make("a", { class: "plain-button changes-link" });
   #notice = make("span");
   /** Stop, for when the composer is away with the peer. */
@@ -101,23 +102,26 @@ export class SessionPage {
   }
 
   #menu() {
-    const menu = make("div", { class: "menu", id: "actions", popover: true });
+    const menu = this.#actions;
     menu.addEventListener("click", ({ target }) => {
       if (/** @type {Element} */ (target).matches("button, a")) menu.hidePopover();
     });
     menu.addEventListener("beforetoggle", ({ newState }) => {
-      if (newState !== "open") return;
-      const items = menuItems({
-        info: this.#info,
-        isRunning: this.#isRunning,
-        queued: this.queue.length,
-        hasSubagents: this.#hasSubagents,
-        mayDrive: !this.#barrier,
-        toStart: () => this.transcript.open({ start: 0 }),
-      });
-      fill(menu, ...items);
+      if (newState === "open") this.#fillMenu();
     });
     return [iconButton("more", "Session menu", { popovertarget: "actions" }), menu];
+  }
+
+  #fillMenu() {
+    const items = menuItems({
+      info: this.#info,
+      isRunning: this.#isRunning,
+      queued: this.queue.length,
+      hasSubagents: this.#hasSubagents,
+      mayDrive: !this.#barrier,
+      toStart: () => this.transcript.open({ start: 0 }),
+    });
+    fill(this.#actions, ...items);
   }
 
   /** @param {string} method @param {object} params */
@@ -133,9 +137,14 @@ export class SessionPage {
       this.#markSeen();
       // Not awaited: a peer's queue is on that peer, which may be slow to answer.
       this.#refreshQueue();
-      await this.asks.refresh(!this.#barrier);
       const children = { _meta: { acphub: { parent: sessionId, limit: 1 } } };
-      this.#hasSubagents ||= (await this.#ask("session/list", children)).sessions.length > 0;
+      const [, listed] = await Promise.all([
+        this.asks.refresh(!this.#barrier),
+        this.#ask("session/list", children),
+      ]);
+      if (this.#hasSubagents || !listed.sessions.length) return;
+      this.#hasSubagents = true;
+      this.#fillMenu();
     } catch (error) {
       if (!isNotFound(error)) throw error;
       // It was deleted, before or between the requests. Going to its address again says so.
@@ -155,12 +164,13 @@ export class SessionPage {
   });
 
   #refreshQueue = coalesced(async () => {
-    const { share } = this.#info.session._meta.acphub;
+    const { share, status } = this.#info.session._meta.acphub;
     /** @type {{turns: QueuedTurn[], running?: string | null}} */
     let queue = { turns: [] };
     try {
       const { sessionId } = this;
-      if (share !== "list") queue = await this.#ask("_acphub/queue", { sessionId });
+      const mayHaveOne = share !== "list" && (status === "running" || status === "waiting");
+      if (mayHaveOne) queue = await this.#ask("_acphub/queue", { sessionId });
     } catch (error) {
       // The session's row is about to say the same.
       const isNews = ["peer_offline", "not_shared"].includes(reasonOf(error));
@@ -223,7 +233,11 @@ export class SessionPage {
       .filter(Boolean)
       .join(" · ");
     if (this.#status.textContent !== words) {
-      fill(this.#status, make("span", { class: "dot", "data-status": status }), words);
+      fill(
+        this.#status,
+        make("span", { class: "dot", "data-status": status }),
+        make("span", {}, words),
+      );
     }
     this.#policy.hidden = policy === "ask" || Boolean(peer);
     this.#policy.disabled = hub.readOnly;

@@ -13,12 +13,15 @@ from acphub.fleet.bus import wire
 from acphub.protocol.addressing import readdress
 from acphub.protocol.events import EVENT, Noted, event_line
 from acphub.protocol.framer import DECODE_ERRORS, LineDecoder, repair, split_lines
+from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
-from acphub.protocol.updates import SESSION_UPDATE
+from acphub.protocol.messages import decode_entries
+from acphub.protocol.updates import SESSION_UPDATE, AvailableCommandsUpdate
 from acphub.store.batches import BATCH_BYTES, Packed
 
 # Smaller batches are left for the store's upkeep to join and compress.
 _WORTH_KEEPING_BYTES = 64 * KIB
+_COMMANDS = b'"available_commands_update"'
 
 
 class _Update(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -45,6 +48,8 @@ class Checked(NamedTuple):
     #: The frame as it came, if the store can keep it so, and what it holds.
     packed: Packed | None = None
     data: bytes = b""
+    #: The slash commands that the lines last name. They are too many to go in a row.
+    commands: list[Json] | None = None
 
 
 def check(frame: bytes, session_id: str, peer: str) -> Checked:
@@ -64,9 +69,16 @@ def check(frame: bytes, session_id: str, peer: str) -> Checked:
     if not all(_is_allowed(line) and line.params.session_id == session_id for line in distinct):  # type: ignore[union-attr]
         mended = [_mend(*pair, session_id, peer) for pair in zip(lines, decoded, strict=True)]
         return Checked(mended, False)
+    commands = _commands(lines) if _COMMANDS in data else None
     if len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1):
-        return Checked(lines, plain, Packed(len(lines), len(data), plain, frame), data)
-    return Checked(lines, plain)
+        return Checked(lines, plain, Packed(len(lines), len(data), plain, frame), data, commands)
+    return Checked(lines, plain, commands=commands)
+
+
+def _commands(lines: list[bytes]) -> list[Json] | None:
+    entries = reversed(decode_entries([line for line in lines if _COMMANDS in line]))
+    found = (e.available_commands for e in entries if isinstance(e, AvailableCommandsUpdate))
+    return next(found, None)
 
 
 def _is_allowed(line: object) -> bool:

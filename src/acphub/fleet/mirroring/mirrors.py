@@ -155,6 +155,9 @@ class Mirrors:
             else:  # There is a gap, which the owner will fill.
                 state.length = max(state.length, position + len(checked.lines))
             journal.record.updated_at = updated_at
+            if checked.commands is not None and 0 <= known < len(checked.lines):
+                journal.record.run.available_commands = checked.commands
+                journal.save()
             if was_behind != mirror.is_behind:
                 self._show(mirror)
             await journal.commit()

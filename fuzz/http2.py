@@ -18,9 +18,9 @@ from acphub.transport.front import Front
 from acphub.transport.http.http2 import PREFACE
 from acphub.transport.outbox import Outbox
 from acphub.transport.pages import PageRequest, Response
-from acphub.transport.peer import Grant, Peer
 from acphub.transport.settings import NetworkSettings
 from acphub.transport.streaming import streamable
+from acphub.transport.visitor import Grant, Visitor
 
 PAUSE = b"<pause>"
 #: Stands for the id of the connection that the input has opened, and has the same length.
@@ -64,7 +64,7 @@ async def _page(request: PageRequest) -> Response:
 async def _converse(data: bytes) -> None:
     handlers: list[_Echo] = []
 
-    def accept(peer: Peer, outbox: Outbox) -> _Echo:
+    def accept(visitor: Visitor, outbox: Outbox) -> _Echo:
         handlers.append(_Echo(outbox))
         return handlers[-1]
 

@@ -11,8 +11,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from acphub.protocol.limits import MAX_LINE_BYTES, MIB
 from acphub.transport.outbox import CloseCode
-from acphub.transport.peer import Refused
 from acphub.transport.unix import serve_unix
+from acphub.transport.visitor import Refused
 from tests.support.processes import until
 from tests.transport.toy_hub import BIG_SESSION, TOKEN, ToyHub, number_of, toy_server
 from tests.transport.web_clients import Http1, Streamable, encode
@@ -170,12 +170,12 @@ async def test_the_unix_socket_is_private_and_its_path_may_be_long(tmp_path, mon
         client.writer.write(encode("ping", {}, 1))  # With no line ending.
         client.writer.write_eof()
         assert (await client.receive())["id"] == 1
-        assert toy.connections[0].peer.local
+        assert toy.connections[0].visitor.local
     assert not (folder / "s").exists()
 
 
 async def test_a_refused_local_client_is_told_why(tmp_path, monkeypatch):
-    def refuse(peer, outbox):
+    def refuse(visitor, outbox):
         raise Refused("full")
 
     monkeypatch.chdir(tmp_path)

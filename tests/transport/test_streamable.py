@@ -28,8 +28,8 @@ async def test_a_notification_during_initialize_waits_for_the_stream(http):
 async def test_the_query_chooses_the_agent(toy, http):
     headers = {"authorization": f"Bearer {TOKEN}", "content-type": "application/json"}
     await http.request("POST", "/acp?agent=my%20own", headers, encode("initialize", {}, 0))
-    peer = toy.connections[0].peer
-    assert (peer.agent, peer.local, peer.address) == ("my own", False, "127.0.0.1")
+    visitor = toy.connections[0].visitor
+    assert (visitor.agent, visitor.local, visitor.address) == ("my own", False, "127.0.0.1")
 
 
 async def test_every_status_code_and_the_connection_goes_on(http, acp):

@@ -7,9 +7,9 @@ from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Malformed
 from acphub.transport.outbox import CloseCode, Delivery
 from acphub.transport.pages import Response
-from acphub.transport.peer import Grant
 from acphub.transport.server import serve_network
 from acphub.transport.settings import NetworkSettings
+from acphub.transport.visitor import Grant
 
 TOKEN = "the-owners-secret"
 OTHER_TOKEN = "the-guests-secret"
@@ -51,8 +51,8 @@ class Replay:
 
 
 class ToyConnection:
-    def __init__(self, peer, outbox):
-        self.peer, self.outbox = peer, outbox
+    def __init__(self, visitor, outbox):
+        self.visitor, self.outbox = visitor, outbox
         self.replays = []
         self.received = 0
         self.times_closed = 0
@@ -92,14 +92,14 @@ class ToyHub:
         self.token = TOKEN
         self.url = self.port = None
 
-    def accept(self, peer, outbox):
-        self.connections.append(ToyConnection(peer, outbox))
+    def accept(self, visitor, outbox):
+        self.connections.append(ToyConnection(visitor, outbox))
         return self.connections[-1]
 
     def revoke(self, token):
         grant = self.grants.pop(token)
         for connection in self.connections:
-            if connection.peer.grant == grant:
+            if connection.visitor.grant == grant:
                 connection.outbox.close(CloseCode.POLICY, "the token was revoked")
 
     async def page(self, request):

@@ -6,7 +6,7 @@ from acphub.home import Home
 from acphub.hub.api import OWNER
 from acphub.store import tokens
 from acphub.store.store import Store
-from acphub.transport.peer import Authenticate, Grant
+from acphub.transport.visitor import Authenticate, Grant
 
 
 def authenticator(home: Home, store: Store) -> Authenticate:

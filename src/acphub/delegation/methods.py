@@ -158,7 +158,7 @@ class _Delegation:
     def _session_above(self, call: Call, pid: int) -> Session | None:
         import psutil
 
-        if not call.connection.peer.local:
+        if not call.connection.visitor.local:
             return None
         agents = {each.agent_pid: each for each in self._hub.sessions_in_use()}
         try:

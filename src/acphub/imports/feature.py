@@ -36,7 +36,7 @@ class _Imports:
         self.watcher = Watcher(hub, self.importer)
 
     async def import_(self, call: Call, params: _Import) -> Report:
-        if (params.paths, params.env) != (None, None) and not call.connection.peer.local:
+        if (params.paths, params.env) != (None, None) and not call.connection.visitor.local:
             raise errors.invalid("Only a client on the hub's machine may give `paths` or `env`.")
         if params.paths is None:
             environment = params.env or await call.hub.setups.environment_of(call.connection)

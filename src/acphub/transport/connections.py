@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from acphub.transport.outbox import CloseCode, Closed, Outbox
-from acphub.transport.peer import Accept, Handler, Peer, Refused
+from acphub.transport.visitor import Accept, Handler, Refused, Visitor
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Connections:
         self._stopping = False
 
     @contextmanager
-    def opened(self, peer: Peer, outbox: Outbox) -> Iterator[Handler]:
+    def opened(self, visitor: Visitor, outbox: Outbox) -> Iterator[Handler]:
         """Introduce a client to the hub, for the length of the block. Raises `Refused`."""
         if self._stopping:
             raise Refused(_STOPPING)
@@ -32,7 +32,7 @@ class Connections:
                 f"the hub is at its limit of {self._limit} network connections; "
                 "close one, or raise max_connections under [network] in config.toml"
             )
-        handler = self._accept(peer, outbox)
+        handler = self._accept(visitor, outbox)
         self._open.add(outbox)
         try:
             yield handler

@@ -7,7 +7,7 @@ from acphub.protocol.framer import Oversized
 from acphub.transport.connections import closing_on_failure, share_the_loop
 from acphub.transport.link import ClientLink
 from acphub.transport.outbox import CloseCode, Closed, Delivery, Outbox
-from acphub.transport.peer import Handler
+from acphub.transport.visitor import Handler
 
 
 async def converse(

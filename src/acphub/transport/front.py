@@ -11,13 +11,13 @@ from acphub.transport.http.http1 import http1_server
 from acphub.transport.http.http2 import PREFACE, Http2Protocol
 from acphub.transport.link import ClientLink, ClientLinks
 from acphub.transport.pages import PageHandler
-from acphub.transport.peer import Accept, Authenticate
 from acphub.transport.router import Router
 from acphub.transport.settings import (
     NetworkSettings,
 )
 from acphub.transport.streaming.streamable import StreamableHttp
 from acphub.transport.tasks import Tasks
+from acphub.transport.visitor import Accept, Authenticate
 
 MAX_SOCKETS_WITHOUT_TOKEN = 512
 

@@ -9,8 +9,8 @@ from acphub.transport.http.exchange import Bodies, Exchange, HttpError
 from acphub.transport.http.guard import Guard
 from acphub.transport.http.http1 import Http1Exchange
 from acphub.transport.pages import MAX_PAGE_BODY_BYTES, PageHandler, PageRequest, Response
-from acphub.transport.peer import Refused
 from acphub.transport.streaming.streamable import StreamableHttp
+from acphub.transport.visitor import Refused
 from acphub.transport.websocket import serve_websocket
 
 log = logging.getLogger(__name__)
@@ -54,19 +54,19 @@ class Router:
         if exchange.method == "OPTIONS" and "access-control-request-method" in exchange.headers:
             await exchange.respond(_preflight())
             return
-        peer = self._guard.identify(exchange)
+        visitor = self._guard.identify(exchange)
         upgrades = exchange.headers.get("upgrade", "").lower() == "websocket"
         match exchange.method:
             case "GET" if upgrades and isinstance(exchange, Http1Exchange):
-                await serve_websocket(exchange, peer, self._connections)
+                await serve_websocket(exchange, visitor, self._connections)
             case "GET":
-                await self._streamable.get(exchange, peer)
+                await self._streamable.get(exchange, visitor)
             case "POST":
-                body = await self._streamable.read_body(exchange, peer)
+                body = await self._streamable.read_body(exchange, visitor)
                 # The token may have been revoked while the body came.
                 await self._streamable.post(exchange, self._guard.identify(exchange), body)
             case "DELETE":
-                await self._streamable.delete(exchange, peer)
+                await self._streamable.delete(exchange, visitor)
             case _:
                 raise HttpError(
                     HTTPStatus.METHOD_NOT_ALLOWED, f"/acp takes {_METHODS}.", {"allow": _METHODS}

@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from acphub.transport.link import BACKLOG, ClientLink
 from acphub.transport.pages import PageHandler
-from acphub.transport.peer import Accept, Authenticate
 from acphub.transport.settings import (
     DEFAULT_PORT,
     NetworkError,
@@ -23,6 +22,7 @@ from acphub.transport.settings import (
     is_loopback,
     origin_of,
 )
+from acphub.transport.visitor import Accept, Authenticate
 
 log = logging.getLogger(__name__)
 

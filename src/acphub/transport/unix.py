@@ -14,13 +14,13 @@ from acphub.transport.connections import GOODBYE_SECONDS, Connections
 from acphub.transport.duplex import converse
 from acphub.transport.link import BACKLOG, ClientLink, ClientLinks
 from acphub.transport.outbox import CloseCode, Closed, Outbox
-from acphub.transport.peer import Accept, Grant, Peer, Refused
 from acphub.transport.settings import STALL_SECONDS
 from acphub.transport.tasks import Tasks
+from acphub.transport.visitor import Accept, Grant, Refused, Visitor
 
 log = logging.getLogger(__name__)
 
-_OWNER = Peer(Grant("owner"), local=True)
+_OWNER = Visitor(Grant("owner"), local=True)
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from acphub.transport.encoding import PING_FRAME, websocket_frames
 from acphub.transport.http.exchange import HttpError
 from acphub.transport.http.http1 import Http1Exchange
 from acphub.transport.outbox import Outbox
-from acphub.transport.peer import Peer
+from acphub.transport.visitor import Visitor
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,9 @@ class _Socket(web.WebSocketResponse[Literal[False]]):
         return await super().close(code=code, message=message, drain=False)
 
 
-async def serve_websocket(exchange: Http1Exchange, peer: Peer, connections: Connections) -> None:
+async def serve_websocket(
+    exchange: Http1Exchange, visitor: Visitor, connections: Connections
+) -> None:
     offered = exchange.offers("sec-websocket-protocol")
     if offered and _PROTOCOL not in offered:
         # Refused here, because aiohttp would log the offer with the token in it.
@@ -60,7 +62,7 @@ async def serve_websocket(exchange: Http1Exchange, peer: Peer, connections: Conn
         raise HttpError(HTTPStatus.BAD_REQUEST, "The WebSocket handshake is malformed.")
     socket.headers["Acp-Connection-Id"] = secrets.token_urlsafe(16)
     outbox = Outbox()
-    with connections.opened(peer, outbox) as handler:
+    with connections.opened(visitor, outbox) as handler:
         exchange.response = socket
         await socket.prepare(exchange.request)
         closed = await converse(

@@ -45,7 +45,7 @@ async def serve_web(hub: Hub) -> AsyncIterator[PageHandler]:
     @hub.methods.add("_acphub/view/link")
     async def link(call: Call, params: _LinkParams) -> Json:
         # Otherwise a token could make itself a successor before it is revoked.
-        if call.connection.peer.grant.name != OWNER:
+        if call.connection.visitor.grant.name != OWNER:
             raise RpcError(Code.INVALID_REQUEST, "Only the owner's token may make login links.")
         renderer.warm()
         hub.check_writable()

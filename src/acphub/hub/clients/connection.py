@@ -15,18 +15,18 @@ from acphub.protocol.notices import PROBLEM
 from acphub.protocol.standin import bounded
 from acphub.store.records import Record
 from acphub.transport.outbox import Outbox
-from acphub.transport.peer import Peer
+from acphub.transport.visitor import Visitor
 
 
 class Connection:
     """Every request to the client gets one reply: the client's own, or an error at `close`."""
 
-    def __init__(self, peer: Peer, outbox: Outbox) -> None:
-        self.peer = peer
+    def __init__(self, visitor: Visitor, outbox: Outbox) -> None:
+        self.visitor = visitor
         self.outbox = outbox
         # What `initialize` sets.
-        self.agent = peer.agent
-        self.label = peer.grant.name
+        self.agent = visitor.agent
+        self.label = visitor.grant.name
         #: Only a local client can give one.
         self.environment: Mapping[str, str] | None = None
         self.initialize_params: Json = {}
@@ -34,7 +34,7 @@ class Connection:
         self.logins: dict[str, Logins] = {}
         self.view = View(packets=False, events=False)
         self.dialect = dialect_of({})
-        self.answers_asks = not peer.grant.read_only
+        self.answers_asks = not visitor.grant.read_only
         #: False for calls made inside the hub, which want a response and no stream.
         self.follows = True
         #: By session id. Each session's `Followers` adds and removes its own.

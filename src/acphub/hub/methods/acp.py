@@ -59,22 +59,24 @@ class _InitializeParams(Extended[_ClientOptions]):
 @methods.add("initialize")
 async def initialize(call: Call, params: _InitializeParams) -> object:
     client, ours = call.connection, params.ours or _ClientOptions()
-    peer = client.peer
+    visitor = client.visitor
     client.initialize_params = call.for_agent()
     client.agent = ours.agent or client.agent
     client.logins = ours.logins or client.logins
     condensed = not (ours.packets or ours.events) if ours.condensed is None else ours.condensed
     client.view = View(ours.packets, ours.events, condensed)
-    client.answers_asks = ours.asks and not peer.grant.read_only
-    if peer.local and ours.env is not None:
+    client.answers_asks = ours.asks and not visitor.grant.read_only
+    if visitor.local and ours.env is not None:
         client.environment = ours.env
     if name := ours.label or member(params.client_info).get("name"):
         label = printable(one_line(str(name), 60))
         # A client names itself, so the token that let it in is part of what is journaled.
-        client.label = label if peer.local else f"{label} ({peer.grant.name})"
-    can_log_in = peer.local and member(client.capabilities, "auth").get("terminal") is True
-    greet = partial(greeting_for_client, read_only=peer.grant.read_only, terminal_login=can_log_in)
-    if not ours.probe or peer.grant.read_only:
+        client.label = label if visitor.local else f"{label} ({visitor.grant.name})"
+    can_log_in = visitor.local and member(client.capabilities, "auth").get("terminal") is True
+    greet = partial(
+        greeting_for_client, read_only=visitor.grant.read_only, terminal_login=can_log_in
+    )
+    if not ours.probe or visitor.grant.read_only:
         return greet({})
     try:
         return greet(await call.hub.pool.greeting(client))
@@ -178,10 +180,10 @@ class _LoadParams(Extended[_LoadOptions]):
 async def load(call: Call, params: _LoadParams) -> Json:
     client, ours, problem = call.connection, params.ours or _LoadOptions(), call.hub.store.problem
     session = call.hub.session(params.session_id)
-    if not (client.peer.grant.read_only or session.record.peer):
+    if not (client.visitor.grant.read_only or session.record.peer):
         await _set_up_again(call, session, params)
     position = _start_of_replay(call, session, ours)
-    if client.is_editor and position == 0 and not (client.peer.grant.read_only or problem):
+    if client.is_editor and position == 0 and not (client.visitor.grant.read_only or problem):
         session.mark_seen()  # An editor shows it, and cannot say so.
     goes_on = ours.follow or session.id in client.subscriptions
     if subscription := session.follow(client, position):

@@ -44,7 +44,7 @@ async def status(call: Call, params: Params) -> Json:
         "agents": len(hub.pool.running),
         "connections": len(hub.connections),
         "problem": hub.store.problem or hub.settings().mistake or _lost_installation(),
-        "installation": INSTALLATION if call.connection.peer.local else None,
+        "installation": INSTALLATION if call.connection.visitor.local else None,
         "failures": [*hub.services.failures.values()],
     }
 
@@ -73,7 +73,7 @@ class _AgentParams(Params):
     env: dict[str, str] | None = None
 
     async def environment(self, call: Call) -> Mapping[str, str]:
-        if call.connection.peer.local and self.env is not None:
+        if call.connection.visitor.local and self.env is not None:
             return self.env
         return await call.hub.setups.environment_of(call.connection)
 
@@ -140,7 +140,7 @@ async def resume_token(call: Call, params: _TokenParams) -> Json:
 
 @methods.add("_acphub/tokens/revoke")
 async def revoke_token(call: Call, params: _TokenParams) -> Json:
-    if params.name != call.connection.peer.grant.name:
+    if params.name != call.connection.visitor.grant.name:
         _check_owner(call)
     if params.name == OWNER:
         raise errors.invalid(
@@ -150,7 +150,7 @@ async def revoke_token(call: Call, params: _TokenParams) -> Json:
     call.on_cancel = lambda: None  # Or a token could cancel its own end, and stay connected.
     if not await call.hub.finish(_revoke(call, params.name)):
         raise _no_token(params.name)
-    if params.name == call.connection.peer.grant.name:
+    if params.name == call.connection.visitor.grant.name:
         call.after_answer = partial(_cut_off, call.connection)
     return {}
 
@@ -158,7 +158,7 @@ async def revoke_token(call: Call, params: _TokenParams) -> Json:
 async def _revoke(call: Call, name: str) -> bool:
     was_known = await tokens.revoke(call.hub.store, name)
     for connection in [*call.hub.connections]:
-        if connection.peer.grant.name == name and connection is not call.connection:
+        if connection.visitor.grant.name == name and connection is not call.connection:
             _cut_off(connection)
     return was_known
 
@@ -170,11 +170,11 @@ def _no_token(name: str) -> RpcError:
 
 
 def _cut_off(connection: Connection) -> None:
-    logger.warning("Closed a connection from %s: token revoked.", connection.peer.address)
+    logger.warning("Closed a connection from %s: token revoked.", connection.visitor.address)
     connection.outbox.close(CloseCode.POLICY, "the token was revoked")
 
 
 def _check_owner(call: Call) -> None:
     # Otherwise a token could make itself a successor before it is revoked.
-    if call.connection.peer.grant.name != OWNER:
+    if call.connection.visitor.grant.name != OWNER:
         raise RpcError(Code.INVALID_REQUEST, "Only the owner's token may manage tokens.")

@@ -31,7 +31,7 @@ from acphub.protocol.limits import KIB, MIB
 from acphub.protocol.methods import Traits, traits_of
 from acphub.protocol.standin import bounded
 from acphub.transport.outbox import Outbox
-from acphub.transport.peer import Grant, Peer, Refused
+from acphub.transport.visitor import Grant, Refused, Visitor
 
 logger = logging.getLogger(__name__)
 
@@ -54,17 +54,17 @@ _SMALL_REPLY_BYTES = 16 * KIB
 _NEED_AN_OPEN_SESSION = ("session/prompt", "session/set_config_option")
 
 
-def accept(hub: Hub, peer: Peer, outbox: Outbox) -> "Dispatcher":
+def accept(hub: Hub, visitor: Visitor, outbox: Outbox) -> "Dispatcher":
     if len(hub.connections) >= MAX_CONNECTIONS:
         raise Refused(f"the hub has {MAX_CONNECTIONS} connections, which is its limit")
-    connection = Connection(peer, outbox)
+    connection = Connection(visitor, outbox)
     hub.connections.add(connection)
     return Dispatcher(hub, connection)
 
 
 def inside_client(label: str) -> Connection:
     """Stands for a network client that follows and answers nothing."""
-    client = Connection(Peer(Grant(label), address=label), Outbox())
+    client = Connection(Visitor(Grant(label), address=label), Outbox())
     client.follows = client.answers_asks = False
     return client
 
@@ -174,7 +174,7 @@ class Dispatcher:
 
     async def _take_response(self, response: Envelope) -> None:
         client, request_id = self._connection, response.id
-        if client.take_response(response) or client.peer.grant.read_only or response.error:
+        if client.take_response(response) or client.visitor.grant.read_only or response.error:
             return
         if not isinstance(request_id, str):
             return
@@ -208,11 +208,11 @@ class Dispatcher:
                 return
 
     def _admit(self, call: Call, traits: Traits) -> None:
-        peer = self._connection.peer
-        if peer.grant.read_only and not traits.reads:
+        visitor = self._connection.visitor
+        if visitor.grant.read_only and not traits.reads:
             message = f"This token is read-only, and cannot call {errors.quoted(call.method)}."
             raise RpcError(Code.INVALID_REQUEST, message, reason="read_only")
-        if traits.local and not peer.local:
+        if traits.local and not visitor.local:
             message = (
                 f"{call.method} works only on the hub's own machine. Run it there, or over ssh."
             )

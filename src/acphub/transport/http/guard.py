@@ -4,8 +4,8 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from acphub.transport.http.exchange import Exchange, HttpError
-from acphub.transport.peer import Authenticate, Peer
 from acphub.transport.settings import NetworkSettings, is_loopback, origin_of
+from acphub.transport.visitor import Authenticate, Visitor
 
 _BEARER_PROTOCOL = "bearer."
 
@@ -41,7 +41,7 @@ class Guard:
             "vary": "Origin",
         }
 
-    def identify(self, exchange: Exchange) -> Peer:
+    def identify(self, exchange: Exchange) -> Visitor:
         if not _TOKEN_PARAMETERS.isdisjoint(exchange.query):
             raise _unauthorized("A token in the URL ends up in logs, so it is not accepted.")
         token = _presented_token(exchange)
@@ -52,7 +52,7 @@ class Guard:
             raise _unauthorized("The token is unknown or revoked.")
         exchange.link.trusted = True
         agent = exchange.query.get("agent")
-        return Peer(grant, agent=agent, address=exchange.link.address)
+        return Visitor(grant, agent=agent, address=exchange.link.address)
 
     def _checked_host(self, host: str) -> str:
         """The origin of the hub's own pages at this Host."""

@@ -24,9 +24,9 @@ from acphub.transport.connections import Connections
 from acphub.transport.http.exchange import Bodies, Exchange, HttpError
 from acphub.transport.outbox import CloseCode, Closed
 from acphub.transport.pages import Response
-from acphub.transport.peer import Handler, Peer, Refused
 from acphub.transport.streaming.split_outbox import Lane, SplitOutbox
 from acphub.transport.tasks import Tasks
+from acphub.transport.visitor import Handler, Refused, Visitor
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ _UNKNOWN_SESSION_SECONDS = 0.25
 
 
 class _Connection(msgspec.Struct):
-    peer: Peer
+    visitor: Visitor
     outbox: SplitOutbox
     handler: Handler
     last_request: float
@@ -55,7 +55,7 @@ class StreamableHttp:
         self._open: dict[str, _Connection] = {}
         self._bodies = Bodies(MAX_LINE_BYTES)
 
-    async def read_body(self, exchange: Exchange, peer: Peer) -> bytes:
+    async def read_body(self, exchange: Exchange, visitor: Visitor) -> bytes:
         media_type = [kind.lower() for kind in exchange.offers("content-type")]
         encoding = exchange.headers.get("content-encoding", "identity")
         if media_type != ["application/json"] or encoding != "identity":
@@ -63,36 +63,36 @@ class StreamableHttp:
                 HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
                 "Send `Content-Type: application/json`, and do not compress the body.",
             )
-        return (await self._bodies.read(exchange, peer.grant.name)).removeprefix(codecs.BOM_UTF8)
+        return (await self._bodies.read(exchange, visitor.grant.name)).removeprefix(codecs.BOM_UTF8)
 
-    async def post(self, exchange: Exchange, peer: Peer, body: bytes) -> None:
+    async def post(self, exchange: Exchange, visitor: Visitor, body: bytes) -> None:
         if _BATCH.match(body):
             raise HttpError(HTTPStatus.NOT_IMPLEMENTED, "Send one message a request, not a batch.")
         message = jsonrpc.decode_envelope(body) or Malformed.of(body, "it is empty", is_syntax=True)
         if isinstance(message, Malformed):
             response = Response(HTTPStatus.BAD_REQUEST, _JSON, jsonrpc.refusal(message))
         elif message.method == "initialize":
-            response = await self._initialize(exchange, peer, message, body)
+            response = await self._initialize(exchange, visitor, message, body)
         else:
-            await self._forward(exchange, self._find(exchange, peer), message, body)
+            await self._forward(exchange, self._find(exchange, visitor), message, body)
             response = _ACCEPTED
         await exchange.respond(response)
 
-    async def get(self, exchange: Exchange, peer: Peer) -> None:
+    async def get(self, exchange: Exchange, visitor: Visitor) -> None:
         if "text/event-stream" not in map(str.lower, exchange.offers("accept")):
             raise HttpError(HTTPStatus.NOT_ACCEPTABLE, "Send `Accept: text/event-stream`.")
-        connection, lane = self._find(exchange, peer), _lane(exchange)
+        connection, lane = self._find(exchange, visitor), _lane(exchange)
         # A 404 here would end the TypeScript SDK's whole connection, not one request.
         if lane and not exchange.uses_fetch and not _has_session(connection, lane):
             await asyncio.sleep(_UNKNOWN_SESSION_SECONDS)
             raise HttpError(HTTPStatus.NOT_FOUND, "No session has this Acp-Session-Id.")
         await connection.outbox.requested_stream(lane).serve(exchange)
 
-    async def delete(self, exchange: Exchange, peer: Peer) -> None:
-        self._find(exchange, peer).outbox.close(CloseCode.NORMAL, "the client left")
+    async def delete(self, exchange: Exchange, visitor: Visitor) -> None:
+        self._find(exchange, visitor).outbox.close(CloseCode.NORMAL, "the client left")
         await exchange.respond(_ACCEPTED)
 
-    def _find(self, exchange: Exchange, peer: Peer) -> _Connection:
+    def _find(self, exchange: Exchange, visitor: Visitor) -> _Connection:
         connection_id = exchange.headers.get("acp-connection-id")
         if not connection_id:
             raise HttpError(
@@ -100,13 +100,13 @@ class StreamableHttp:
                 "Send the Acp-Connection-Id that the response to initialize gave.",
             )
         connection = self._open.get(connection_id)
-        if not connection or connection.outbox.closed or connection.peer.grant != peer.grant:
+        if not connection or connection.outbox.closed or connection.visitor.grant != visitor.grant:
             raise _no_connection()
         connection.last_request = monotonic()
         return connection
 
     async def _initialize(
-        self, exchange: Exchange, peer: Peer, message: Envelope, body: bytes
+        self, exchange: Exchange, visitor: Visitor, message: Envelope, body: bytes
     ) -> Response:
         if message.id is UNSET or "acp-connection-id" in exchange.headers:
             raise HttpError(
@@ -115,13 +115,13 @@ class StreamableHttp:
             )
         connection_id, outbox = secrets.token_urlsafe(16), SplitOutbox(message.id)
         with ExitStack() as stack:
-            handler = stack.enter_context(self._connections.opened(peer, outbox))
+            handler = stack.enter_context(self._connections.opened(visitor, outbox))
             handler.receive(body)
             try:
                 answer = msgspec.json.decode((await outbox.greeting.take()).data)
             except Closed as closed:
                 raise Refused(closed.reason) from None
-            self._open[connection_id] = _Connection(peer, outbox, handler, monotonic())
+            self._open[connection_id] = _Connection(visitor, outbox, handler, monotonic())
             self._tasks.start(self._keep(connection_id, stack.pop_all()))
         if "result" in answer:
             answer["result"]["connectionId"] = connection_id
@@ -141,7 +141,9 @@ class StreamableHttp:
                 quiet_steps = quiet_steps + 1 if heard_at == before else 0
                 if quiet_steps == _ABANDON_STEPS:
                     reason = f"it had no request and no open stream for {patience:g} s"
-                    log.warning("Closing the connection of %s: %s", connection.peer.address, reason)
+                    log.warning(
+                        "Closing the connection of %s: %s", connection.visitor.address, reason
+                    )
                     outbox.close(CloseCode.GOING_AWAY, reason)
                 outbox.forget_idle_streams(patience)
                 with suppress(TimeoutError):

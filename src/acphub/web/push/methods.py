@@ -78,7 +78,7 @@ async def serve_pushes(hub: Hub) -> AsyncIterator[None]:
 
     @hub.methods.add("_acphub/push/attention")
     async def attention(call: Call, params: _Attention) -> Json:
-        grant = call.connection.peer.grant
+        grant = call.connection.visitor.grant
         pusher.attention.report(
             params.tab, grant.name, read_only=grant.read_only, is_watching=params.watching
         )
@@ -89,4 +89,4 @@ async def serve_pushes(hub: Hub) -> AsyncIterator[None]:
 
 
 def _token_of(call: Call) -> str:
-    return call.connection.peer.grant.name
+    return call.connection.visitor.grant.name

@@ -16,7 +16,7 @@ class Grant(msgspec.Struct, frozen=True):
     read_only: bool = False
 
 
-class Peer(msgspec.Struct, frozen=True):
+class Visitor(msgspec.Struct, frozen=True):
     """Who is at the other end. `local` means the private Unix socket."""
 
     grant: Grant
@@ -43,6 +43,6 @@ class Refused(Exception):
 
 
 #: Opens a connection, or raises `Refused`.
-Accept: TypeAlias = Callable[[Peer, Outbox], Handler]
+Accept: TypeAlias = Callable[[Visitor, Outbox], Handler]
 #: Looks up a token.
 Authenticate: TypeAlias = Callable[[str], Grant | None]

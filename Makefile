@@ -22,7 +22,7 @@ bench: .venv/installed-dev  ## Needs scripts/kit
 	$(BIN)/python -m bench $(ARGS)
 
 stress-web: .venv/installed-dev  ## ARGS=--headed shows the browser
-	$(BIN)/python -m acphub.stress.web $(ARGS)
+	$(BIN)/python -m bench.browser.lane $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import Page
 
 from acphub.stress.scratch import ScratchHub
-from acphub.stress.web_browser import chromium, find_chromium, signed_in, submit
+from bench.browser.driving import chromium, find_chromium, signed_in, submit
 from bench.checkpoints import agent_that
 from bench.figures import Figure, at_most, measured
 from bench.harness import Bench, Missing, seconds, tool

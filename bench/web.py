@@ -9,8 +9,8 @@ from playwright.sync_api import Browser, Page
 
 from acphub.stress.demo.commands import BigList
 from acphub.stress.scratch import ACPHUB, ScratchHub, scratch_hub
-from acphub.stress.web import CASES, run_case
-from acphub.stress.web_browser import chromium, find_chromium, new_session, signed_in
+from bench.browser.driving import chromium, find_chromium, new_session, signed_in
+from bench.browser.lane import CASES, run_case
 from bench.figures import Figure, at_most, measured, within
 from bench.harness import Bench, Missing, Wrong, seconds
 

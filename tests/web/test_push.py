@@ -8,9 +8,9 @@ import pytest
 from websockets.sync.client import connect
 
 from acphub.protocol.jsonrpc import RpcError
-from acphub.stress.web_browser import new_session, submit
 from acphub.web.push import attention
 from acphub.web.push.services import allowed_url, subject
+from bench.browser.driving import new_session, submit
 from tests.support.push_service import PushService
 from tests.support.scripted_agent import steps
 

@@ -12,11 +12,11 @@ import pytest
 
 from acphub.protocol.jsonrpc import RpcError
 from acphub.store.store import open_store
-from acphub.stress.web_browser import new_session
 from acphub.web import codes
 from acphub.web.folders import folders_starting
 from acphub.web.view import requests
 from acphub.web.view.renderer import Renderer
+from bench.browser.driving import new_session
 
 
 @pytest.fixture

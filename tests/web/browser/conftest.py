@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress import web_browser
+from bench.browser import driving
 from tests.support.hub import TestHub
 from tests.support.scripted_agent import steps
 
@@ -15,12 +15,12 @@ expect.set_options(timeout=30_000)
 class WebHub(TestHub):
     def demo(self, *prompts):
         """A session of the demo agent that has run these prompts."""
-        return web_browser.new_session(self, *prompts, agent="demo")
+        return driving.new_session(self, *prompts, agent="demo")
 
     def script(self, *actions):
         """A session of the scripted agent that has begun these steps."""
-        session_id = web_browser.new_session(self, agent="scripted")
-        web_browser.submit(self, session_id, steps(*actions))
+        session_id = driving.new_session(self, agent="scripted")
+        driving.submit(self, session_id, steps(*actions))
         return session_id
 
     def prompts(self, session_id):
@@ -131,9 +131,9 @@ def _running(folder):
 
 @pytest.fixture(scope="module")
 def browser():
-    if web_browser.find_chromium() is None:
+    if driving.find_chromium() is None:
         pytest.skip("Chromium is not on PATH")
-    with web_browser.chromium() as browser:
+    with driving.chromium() as browser:
         yield browser
 
 
@@ -169,7 +169,7 @@ def visit(browser, request):
             "request",
             lambda r: r.url.removeprefix("blob:").startswith(hub.url) or faults.append(r.url),
         )
-        page.goto(web_browser.login_link(hub, path, read_only=read_only))
+        page.goto(driving.login_link(hub, path, read_only=read_only))
         page.locator("main .bar").wait_for(state="attached")
         return page
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress import web_browser
+from bench.browser import driving
 from tests.support.repository import Repo
 from tests.support.scripted_agent import steps
 
@@ -25,7 +25,7 @@ def session_after(hub, repo, *commands, worktree=False):
     params = {"cwd": str(repo.root), "mcpServers": [], "_meta": {"acphub": ours}}
     session = hub.call("session/new", params)["sessionId"]
     for command in commands:
-        web_browser.submit(hub, session, steps(["shell", command]))
+        driving.submit(hub, session, steps(["shell", command]))
         hub.wait(session)
     return session
 

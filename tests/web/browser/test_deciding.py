@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress.web_browser import new_session, submit
+from bench.browser.driving import new_session, submit
 from tests.web.browser.conftest import PHONE, choose, until
 
 pytestmark = pytest.mark.lane

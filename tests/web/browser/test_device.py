@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress.web_browser import login_link, new_session
+from bench.browser.driving import login_link, new_session
 from tests.support.push_service import PushService
 from tests.web.browser.conftest import PHONE, until
 

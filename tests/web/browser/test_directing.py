@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress.web_browser import new_session, submit
+from bench.browser.driving import new_session, submit
 from tests.support.scripted_agent import steps
 from tests.web.browser.conftest import choose, send, until
 

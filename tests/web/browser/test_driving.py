@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
-from acphub.stress.web_browser import submit
+from bench.browser.driving import submit
 from tests.web.browser.conftest import alter_replies, choose, send
 
 pytestmark = pytest.mark.lane

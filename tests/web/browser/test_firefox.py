@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from acphub.stress.web_browser import login_link, new_session
+from bench.browser.driving import login_link, new_session
 from tests.support.firefox import DOWN, ENTER, firefox
 from tests.web.browser import test_reading
 from tests.web.browser.test_deciding import form

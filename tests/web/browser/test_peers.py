@@ -8,7 +8,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress.web_browser import new_session
+from bench.browser.driving import new_session
 from tests.fleet.conftest import Fleet
 from tests.support.scripted_agent import steps
 from tests.web.browser.conftest import choose, send

@@ -8,7 +8,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from acphub.stress.web_browser import new_session, submit
+from bench.browser.driving import new_session, submit
 from tests.support.scripted_agent import steps
 from tests.web.browser.conftest import Line, choose, send, until
 from tests.web.browser.test_driving import PNG

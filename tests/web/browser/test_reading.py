@@ -13,9 +13,9 @@ from acphub.protocol.updates import update_line
 from acphub.store.records import Record
 from acphub.store.store import open_store
 from acphub.stress.demo.commands import BigList
-from acphub.stress.web_browser import submit
 from acphub.stress.workloads import MARKER
 from acphub.web.view.views import MAX_LIVE_WINDOWS
+from bench.browser.driving import submit
 from tests.conversation.test_fold import call, chunk, update
 from tests.web.browser.conftest import PHONE, alter_replies, choose, until
 from tests.web.test_render import HOSTILE

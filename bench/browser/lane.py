@@ -1,4 +1,4 @@
-"""The browser's stress lane: `python -m acphub.stress.web`. It needs Playwright and Chromium.
+"""The browser's stress lane: `python -m bench.browser.lane`. It needs Playwright and Chromium.
 
 The demo agent streams by its own clock. Meanwhile the page runs a heartbeat and types into the
 composer on a schedule, and records how late each of them is.
@@ -14,8 +14,8 @@ import msgspec
 from playwright.sync_api import Browser, Page
 
 from acphub.stress.scratch import ScratchHub, scratch_hub, unwind_on_termination
-from acphub.stress.web_browser import chromium, find_chromium, new_session, signed_in, submit
 from acphub.stress.workloads import MARKER
+from bench.browser.driving import chromium, find_chromium, new_session, signed_in, submit
 
 CHUNKS = 100_000
 HEARTBEAT_MILLISECONDS = 50

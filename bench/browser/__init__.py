@@ -1,0 +1,1 @@
+"""Driving the page in a real browser. This needs Playwright, which the package does not."""

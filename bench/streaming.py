@@ -59,21 +59,17 @@ def bytes_written() -> Figure:
 
 
 def delay(bench: Bench) -> Figure:
-    with ExitStack() as stack:
-        hub = stack.enter_context(scratch_hub())
-        pipe = stack.enter_context(peer(WEBSOCKETD, bench.environment))
+    """One relay after the other, since each has hundreds of processes."""
 
-        def p99(target: Target, clients: list[Client]) -> float:
-            found = _p99(clients, Stream(count=8 * _RATE, rate=_RATE))
-            rest(target)
-            return found
+    def median_p99(target: Target) -> float:
+        with ExitStack() as stack:
+            clients = _sessions(stack, target, _MANY)
+            return bench.median(partial(_p99, clients, Stream(count=8 * _RATE, rate=_RATE)))
 
-        ours, theirs = bench.medians(
-            {
-                target.name: partial(p99, target, _sessions(stack, target, _MANY))
-                for target in (hub.target(), pipe)
-            }
-        ).values()
+    with scratch_hub() as hub:
+        ours = median_p99(hub.target())
+    with peer(WEBSOCKETD, bench.environment) as pipe:
+        theirs = median_p99(pipe)
     work = f"p99 delay while {_MANY} sessions stream"
     return better(work, ours, WEBSOCKETD, theirs, times=1)
 

@@ -102,7 +102,8 @@ async def test_two_sessions_in_one_folder(hub, repo, client):
     changes = await one.changes()
     assert changes.others == [two.id] and "session two" in changes.remarks[0]
     assert (await refusal(one.undo())).data["acphub"]["paths"] == ["theirs"]
-    await one.undo("early")
+    assert "not among" in (await refusal(one.undo("early", "typo"))).message
+    await one.undo("./early")
     assert repo.status() == ["?? theirs"]
     await run(two, "true")
     assert (await two.changes(turn=3)).others == []
@@ -299,3 +300,18 @@ async def test_worktrees_made_at_once(repo, client):
     assert len(repo.git("worktree", "list").splitlines()) == 5
     await asyncio.gather(*(session.delete() for session in made))
     assert (repo.git("branch"), len(repo.git("worktree", "list").splitlines())) == ("* main", 1)
+
+
+async def test_a_worktree_that_a_crash_left_half_made_is_removed(hub, repo, client, tmp_path):
+    kept = await client.new_session(repo.root, name="kept", worktree=True)
+    waiting = ["sh", "-c", f"touch {tmp_path}/began; while [ -e .git ]; do sleep 0.05; done"]
+    hub.configure(tables=f"[worktrees]\nsetup = {json.dumps(waiting)}")
+    raw = await hub.connect()
+    params = {"cwd": str(repo.root), "mcpServers": []}
+    making = asyncio.create_task(raw.call("session/new", {"worktree": True}, **params))
+    await until((tmp_path / "began").exists)
+    making.cancel()
+    hub.kill()
+    hub.start()
+    await until(lambda: repo.git("branch") == "+ acphub/kept\n* main")
+    assert Repo(kept.cwd).status() == []

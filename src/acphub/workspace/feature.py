@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from acphub.home import Home
 from acphub.hub.api import Hub
@@ -10,6 +11,7 @@ from acphub.workspace.methods import ChangeMethods
 from acphub.workspace.placing import WorktreePlacer
 from acphub.workspace.settings import CheckpointSettings, WorktreeSettings
 from acphub.workspace.turns import TurnSteps
+from acphub.workspace.worktrees.worktree import never_used
 
 
 @contextlib.asynccontextmanager
@@ -31,5 +33,8 @@ async def open_workspace(
     hub.methods.add(changes.DIFF)(methods.diff)
     hub.methods.add(changes.UNDO)(methods.undo)
     hub.methods.add(changes.APPLY)(methods.apply)
-    async with hub.services.running("checkpoints", steps.keep_tidy):
+    async with (
+        hub.services.running("checkpoints", steps.keep_tidy),
+        hub.services.running("worktrees", partial(placer.clear_away, never_used(home.worktrees))),
+    ):
         yield

@@ -18,7 +18,7 @@ from acphub.workspace.checkpoints import reports, restoring
 from acphub.workspace.checkpoints.archive import Checkpoint
 from acphub.workspace.checkpoints.reports import Report
 from acphub.workspace.errors import WorkspaceError
-from acphub.workspace.files import shown
+from acphub.workspace.files import parents, shown
 from acphub.workspace.jobs import aside
 from acphub.workspace.settings import CheckpointSettings
 from acphub.workspace.turns import TurnSteps
@@ -124,6 +124,7 @@ class ChangeMethods:
                 self._check_quiet(latest.folder)
                 everything = await aside(archive.read)
                 turn, chosen = _to_undo(everything, params, await self._turns_ended(session))
+                _check_paths(params.paths, chosen)
                 work = partial(
                     restoring.undo,
                     archive,
@@ -133,7 +134,7 @@ class ChangeMethods:
                     max_file_bytes=self._settings().file_bytes,
                     keep=Path(session.record.cwd).resolve(),
                 )
-                undone = _undone(turn, chosen, await aside(work), everything)
+                undone = _undone(turn, params.paths, chosen, await aside(work), everything)
             if undone.files:
                 _tell_of(session, undone, call.connection.label)
                 await self._steps.update_row(session)
@@ -151,7 +152,7 @@ class ChangeMethods:
                 "`acphub run --worktree` makes one."
             )
         checkout = Path(worktree.checkout)
-        advice = f"Have the agent merge your branch into {worktree.branch}, or change them here."
+        advice = "Commit yours and have the agent merge that, or make both sides the same."
         with session.between_turns(), as_rpc_errors(advice):
             holding = self._checkpointer.holding
             async with holding(worktree.root), holding(checkout):
@@ -199,6 +200,18 @@ def _check_turn(turn: int, ended: int) -> None:
         raise errors.invalid(f"There is no turn {turn}: {counted(ended, 'turn')} ended so far.")
 
 
+def _check_paths(paths: list[str], chosen: list[Checkpoint]) -> None:
+    """A mistyped path must not pass for one that needed no undo."""
+    changed = [path for c in chosen for path in (*(x.path for x in c.changes), *c.skipped)]
+    known = {shown(place) for path in changed for place in (path, *parents(path))} if paths else ()
+    for path in paths:
+        if (name := reports.normal(path)) and name not in known:
+            raise errors.invalid(
+                f"Nothing was undone, because {errors.quoted(path)} is not among the files that "
+                f"changed from turn {chosen[0].turn} on. Name it from the top of the repository."
+            )
+
+
 def _to_undo(
     everything: list[Checkpoint], params: _UndoParams, last: int
 ) -> tuple[int | None, list[Checkpoint]]:
@@ -226,7 +239,11 @@ def _to_undo(
 
 
 def _undone(
-    turn: int | None, chosen: list[Checkpoint], undo: Checkpoint, everything: list[Checkpoint]
+    turn: int | None,
+    paths: list[str],
+    chosen: list[Checkpoint],
+    undo: Checkpoint,
+    everything: list[Checkpoint],
 ) -> Undone:
     files, commits = counted(len(undo.changes), "file"), sum(c.commits for c in chosen)
     if turn is None:
@@ -234,7 +251,7 @@ def _undone(
     elif undo.changes:
         summary = f"Put {files} back as before turn {turn}."
     else:
-        summary = f"Nothing to undo: the files are as before turn {turn}."
+        summary = f"Nothing to undo from turn {turn} on."
         earlier = [c.turn for c in everything if c.changes and not c.is_undo and c.turn < turn]
         if earlier and not any(checkpoint.changes for checkpoint in chosen):
             summary += f" The last turn that changed any is {earlier[-1]}."
@@ -244,7 +261,7 @@ def _undone(
         root=shown(undo.root),
         files=len(undo.changes),
         paths=reports.listed(change.path for change in undo.changes),
-        skipped=reports.named(reports.skipped_in(chosen)),
+        skipped=reports.named(reports.skipped_in(chosen, paths)),
         summary=summary,
         turn=turn,
         commits=commits,

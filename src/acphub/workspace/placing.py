@@ -59,7 +59,8 @@ class WorktreePlacer(Placer):
         with as_rpc_errors():
             inheritance = await self._inheritance(parent, source, wish.turn) if parent else None
             create = partial(making.create, self._home.worktrees, source, wish.name, inheritance)
-            worktree = await self._made(source, create)
+            async with self._one_at_a_time(source):
+                worktree = await aside(create)
         try:
             cwd = worktree.root / Path(wish.cwd).resolve().relative_to(source)
             with as_rpc_errors():
@@ -71,11 +72,19 @@ class WorktreePlacer(Placer):
             if not self._sessions_in(worktree):
                 await self._hub.finish(self._remove(worktree))
             raise
+        worktree.mark_in_use()
 
-    async def _made(self, source: Path, create: Callable[[], Worktree]) -> Worktree:
-        # One at a time, since git's commands for worktrees and branches trip over each other.
-        async with self._checkpointer.holding(source / ".git"):
-            return await aside(create)
+    async def clear_away(self, unused: list[Worktree]) -> None:
+        """Remove the worktrees that an earlier hub was still making when it ended."""
+        for worktree in unused:
+            if self._sessions_in(worktree):
+                worktree.mark_in_use()
+            else:
+                await self._remove(worktree)
+
+    def _one_at_a_time(self, checkout: str | Path) -> contextlib.AbstractAsyncContextManager[None]:
+        """Git's commands for worktrees and branches trip over each other."""
+        return self._checkpointer.holding(Path(checkout, ".git"))
 
     def _warm(self, cwd: str) -> None:
         if root := self._checkpointer.root_for(cwd):
@@ -127,13 +136,17 @@ class WorktreePlacer(Placer):
                 raise Conflict(f"The worktree of {name} has work that is nowhere else", paths)
 
     async def deleted(self, session: Session) -> None:
-        await self._checkpointer.delete(session.id)
+        if not session.record.peer:
+            await self._checkpointer.delete(session.id, session.record.cwd)
         if worktree := self._going_with(session):
             with as_rpc_errors():
                 await self._remove(worktree)
 
     async def _remove(self, worktree: Worktree) -> None:
-        async with self._checkpointer.holding(worktree.root):
+        async with (
+            self._checkpointer.holding(worktree.root),
+            self._one_at_a_time(worktree.checkout),
+        ):
             await aside(partial(removing.remove, worktree))
         await self._checkpointer.drop_tracker(worktree.root)
 

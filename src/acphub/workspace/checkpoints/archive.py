@@ -128,8 +128,8 @@ class Archive:
     def expire(self, number: int) -> None:
         """Drop a checkpoint's content. That its turn changed something stays known."""
         old = self._read(number)
-        stub = Checkpoint(
-            turn=old.turn, turn_id=old.turn_id, is_undo=old.is_undo, root=old.root, known=False
+        stub = msgspec.structs.replace(
+            old, known=False, changes=[], counts=[], skipped={}, others=[], shared=set()
         )
         write_whole(self._record(number), msgspec.msgpack.encode(stub))
         self._remove_pack(number)

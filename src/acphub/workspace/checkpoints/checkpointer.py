@@ -128,17 +128,16 @@ class Checkpointer:
         if self._open.pop(session, None):
             recording.discard_open_turn(self.archive(session))
 
-    async def delete(self, session: str) -> None:
+    async def delete(self, session: str, cwd: str) -> None:
         """Remove the session's checkpoints, and the copies of its files that trackers hold."""
-        archive = self.archive(session)
-        if not archive.folder.exists():
-            return
-        roots = {turn.root} if (turn := self._open.pop(session, None)) else set()
-        with contextlib.suppress(WorkspaceError):
-            roots |= {checkpoint.folder for checkpoint in await aside(archive.read)}
-        for root in roots:
+        archive, roots = self.archive(session), {find_root(Path(cwd))}
+        self._open.pop(session, None)
+        if archive.folder.exists():
+            with contextlib.suppress(WorkspaceError):
+                roots |= {checkpoint.folder for checkpoint in await aside(archive.read)}
+            await aside(partial(shutil.rmtree, archive.folder, ignore_errors=True))
+        for root in filter(None, roots):
             await self.drop_tracker(root)
-        await aside(partial(shutil.rmtree, archive.folder, ignore_errors=True))
 
     async def drop_tracker(self, root: Path) -> None:
         await self._drop(tracker_folder(self._home.trackers, root))
@@ -146,7 +145,7 @@ class Checkpointer:
     async def _drop(self, tracker: Path) -> bool:
         async with self._lock(tracker):
             needed = (tracker_folder(self._home.trackers, t.root) for t in self._turns())
-            if is_free := tracker not in needed:
+            if is_free := tracker not in needed and tracker.exists():
                 await aside(partial(shutil.rmtree, tracker, ignore_errors=True))
         return is_free
 

@@ -1,5 +1,6 @@
 """What a session or one turn changed, as a list of files or as a patch, in pages."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -25,10 +26,15 @@ _PAGE_PATH_BYTES = 1 << 20
 _BYTES_BESIDE_PATH = 40
 
 
+def normal(path: str) -> str:
+    """As git spells it, and empty for the top."""
+    return "" if (tidy := posixpath.normpath(path)) == "." else tidy
+
+
 def chooser(paths: Sequence[str]) -> Callable[[bytes], bool]:
     """Whether a path is one of `paths` or below one. With none, every path is."""
-    wanted = {path.removeprefix("./").rstrip("/") for path in paths}
-    if not wanted or wanted & {"", "."}:
+    wanted = set(map(normal, paths))
+    if not wanted or "" in wanted:
         return lambda path: True
     return lambda path: any(shown(place) in wanted for place in (path, *parents(path)))
 
@@ -52,8 +58,11 @@ def named(skipped: dict[bytes, SkipReason]) -> list[Skipped]:
     return names
 
 
-def skipped_in(checkpoints: Sequence[Checkpoint]) -> dict[bytes, SkipReason]:
-    return {path: why for checkpoint in checkpoints for path, why in checkpoint.skipped.items()}
+def skipped_in(
+    checkpoints: Sequence[Checkpoint], paths: Sequence[str] = ()
+) -> dict[bytes, SkipReason]:
+    is_chosen = chooser(paths)
+    return {path: why for c in checkpoints for path, why in c.skipped.items() if is_chosen(path)}
 
 
 def from_turn(checkpoints: Sequence[Checkpoint], turn: int) -> list[Checkpoint]:
@@ -77,6 +86,7 @@ class Report:
     chosen: list[Checkpoint]
     changes: dict[bytes, Change]
     counts: list[Counted]
+    skipped: dict[bytes, SkipReason]
 
     @property
     def totals(self) -> Totals:
@@ -85,7 +95,8 @@ class Report:
     def narrowed(self, paths: Sequence[str]) -> "Report":
         """Only these files and folders."""
         is_chosen = chooser(paths)
-        return replace(self, counts=[c for c in self.counts if any(map(is_chosen, c.paths))])
+        counts = [c for c in self.counts if any(map(is_chosen, c.paths))]
+        return replace(self, counts=counts, skipped=skipped_in(self.chosen, paths))
 
     def page(self, start: int, missing: list[int]) -> Changes:
         end, room = start, _PAGE_PATH_BYTES
@@ -98,7 +109,7 @@ class Report:
             revision=self.revision,
             totals=self.totals,
             files=[c.described(self.changes[c.path]) for c in self.counts[start:end]],
-            skipped=named(skipped_in(self.chosen)),
+            skipped=named(self.skipped),
             others=list(dict.fromkeys(other for c in self.chosen for other in c.others)),
             commits=sum(checkpoint.commits for checkpoint in self.chosen),
             turns=[TurnChanges(c.turn, totals_of(c.counts)) for c in turns],
@@ -155,4 +166,5 @@ def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> R
     else:
         with archive.reading(chosen[-1]) as git:
             counts = patches.count(git, changes)
-    return Report(archive, revision, everything, chosen, {c.path: c for c in changes}, counts)
+    by_path = {change.path: change for change in changes}
+    return Report(archive, revision, everything, chosen, by_path, counts, skipped_in(chosen))

@@ -33,7 +33,11 @@ class Worktree(msgspec.Struct, frozen=True):
 
     def save(self) -> None:
         self.notes.mkdir(parents=True, exist_ok=True)
+        (self.notes / "unused").touch()
         write_whole(self.notes / "worktree.json", msgspec.json.encode(self))
+
+    def mark_in_use(self) -> None:
+        (self.notes / "unused").unlink(missing_ok=True)
 
     def mark_ready(self) -> None:
         (self.notes / "ready").touch()
@@ -55,6 +59,12 @@ def worktree_at(worktrees: Path, folder: Path) -> Worktree | None:
     except FileNotFoundError:
         return None
     return msgspec.json.decode(record, type=Worktree)
+
+
+def never_used(worktrees: Path) -> list[Worktree]:
+    """Those that have not got their first session."""
+    roots = (worktrees / mark.parent.name for mark in worktrees.glob(f"{_RECORDS}/*/unused"))
+    return [worktree for root in roots if (worktree := worktree_at(worktrees, root))]
 
 
 def slug(text: str) -> str:

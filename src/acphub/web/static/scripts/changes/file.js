@@ -5,7 +5,7 @@ import { hub } from "../hub.js";
 import { countsOf, inPieces } from "./parts.js";
 
 const PAGE_BYTES = 256 * 1024;
-const LINES_AT_ONCE = 120;
+const LINES_AT_ONCE = 80;
 const LINE_CHARACTERS = 1000;
 const HUNK = /^@@ -(\d+)\S* \+(\d+)/;
 
@@ -64,8 +64,8 @@ function showDiff(body, { path }, scope, comments, signal) {
       const row = make(tag, { "data-line": line.number }, coloured[index]);
       return comments ? comments.attach(row, path, line) : [row];
     });
-    const elements = [make("div", { class: "diff" }, make("code", {}, ...rows))];
-    return { elements, isLast: piece.length < LINES_AT_ONCE };
+    const element = make("pre", { class: "diff" }, make("code", {}, ...rows));
+    return { piece: element, isLast: piece.length < LINES_AT_ONCE };
   });
 }
 
@@ -97,7 +97,9 @@ async function* numbered(lines) {
     const text = line.slice(1, LINE_CHARACTERS + 1).replace(/\r$/, "") + cut;
     inHeader = line.startsWith("diff ") || (inHeader && !hunk);
     if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
-    if (inHeader ? /^(old|new|Binary|similarity) /.test(line) : hunk || line[0] === "\\") {
+    if (
+      inHeader ? /^(old mode|new mode|Binary|similarity) /.test(line) : hunk || line[0] === "\\"
+    ) {
       yield { mark: "@", text: line.slice(0, LINE_CHARACTERS), number: 0 };
     } else if (!inHeader && line[0] === "-") {
       yield { mark: "-", text, number: before++ };

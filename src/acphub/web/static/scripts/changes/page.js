@@ -10,7 +10,7 @@ import { Comments } from "./comments.js";
 import { fileElement } from "./file.js";
 import { changesAddress, countsOf, inPieces, totalsOf } from "./parts.js";
 
-const FILES_AT_ONCE = 60;
+const FILES_AT_ONCE = 40;
 const OPEN_FILES = 8;
 const OPEN_LINES = 400;
 
@@ -111,14 +111,14 @@ function toolbar(row, changes, turn, afterAction) {
     );
   const from = turn ?? changes.turns.at(-1)?.turn;
   const isLatest = from === changes.turns.at(-1)?.turn;
-  return [
-    ...shown,
+  const buttons = [
     changes.undone && button("Redo", () => undo(sessionId)),
     from !== undefined &&
       !(changes.undone && isLatest) &&
       button(`Undo ${isLatest ? "turn" : "from turn"} ${from}…`, () => undo(sessionId, from)),
     branch && button("Apply…", () => apply(sessionId, branch), "primary"),
   ];
+  return [...shown, make("div", { class: "choices" }, ...buttons)];
 }
 
 /** @param {FileChanges} changes */
@@ -148,12 +148,11 @@ function list({ files, totals }, scope, comments, signal) {
     const rest = files.filter(({ path }) => path.toLowerCase().includes(text.toLowerCase()));
     const rows = make("div", { class: "changed-files" });
     fill(holder, rest.length ? rows : make("p", { class: "nothing" }, "No file has that name."));
-    inPieces(rows, signal, async () => ({
-      elements: rest
-        .splice(0, FILES_AT_ONCE)
-        .map((file) => fileElement(file, scope, comments, isSmall, signal)),
-      isLast: !rest.length,
-    }));
+    inPieces(rows, signal, async () => {
+      const next = rest.splice(0, FILES_AT_ONCE);
+      const elements = next.map((file) => fileElement(file, scope, comments, isSmall, signal));
+      return { piece: make("div", {}, ...elements), isLast: !rest.length };
+    });
   };
   show();
   const label = "Filter files";

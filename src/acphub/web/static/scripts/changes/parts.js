@@ -47,13 +47,13 @@ export function openChangesOfTurns(transcript, id) {
 /**
  * Fill `holder` with one piece now, and with the next whenever its end comes near the screen.
  * @param {HTMLElement} holder @param {AbortSignal} signal
- * @param {() => Promise<{elements: Element[], isLast: boolean}>} nextPiece
+ * @param {() => Promise<{piece: Element, isLast: boolean}>} nextPiece
  */
 export async function inPieces(holder, signal, nextPiece) {
   const end = holder.appendChild(make("div", { class: "more-to-come" }));
   for (;;) {
-    const { elements, isLast } = await nextPiece();
-    end.before(...elements);
+    const { piece, isLast } = await nextPiece();
+    end.before(piece);
     if (isLast) return end.remove();
     await new Promise((resolve) => {
       const watcher = new IntersectionObserver(

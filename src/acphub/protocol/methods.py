@@ -89,7 +89,7 @@ TRAITS: dict[str, Traits] = {
     "_acphub/usage": _READS,
     "_acphub/erase": Traits(idempotent=True),
     "_acphub/export": _READS,
-    # Changes. A peer needs `control` even to look, since files are not masked as journals are.
+    # Changes. A peer needs `control` even to look, since files hold what no journal does.
     "_acphub/changes": _CONTROLS._replace(reads=True),
     "_acphub/diff": _CONTROLS._replace(reads=True),
     "_acphub/undo": _CONTROLS,

@@ -15,6 +15,8 @@ from bench.figures import Figure, at_most, measured, within
 from bench.harness import Bench, Missing, Wrong, seconds
 
 SCREENS = 400
+#: The aim, which is stricter than the budget that fails the stress lane.
+NORMAL_RATE_SECONDS = 0.025
 
 # The seconds from `start` until a frame with `selector` in it has been drawn.
 _DRAWN = """async (start, selector) => {
@@ -56,7 +58,8 @@ def _streams(browser: Browser, hub: ScratchHub) -> Iterator[Figure]:
             ("heartbeat", result.worst_heartbeat_delay_ms),
             ("interaction", result.interaction_delay_ms),
         ):
-            budget = case.budget_milliseconds / 1000
+            is_normal = not name.endswith(("-10x", "-throttled"))
+            budget = NORMAL_RATE_SECONDS if is_normal else case.budget_milliseconds / 1000
             yield at_most(f"`{name}`: worst {what} delay", milliseconds / 1000, budget, unit="s")
 
 

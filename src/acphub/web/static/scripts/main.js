@@ -176,7 +176,8 @@ async function start() {
   find("#new").hidden = hub.readOnly;
   const sidebar = new Sidebar();
   installSettings(sidebar);
-  if (["", "#/"].includes(location.hash) && !hub.readOnly) {
+  const isNarrow = matchMedia("(max-width: 760px)").matches;
+  if (isNarrow && ["", "#/"].includes(location.hash) && !hub.readOnly) {
     // A phone shows either the list or a page, and an empty list is no welcome.
     const { total } = await hub.request("_acphub/view/sessions", { limit: 0 });
     if (!total) correctAddress("#/new");

@@ -112,3 +112,17 @@ async def test_notify_gets_the_sessions_url(hub, tmp_path):
     await until(told.exists)
     message = json.loads(told.read_text())
     assert message["url"] == f"{hub.url}/#/s/{message['sessionId']}"
+
+
+def test_watch_does_not_undo_a_stop(hub):
+    hub.acphub("run", "-d", steps(["gate", "never"]), check=True)
+    command = [*ACPHUB, "ls", "--watch"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=hub.environment, text=True, **pipes) as watcher:
+        try:
+            assert watcher.stdout.readline().startswith("ID")
+            hub.acphub("stop", check=True)
+            assert "The hub was stopped" in watcher.communicate(timeout=60)[1]
+        finally:
+            watcher.kill()
+    assert hub.acphub("status").returncode == 1

@@ -119,6 +119,7 @@ def test_run_shows_the_turn_and_waits_for_each_permission(real, agent):
     real.acphub("allow", "s")
     assert real.acphub("wait", "s", check=False).returncode == 4
     real.acphub("deny", "s")
-    real.acphub("wait", "s")
+    # Codex cancels its turn at a denial.
+    assert real.acphub("wait", "s", check=False).returncode == (agent == "codex")
     assert (real.project / "note.txt").exists()
     assert (real.project / "greeting.txt").read_text() == "hello world\n"

@@ -55,6 +55,7 @@ def connect(
     label: str = "python",
     asks: bool = True,
     reconnect: float = 60,
+    restart: bool = True,
 ) -> "Client":
     """A client to use with `async with`.
 
@@ -64,6 +65,7 @@ def connect(
 
     `label` names the client in a hub's journal. With `asks=False` a hub puts no questions to it.
     After a lost link to a hub it tries for `reconnect` seconds before calls raise `Unreachable`.
+    With `restart=False`, no call undoes an `acphub stop` that came after it connected.
     """
     if sum(choice is not None for choice in (url, command, home)) > 1:
         raise ValueError("Give only one of url, command and home.")
@@ -79,18 +81,23 @@ def connect(
         target = url_target(chosen, token or os.environ.get("ACPHUB_TOKEN"), ssl)
     else:
         target = local_target(Home.find())
-    return Client(target, label=label, asks=asks, reconnect=reconnect)
+    return Client(target, label=label, asks=asks, reconnect=reconnect, restart=restart)
 
 
 class Client:
     """Made by `connect`. Methods raise `RpcError` for an error response, and `Unreachable`."""
 
-    def __init__(self, target: Target, *, label: str, asks: bool, reconnect: float) -> None:
+    def __init__(
+        self, target: Target, *, label: str, asks: bool, reconnect: float, restart: bool
+    ) -> None:
         #: The result of `initialize`: the server's capabilities, name and ways to log in.
         self.server: Json = {}
-        self._twin = partial(Client, target, label=label, asks=False, reconnect=reconnect)
+        self._twin = partial(
+            Client, target, label=label, asks=False, reconnect=reconnect, restart=restart
+        )
         self._label = label
         self._channel = Channel(target, {"events": True, "probe": False, "asks": asks}, reconnect)
+        self._channel.connection.restarts = restart
         self._sorters = Sorters(self._channel)
         self._replayer: Client | None = None
 

@@ -32,6 +32,8 @@ from acphub.protocol.rows import Row, SessionInfo, Status
 
 _LATEST = 20
 _ROWS_AT_ONCE = 1000
+_OFTEN_EMPTY = ("NAME", "COST", "CHANGES", "BRANCH")
+_MAY_BE_CUT = ("PROJECT", "FOLDER", "BRANCH", "TITLE")
 
 
 @command(
@@ -158,8 +160,10 @@ def print_rows(
         columns = {"PROJECT": [this * (this != last) for last, this in projects]} | columns
         del columns["FOLDER"]
         columns |= {"BRANCH": [row.branch or "" for row in rows], "TITLE": columns.pop("TITLE")}
+    if sys.stdout.isatty() and not above and len(rows) < _ROWS_AT_ONCE:  # No more rows follow.
+        columns = {k: v for k, v in columns.items() if k not in _OFTEN_EMPTY or any(v)}
     lines = zip(*columns.values(), strict=True)
-    shrink = (0, -2, -1) if by_project else (-2, -1)
+    shrink = [index for index, name in enumerate(columns) if name in _MAY_BE_CUT]
     return print_table(list(columns), lines, shrink=shrink, right=["COST"], above=above)
 
 

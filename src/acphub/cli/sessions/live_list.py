@@ -33,7 +33,7 @@ _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h\x1b[H\x1b[J", "\x1b[?2026l"
 async def watch(hub: str | None, params: Json, print_rows: PrintRows, as_json: bool) -> None:
     """`params` are those of `session/list`. Until Ctrl-C."""
     stopped = asyncio.Event()
-    async with connect(hub, reconnect=math.inf) as client:
+    async with connect(hub, reconnect=math.inf, restart=False) as client:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         if as_json or not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":

@@ -66,6 +66,8 @@ class Connection:
             options["env"] = agent_environment()
         self.ledger = Ledger(options, target.is_hub)
         self.patience = patience
+        #: Whether a new request starts a hub that was stopped on purpose.
+        self.restarts = True
         self._target = target
         self._owner = owner
         self._pulse = Pulse()
@@ -123,7 +125,7 @@ class Connection:
             error = await self._persist()
             failed = self.ledger.abandon()
             # A request that was never sent starts a stopped hub again.
-            if not (isinstance(error, NotRunning) and self._unsent.has_request):
+            if not (isinstance(error, NotRunning) and self._unsent.has_request and self.restarts):
                 failed += self._unsent.abandon()
                 self._is_hub_stopped = isinstance(error, NotRunning)
                 self._wanted.clear()
@@ -135,7 +137,7 @@ class Connection:
     async def _persist(self) -> Unreachable:
         """Use one link after another, and return the error after which there is no point."""
         self._outage = None
-        self._has_worked = False
+        self._has_worked &= not self.restarts
         delay = 0.0
         while True:
             try:

@@ -150,3 +150,18 @@ async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     assert not is_let_in(hub, good)
     hub.acphub("token", "resume", "b", check=True)
     assert (is_let_in(hub, stolen), is_let_in(hub, good)) == (False, True)
+
+
+async def test_looking_inside_leaves_the_store_byte_for_byte(hub, tmp_path):
+    hub.acphub("run", "--agent", "demo", "--detach", "--name", "s", "/count 3", check=True)
+    hub.acphub("wait", "s", check=True)
+    copy = TestHub(tmp_path / "copy")
+    shutil.rmtree(copy.home.root)
+    hub.acphub("backup", str(copy.home.root), check=True)
+    before = copy.home.database.read_bytes()
+    try:
+        for words in ("ls", "info s", "show s", "search --wait count", "usage", "export s"):
+            copy.acphub(*words.split(), check=True)
+    finally:
+        copy.acphub("stop")
+    assert copy.home.database.read_bytes() == before

@@ -1,8 +1,13 @@
 """Costs in rows, through a real hub."""
 
+import asyncio
 import json
 
-from tests.search.library import fill, json_lines, used
+from acphub.history import costs as row_costs
+from acphub.history.indexing import Indexing
+from acphub.protocol.rows import Tokens
+from acphub.store.store import open_store
+from tests.search.library import append, fill, json_lines, used
 from tests.support.processes import until
 from tests.support.scripted_agent import steps
 
@@ -10,6 +15,7 @@ NOON = 1_790_000_000_000
 
 
 def costs(hub):
+    hub.acphub("usage", "--wait", check=True)  # On a busy machine, `ls` alone may not wait enough.
     rows = json_lines(hub.acphub("ls", "--json"))
     return {row["name"] or row["sessionId"]: (row["cost"], row.get("unpriced")) for row in rows}
 
@@ -31,8 +37,8 @@ async def test_rows_follow_the_prices_in_config_toml(hub):
         {"id": "house", "entries": [used(NOON, "house-1.5", output=100_000)]},
         {"id": "none", "entries": [used(NOON, output=0)]},
     )
-    before = hub.acphub("info", "known", "--json").stdout
     assert costs(hub) == {"known": (2.5, None), "house": (None, 100_000), "none": (None, None)}
+    before = hub.acphub("info", "known", "--json").stdout
     table = hub.acphub("ls").stdout
     assert "$2.50" in table and "unpriced" in table
 
@@ -50,7 +56,7 @@ async def test_rows_follow_the_prices_in_config_toml(hub):
         assert complaint in hub.acphub("restart").stderr
 
 
-async def test_a_live_turn_has_its_cost_at_once(hub):
+async def test_a_live_turn_is_priced_by_its_counts_or_the_agent_s_figure(hub):
     def turn(*arguments):
         hub.acphub(*arguments[:-1], json.dumps(arguments[-1]), check=True)
 
@@ -61,6 +67,7 @@ async def test_a_live_turn_has_its_cost_at_once(hub):
     assert costs(hub)["figure"] == (0.25, None)
     hub.restart()
     turn("send", "figure", [figure(1)])
+    assert costs(hub)["figure"] == (1, None)
     assert "$1.00" in hub.acphub("info", "figure").stdout
 
     # A client that does not ask to wait gets it unasked.
@@ -69,3 +76,23 @@ async def test_a_live_turn_has_its_cost_at_once(hub):
     await until(
         lambda: hub.call("_acphub/info", {"session": session})["session"]["_meta"]["acphub"]["cost"]
     )
+
+
+async def test_whoever_waits_for_a_row_gets_its_latest_cost(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_costs, "_WAIT_SECONDS", 60)
+    async with open_store(tmp_path / "acphub.db") as store:
+        indexing = Indexing(store, lambda: False, dict)
+        rows = row_costs.RowCosts(store, indexing)
+        tasks = [asyncio.create_task(run()) for run in (indexing.run, rows.run)]
+        try:
+            for turn in (1, 2):
+                journal = await append(store, "s", used(NOON, "claude-opus-4-5", output=100_000))
+                journal.record.tokens = Tokens(output=turn * 100_000)
+                journal.save()
+                await journal.commit()
+                await rows.wait()
+                assert journal.record.cost == turn * 2.5
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

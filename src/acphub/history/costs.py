@@ -44,6 +44,8 @@ class RowCosts:
 
     async def wait(self) -> None:
         """Wait a while, if some row's cost is behind its usage."""
+        if self._store.is_backup:
+            return
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_SECONDS):
                 if not self._indexing.has_summed(self._needed):

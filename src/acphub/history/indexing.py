@@ -52,7 +52,7 @@ class Indexing:
         self._worker: Worker | None = None
         self._request = self._drained_request = 0
         self._failed_request = -1
-        #: The request that brings the latest prices to the worker.
+        #: The request that brings the worker the latest prices, or what the last hub left.
         self._repricing = 0
         self._report = Report(0, Backlog(sizes=[0]))
         self._most_left = 0
@@ -74,8 +74,7 @@ class Indexing:
             ):
                 self._last_activity = time.monotonic()
                 self.hurry(_MAX_DELAY_SECONDS)
-                if not index.is_priced_at(store.path, self._prices):
-                    self._repricing = self.next_request
+                self._repricing = self.next_request
         except (apsw.Error, OSError):
             self.discard()
 
@@ -93,10 +92,6 @@ class Indexing:
     def next_request(self) -> int:
         """The number of the first request that will cover what is committed now."""
         return self._request + 1
-
-    @property
-    def _is_idle(self) -> bool:
-        return self._report.request == self._request and self._report.backlog.is_empty
 
     def has_summed(self, request: int) -> bool:
         """Whether usage is summed up to that request, at the prices that are set now."""
@@ -117,8 +112,8 @@ class Indexing:
     async def catch_up(self, seconds: float, need: Need) -> Behind | None:
         """Wait a while for what is committed now to be indexed. Returns what is missing then."""
         self._check_prices()
-        wants_usage = need == "usage" and not (self._is_idle or self._usage_first)
-        if self._changed.is_set() or self._problem or wants_usage:
+        is_urgent = need == "usage" and not (self._usage_first or self.has_summed(self._request))
+        if self._changed.is_set() or self._problem or is_urgent:
             self._usage_first |= need == "usage"
             self._ask()
         request = self._request
@@ -237,7 +232,7 @@ class Indexing:
             try:
                 report = await asyncio.wait_for(worker.receive(), _LINGER_SECONDS)
             except TimeoutError:
-                if self._is_idle:
+                if self._report.request == self._request and self._report.backlog.is_empty:
                     return
                 continue
             except WorkerGone:

@@ -78,6 +78,7 @@ class Replacer:
         journal = self._store.open(record.id)
         if journal is None and not imports.is_removed(db, name):
             record.tokens, record.tool_calls = None, 0
+            record.cost, record.unpriced, record.priced_tokens = None, 0, 0
             journal = self._store.create(record)
         while journal and journal.key != replacement.session and not journal.removed:
             if (staged := replacements.next_step(db, name)) is None:

@@ -48,12 +48,13 @@ def copy_store(
             if (verdict := value_of(copy, "PRAGMA quick_check(1)")) != "ok":
                 raise damaged(source, verdict.splitlines()[-1])
             with copy:
-                _hold_queues(copy)
+                _bring_to_rest(copy)
                 copy.execute("UPDATE tokens SET suspended = 1")
                 if as_backup:
                     _mark(copy, source.parent)
                 else:
                     origin.put_to_use(copy)
+                copy.execute("PRAGMA incremental_vacuum").fetchall()  # Or a hub would.
     except (apsw.CorruptError, apsw.NotADBError) as error:
         raise damaged(source, error) from error
     with target.open("rb") as file:
@@ -80,8 +81,8 @@ def _mark(copy: apsw.Connection, taken_from: Path) -> None:
     )
 
 
-def _hold_queues(copy: apsw.Connection) -> None:
-    """A hub on the copy must not run the original's prompts again unasked."""
+def _bring_to_rest(copy: apsw.Connection) -> None:
+    """A hub on the copy must neither run the original's prompts nor miss its idle agents."""
     hosted: list[Any] = copy.execute("SELECT key, revision FROM sessions WHERE hosted").fetchall()
     for key, revision in hosted:
         record = catalogue.read(copy, key)
@@ -92,6 +93,8 @@ def _hold_queues(copy: apsw.Connection) -> None:
             run.queue, run.turn = [run.turn, *run.queue], None
         for turn in run.queue:
             turn.phase, turn.now = "held", False
+        if not (run.turn or record.asks):
+            run.process = None
         if run.queue and not run.turn:
             record.status = "waiting"
         catalogue.write(copy, [catalogue.Saved.of(key, revision, record)])

@@ -126,7 +126,8 @@ class Session:
 
     def mark_seen(self, turn_id: str | None = None) -> None:
         """A person has seen the end of this turn, or of all so far."""
-        if self.record.unread and turn_id in (None, self.record.unread):
+        is_unseen = self.record.unread and turn_id in (None, self.record.unread)
+        if is_unseen and not self._host.store.is_backup:
             self.record.unread = None
             self.journal.save()
 

@@ -198,11 +198,6 @@ def prepare(
     return any(ends)
 
 
-def is_priced_at(store: Path, prices: Prices) -> bool:
-    with reading(store) as db:
-        return bool(value_of(db, "SELECT prices FROM marks") == edition(prices))
-
-
 def holds_removed(store: Path) -> bool:
     """Whether the index may still have words of a session that was removed."""
     with reading(store) as db:

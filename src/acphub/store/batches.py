@@ -77,6 +77,11 @@ class Packed(msgspec.Struct):
 
 def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None) -> Iterator[Batch]:
     """Cut whole lines into batches. `plain` is worked out from the lines unless it is given."""
+    # An agent's read nearly always fits, and joining its lines is faster than adding their sizes.
+    may_fit = plain and lines and len(lines[0]) < BATCH_BYTES
+    if may_fit and len(data := b"".join(lines)) <= BATCH_BYTES:
+        yield Batch(position, len(lines), data, True)
+        return
     for run in _runs(lines):
         is_plain = not any(x.startswith(NOT_PLAIN) for x in run) if plain is None else plain
         yield Batch(position, len(run), b"".join(run), is_plain)

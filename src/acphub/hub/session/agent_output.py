@@ -99,7 +99,7 @@ class AgentOutput:
     def updates(self, updates: Updates) -> None:
         if not self._process.ready:
             updates = self._without_replay(updates)
-        distinct = [route.params for route in set(updates.routes)]
+        distinct = [route.params for route in _distinct(updates.routes)]
         kinds = {params.update.session_update for params in distinct}
         is_own = all(params.session_id == self._record.agent_id for params in distinct)
         if is_own and OPTIONAL_KINDS.isdisjoint(kinds):
@@ -224,3 +224,9 @@ def _pi_turn(record: Record) -> Turn | None:
     """A turn of pi's that its model has to answer."""
     turn = record.run.turn if record.run.program == "pi-acp" else None
     return turn if turn and not is_command(turn.preview) else None
+
+
+def _distinct(routes: list[Route]) -> set[Route]:
+    """A message's chunks all have the same route, and comparing is faster than hashing."""
+    is_one = routes and routes[0] == routes[-1] and routes.count(routes[0]) == len(routes)
+    return {routes[0]} if is_one else set(routes)

@@ -160,3 +160,23 @@ def test_no_text_acts_on_the_terminal(text, detail):
     assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", render(entries, detail=detail))
     coloured = render(entries, detail=detail, colour=True)
     assert re.sub(r"\x1b\[[0-9;]+m", "", coloured) == render(entries, detail=detail)
+
+
+@pytest.mark.parametrize(
+    ("then", "ending"),
+    [
+        ([], "The agent stopped at a denial"),
+        ([said("Another way.")], "Cancelled"),
+        ([events.CancelRequested("t", "me")], "Cancelled"),
+    ],
+)
+def test_a_turn_that_the_agent_ends_at_a_denial_says_so(then, ending):
+    options = [{"optionId": "no", "name": "No", "kind": "reject_once"}]
+    params = {"toolCall": {"toolCallId": "c", "title": "git push"}, "options": options}
+    denied = [
+        events.Asked("a", "session/request_permission", params),
+        events.Answered("a", "policy:night", {"outcome": {"optionId": "no"}}, "git push"),
+    ]
+    shown = render([*denied, *then, events.TurnEnded("t", "cancelled")])
+    assert shown.startswith("Denied by policy:night (git push): git push\n")
+    assert shown.endswith(f"── {ending}\n")

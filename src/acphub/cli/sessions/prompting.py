@@ -282,8 +282,12 @@ class Conversation:
             print_answer(next((it.answer for it in reversed(self._turns) if it.answer), ""))
         if interrupted.is_set():
             raise click.exceptions.Exit(Exit.FAILED)
+        advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
+        if isinstance(printer, Renderer) and printer.ending and printer.ending.at_denial:
+            if turn.stop_reason != "end_turn":
+                raise Failure(f"The agent stopped at a denial.{advice}")
+            note(f"The agent stopped at a denial.{advice}")
         if turn.stop_reason not in ("end_turn", None):
-            advice = f" `acphub send {self._name} ...` goes on." * self._client.is_hub
             raise Failure(f"The turn ended early: {turn.stop_reason}.{advice}")
 
     async def _cancel_on(self, interrupted: asyncio.Event, printer: Printer) -> None:

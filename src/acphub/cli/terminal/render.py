@@ -41,6 +41,8 @@ class Renderer:
         self.write = write
         #: Whether to spell out why a turn failed. A command that exits with that error does not.
         self.shows_errors = True
+        #: The latest turn's end, whether or not it was printed.
+        self.ending: items.TurnEnd | None = None
         self._detail = detail
         self._page = Page(colour)
         self._tools = ToolPrinter(self._page, is_whole=detail == "verbose")
@@ -94,6 +96,8 @@ class Renderer:
     def _show(self, changes: Iterable[items.Change]) -> None:
         for change in changes:
             item = change.item
+            if isinstance(item, items.TurnEnd):
+                self.ending = item
             is_speech = isinstance(item, items.Message) and item.role == "agent"
             if self._detail == "quiet" and not is_speech and not isinstance(item, items.Ask):
                 continue

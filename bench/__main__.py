@@ -17,6 +17,7 @@ USUAL = (
     *HEADLINE,
     "framer",
     "relay",
+    "version2",
     "sse",
     "clients",
     "idle",

@@ -105,6 +105,14 @@ class Driven(RuleBasedStateMachine):
     def cancel(self, pick):
         self.give(on.Cancel(self.accepted[-1 - pick % 3 :][:1], "client"))
 
+    @rule(pick=PICK, does=RARELY)
+    def leave(self, pick, does):
+        turn, own = self.machine.turn, self.accepted[pick % 2 :: 2]
+        runs_for_another = turn and turn.phase == "running" and turn.id not in own
+        if does:
+            self.give(on.Leave(own, "client"))
+            assert not runs_for_another or turn.phase == "running"
+
     @rule()
     def resume(self):
         self.give(on.Resume("client"))
@@ -171,6 +179,13 @@ class Driven(RuleBasedStateMachine):
     def complete_all(self):
         while self.pending:
             self.complete(0, False)
+
+    @precondition(lambda self: self.machine.deadline)
+    @rule()
+    def overdue(self):
+        if self.machine.turn.phase == "finishing":
+            self.offered.clear()
+        self.give(on.Overdue(1))
 
     @rule(does=RARELY)
     def stop_agent(self, does):

@@ -180,6 +180,8 @@ class Agent:
 
     def handle(self, message, params):
         match message["method"]:
+            case method if f"quotes:{method}" in self.quirks:
+                return {"error": {"code": 1, "message": f"Cannot use {params}", "data": params}}
             case "initialize" if "hang" in self.quirks:
                 print("waiting for a browser", file=sys.stderr, flush=True)
             case "initialize":
@@ -222,6 +224,8 @@ class Agent:
                 history = self.history(params["sessionId"])[: int(params.get("cursorId", 999))]
                 (self.state / f"{session}.json").write_text(json.dumps(history))
                 return {"result": {"sessionId": session}}
+            case "session/set_mode" if params["modeId"] == "unanswered":
+                pass
             case "session/set_mode" if params["modeId"] in ("ask", "plan"):
                 self.mode = params["modeId"]
                 return {"result": {}}

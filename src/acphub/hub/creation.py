@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from acphub.agents.registry import Launch
 from acphub.hub import errors
-from acphub.hub.agent.mcp_secrets import conceal_secrets
+from acphub.hub.agent import masks
 from acphub.hub.capabilities import offered_to_agents
 from acphub.hub.clients.connection import Connection
 from acphub.hub.hub import Hub
@@ -76,12 +76,17 @@ async def new_session(hub: Hub, order: Order) -> Made:
 
 async def made_earlier(hub: Hub, key: str | None) -> Made | None:
     """What a request with this key has made, or is making."""
-    if key is not None and key in hub.creating:
-        return await asyncio.shield(hub.creating[key])
-    if key is None or (session_id := catalogue.made_by(hub.store.db, key)) is None:
-        return None
-    session = hub.session(session_id)
-    return session, options.state_of(session.record.run)
+    while key is not None:
+        if key in hub.creating:
+            return await asyncio.shield(hub.creating[key])
+        if (session_id := catalogue.made_by(hub.store.db, key)) is None:
+            break
+        journal = hub.store.open(session_id)
+        if journal and journal.record.run.life in ("open", "closed"):
+            return hub.session_of(journal), options.state_of(journal.record.run)
+        # The last hub died while it made this one, which is now being removed.
+        await hub.store.revised_after(hub.store.revision)
+    return None
 
 
 async def outliving(hub: Hub, key: str | None, work: Coroutine[Any, Any, Made]) -> Made:
@@ -142,7 +147,7 @@ async def start_new(
             return session, result
 
         check_agent(run.policy, launch.name, agent.channel.program, is_child=bool(order.lineage))
-        conceal_secrets(agent.channel, whole := launch.with_servers(request))
+        agent.channel.conceal(masks.of_servers(whole := launch.with_servers(request)))
         seconds = hub.settings().limits.start_seconds * _NEW_PATIENCE
         session, result = await agent.channel.request("session/new", whole, seconds, adopt)
     if launch.options:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from acphub.hub import errors
-from acphub.hub.agent.mcp_secrets import conceal_secrets
+from acphub.hub.agent import masks
 from acphub.hub.capabilities import supports
 from acphub.hub.creation import (
     Made,
@@ -89,7 +89,8 @@ async def brief_for(parent: Session, turn: int | None) -> str:
 async def _by_either(
     hub: Hub, parent: Session, order: Order, point: Point, pause: contextlib.ExitStack
 ) -> Made:
-    if order.cwd != parent.record.cwd and keeps_to_its_folder(parent.record.run.program):
+    run = parent.record.run
+    if order.cwd != (run.moved_from or parent.record.cwd) and keeps_to_its_folder(run.program):
         return await _by_brief(hub, parent, order, point)
     try:
         return await _by_agent(hub, parent, order, point, pause)
@@ -145,7 +146,7 @@ async def _by_agent(
                     f"The agent {launch.name} cannot fork sessions. `acphub fork --agent "
                     f"{launch.name}` goes on from a brief instead.",
                 )
-            conceal_secrets(channel, whole := launch.with_servers(request))
+            channel.conceal(masks.of_servers(whole := launch.with_servers(request)))
             seconds = patience(hub.settings().limits)
             result = await channel.request("session/fork", whole, seconds, dict)
             record = _forked(parent.record, session_id_in(result, channel), order)
@@ -197,7 +198,7 @@ def _link_back(parent: Session, fork: Session) -> None:
 
 def _forked(parent: Record, agent_id: str, order: Order) -> Record:
     run = msgspec.structs.replace(parent.run, agent_session_id=None, queue=[], process=None)
-    run.policy = order.policy or run.policy
+    run.policy, run.moved_from = order.policy or run.policy, None
     return Record(
         id=agent_id,
         cwd=order.cwd,

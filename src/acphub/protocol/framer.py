@@ -15,6 +15,8 @@ from acphub.protocol.limits import MAX_LINE_BYTES
 T = TypeVar("T")
 
 _HEAD_BYTES = 200
+_SPARE_LEVELS = 200
+_TOO_DEEP = "JSON is nested too deeply"
 
 # Whole escapes and surrogate pairs are consumed first, so that only a lone half is captured.
 _ESCAPE = re.compile(
@@ -177,10 +179,23 @@ class LineDecoder(Generic[T]):
             except DECODE_ERRORS as remaining:
                 error = remaining
         if isinstance(error, RecursionError):
-            return Malformed.of(line, "JSON is nested too deeply")
+            return Malformed.of(line, _TOO_DEEP)
         return Malformed.of(
             line, str(error), is_syntax=not isinstance(error, msgspec.ValidationError)
         )
+
+
+def too_deep(line: bytes) -> Malformed | None:
+    """What only just decodes could not be encoded again, inside a record or a deeper call."""
+    if line.count(b"[") + line.count(b"{") > _SPARE_LEVELS:
+        wrapped = b"".join([b"[" * _SPARE_LEVELS, line, b"]" * _SPARE_LEVELS])
+        try:
+            msgspec.json.decode(wrapped, type=msgspec.Raw)
+        except RecursionError:
+            return Malformed.of(line, _TOO_DEEP)
+        except DECODE_ERRORS:
+            pass
+    return None
 
 
 def split_lines(block: bytes) -> list[bytes]:

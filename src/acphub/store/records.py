@@ -60,6 +60,8 @@ class Turn(_Stored):
     from_summary: bool = False
     #: It is for the turn that runs, and does not wait for that to end.
     now: bool = False
+    #: It was sent that way, and so waits ahead of the prompts that were not.
+    is_urgent: bool = False
     at: int = field(default_factory=events.now)
     phase: Phase = "queued"
     #: Once it is sent: the JSON-RPC id of its request, and how many prefaces went with it.
@@ -101,6 +103,8 @@ class Process(_Stored):
     capabilities: Json
     #: It has the session's context, mode and options. Until then it is not worth adopting.
     ready: bool = False
+    #: Why it is being stopped, which the next hub has to finish.
+    stop_reason: str | None = None
     #: The agent's output before this offset is dealt with, as of journal position `position`.
     #: A later batch's `source` says the same for its own end.
     offset: int = 0

@@ -13,6 +13,7 @@ import msgspec
 
 from acphub.agents.process import AgentProcess, Exit
 from acphub.hub import errors
+from acphub.hub.agent.masks import Masks, masked
 from acphub.hub.agent.output import Other, Updates, sort, unreadable_response
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer, Malformed, Oversized
@@ -86,6 +87,7 @@ class Channel:
         self._has_sent_cr = False
         self._messages = 0
         self._noise = 0
+        self._masks: Masks = {}
         self._awaited: dict[RequestId, Callable[[Envelope], object]] = {}
 
     @property
@@ -97,6 +99,12 @@ class Channel:
     @property
     def is_called(self) -> bool:
         return bool(self._awaited)
+
+    def conceal(self, masks: Masks) -> None:
+        """Mask these in the agent's error responses, and in its stderr."""
+        self._masks |= masks
+        for secret, label in masks.items():
+            self.process.conceal(label, secret)
 
     def call(
         self,
@@ -205,7 +213,10 @@ class Channel:
         self._messages += 1
         if isinstance(found, Updates):
             self.receiver.updates(found)
-        elif found.message.method is None and found.message.id in self._awaited:
+            return
+        if found.message.error:
+            found.message.error = masked(found.message.error, self._masks)
+        if found.message.method is None and found.message.id in self._awaited:
             self._awaited.pop(found.message.id)(found.message)
         else:
             self.receiver.message(found)

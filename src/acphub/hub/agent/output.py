@@ -15,6 +15,7 @@ from acphub.protocol.framer import (
     Oversized,
     as_utf8,
     repair,
+    too_deep,
     without_non_numbers,
 )
 from acphub.protocol.jsonrpc import (
@@ -115,6 +116,8 @@ def _cleaned(lines: list[bytes | Oversized], strip_cr: bool) -> list[bytes]:
 def _sort_one(line: bytes | Oversized) -> Updates | Other | Malformed | None:
     if isinstance(line, Oversized):
         return line
+    if deep := too_deep(line):
+        return deep
     try:
         message = _decode_envelope(line)
     except DECODE_ERRORS:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from acphub.agents.process import AgentProcess, keeper_ids, stop_unclaimed
 from acphub.agents.registry import AgentUnavailable, Launch
 from acphub.hub import errors
+from acphub.hub.agent import masks
 from acphub.hub.agent.channel import Channel, Hung
 from acphub.hub.agent.sessionless import Sessionless
 from acphub.hub.agent.setups import Setups
@@ -20,7 +21,7 @@ from acphub.hub.capabilities import greeting_for_agent, offered_to_agents
 from acphub.hub.clients.connection import Connection
 from acphub.hub.settings import Settings
 from acphub.protocol.jsonrpc import PROTOCOL_VERSION, Code, Json, RpcError
-from acphub.protocol.logins import Login, Logins, secrets_in
+from acphub.protocol.logins import Login, Logins
 from acphub.store.pages import digest
 from acphub.store.store import Store
 from acphub.transport.tasks import Tasks
@@ -186,6 +187,7 @@ class Pool:
         finally:
             self._starting -= 1
         self._channels.add(channel)
+        channel.conceal(masks.of_launch(launch.env, launch.logins))
         async with _stopped_on_failure(channel):
             params = greeting_for_agent(client.initialize_params if client else {}, capabilities)
             patience = limits.start_seconds * (_DOWNLOAD_PATIENCE if launch.downloads else 1)
@@ -287,8 +289,6 @@ def _greeting_key(launch: Launch, capabilities: Json) -> str:
 
 async def _repeat(login: Login, channel: Channel, seconds: float) -> None:
     """An agent that refuses a bare login may have it already, and else says so later."""
-    for secret in secrets_in(login.params):
-        channel.process.conceal("login", secret)
     try:
         await channel.request(login.method, login.params, seconds, dict)
     except RpcError as error:
@@ -319,7 +319,11 @@ async def _stopped_on_failure(channel: Channel) -> AsyncIterator[None]:
     try:
         yield
     except BaseException as error:
-        await channel.process.stop()
+        try:
+            await channel.process.stop()
+        except asyncio.CancelledError:
+            await channel.process.stop()  # Its session must not get another before it has ended.
+            raise
         if isinstance(error, RpcError) and error.code == Code.AUTH_REQUIRED:
             raise channel.explained(error) from None
         if isinstance(error, RpcError) and error.reason == "agent_exited":

@@ -25,7 +25,7 @@ from acphub.hub.methods.call import Call
 from acphub.hub.session.followers import ask_of
 from acphub.protocol import jsonrpc, permissions
 from acphub.protocol.addressing import session_of
-from acphub.protocol.framer import Malformed, Oversized, as_utf8
+from acphub.protocol.framer import Malformed, Oversized, as_utf8, too_deep
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import KIB, MIB
 from acphub.protocol.methods import Traits, traits_of
@@ -108,7 +108,10 @@ class Dispatcher:
         return self._hub.store.open(session_id) is not None
 
     def receive(self, message: bytes | Oversized) -> None:
-        envelope = jsonrpc.decode_envelope(as_utf8(message) if type(message) is bytes else message)
+        if isinstance(message, bytes):
+            envelope = too_deep(message) or jsonrpc.decode_envelope(as_utf8(message))
+        else:
+            envelope = message
         if isinstance(envelope, Malformed):
             logger.warning("Refused a message from %s: %s", self._connection.label, envelope.reason)
             self._connection.outbox.send(jsonrpc.refusal(envelope))

@@ -84,7 +84,10 @@ class Driver:
                 if commands or record.is_hosted or was_hosted or life != record.run.life:
                     self._journal.save()
                 for command in commands:
-                    self._carry_out(command)
+                    try:
+                        self._carry_out(command)
+                    except Exception:  # The state has changed, so the rest must still follow.
+                        logger.exception("Session %s: %s", record.id[:80], type(command).__name__)
                 self._inputs.popleft()
         finally:
             self._inputs.clear()
@@ -160,14 +163,21 @@ class Driver:
                 elif self.process.channel:
                     self._spawn(self._stop(self.process.channel, is_gentle))
             case do.SendErrand(ticket):
-                # A prompt goes to the agent only once it is committed, and this must not pass it.
                 assert self.process.channel
-                send, agent_id = self._errands[ticket].send, journal.record.run.agent_session_id
-                journal.after_commit(partial(send, self.process.channel, agent_id))
+                # A prompt goes to the agent only once it is committed, and this must not pass it.
+                journal.after_commit(partial(self._send_errand, ticket, self.process.channel))
             case do.FailErrand(ticket, error):
                 self._errands[ticket].fail(RpcError.of(error))
             case _:
                 assert_never(command)
+
+    def _send_errand(self, ticket: int, channel: Channel) -> None:
+        if errand := self._errands.get(ticket):
+            errand.send(channel, self._journal.record.run.agent_session_id)
+            # A setting that gets no answer must not keep the prompts back for ever.
+            release = partial(self.handle, on.Release(ticket))
+            timer = Timer(self._host.settings().limits.start_seconds, release)
+            errand.over.add_done_callback(lambda _: timer.cancel())
 
     def _follow_state(self) -> None:
         record = self._journal.record
@@ -227,7 +237,10 @@ class Driver:
         self.handle(on.Finished())
 
     async def _adopt(self) -> None:
-        self.handle(await self.process.adopt())
+        try:
+            self.handle(await self.process.adopt())
+        except OSError as error:  # The hub listens only once every adoption has ended.
+            self.handle(on.Exited(f"The hub could not take up the running agent: {error}."))
 
     def _start_agent(self, cause: Turn | int) -> None:
         turn = cause if isinstance(cause, Turn) else None
@@ -267,18 +280,17 @@ class Driver:
         return turn if turn and turn.phase == "cancelling" else None
 
     def _set_timer(self) -> None:
-        """A cancelled turn has one deadline. An idle agent's starts anew with every input."""
-        turn = self._cancelling()
-        if self._timer and turn and self._timer[0] is turn:
+        """A turn's deadline stands. An idle agent's starts anew with every input."""
+        deadline = self.machine.deadline
+        if self._timer and deadline and self._timer[0] == deadline:
             return
         if self._timer:
             self._timer[1].cancel()
             self._timer = None
         channel = self.process.channel
-        if turn:
+        if deadline:
             seconds = self._host.settings().limits.cancel_seconds
-            stop = on.Stop(f"it did not end a cancelled turn within {seconds:g} s")
-            self._timer = turn, Timer(seconds, partial(self.handle, stop))
+            self._timer = deadline, Timer(seconds, partial(self.handle, on.Overdue(seconds)))
         elif channel and self._is_at_rest():
             self._count_idle(channel, channel.received, self._host.settings().limits.idle_seconds)
 

@@ -25,6 +25,13 @@ class Cancel(msgspec.Struct):
     by: str
 
 
+class Leave(msgspec.Struct):
+    """As `Cancel`, but a prompt that has gone into a turn not among these stays there."""
+
+    turns: Collection[str]
+    by: str
+
+
 class Resume(msgspec.Struct):
     by: str
 
@@ -83,6 +90,12 @@ class Prepared(msgspec.Struct):
 
 class Finished(msgspec.Struct):
     pass
+
+
+class Overdue(msgspec.Struct):
+    """The agent has taken `seconds` over what `Machine.deadline` was for."""
+
+    seconds: float
 
 
 class Stop(msgspec.Struct):
@@ -152,6 +165,7 @@ class Refuse(msgspec.Struct):
 Input: TypeAlias = (
     Submit
     | Cancel
+    | Leave
     | Resume
     | Close
     | Delete
@@ -164,6 +178,7 @@ Input: TypeAlias = (
     | HubStopping
     | Prepared
     | Finished
+    | Overdue
     | Stop
     | Attached
     | Started

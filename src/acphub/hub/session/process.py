@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from acphub.hub import errors
+from acphub.hub.agent import masks
 from acphub.hub.agent.channel import Channel
 from acphub.hub.agent.sessionless import Sessionless
 from acphub.hub.capabilities import supports
@@ -105,7 +106,9 @@ class SessionProcess:
         channel.greeting = process.capabilities
         if not (process.ready and await self._host.pool.adopt(channel, process.keeper)):
             return on.Exited(f"The agent {channel.name} was gone when the hub started again.")
-        self.channel = channel
+        self.channel, setup = channel, self.setup
+        channel.conceal(masks.of_launch(setup.own_environment or {}, setup.logins))
+        channel.conceal(masks.of_servers(setup.params))
         for message in process.outgoing:
             if message.mark > channel.process.delivered and (line := self._line(message)):
                 channel.process.send(line, message.mark)

@@ -3,8 +3,8 @@
 import asyncio
 
 from acphub.hub import errors
+from acphub.hub.agent import masks
 from acphub.hub.agent.channel import Channel
-from acphub.hub.agent.mcp_secrets import conceal_secrets, without_secrets
 from acphub.hub.capabilities import supports
 from acphub.hub.session import entries, options
 from acphub.hub.session.agent_output import AgentOutput
@@ -54,7 +54,7 @@ class Restoring:
         self._seconds = patience(limits)
 
     async def reopen(self, *, from_summary: bool) -> None:
-        conceal_secrets(self._channel, self._setup)
+        self._channel.conceal(masks.of_servers(self._setup))
         result = await self._open(from_summary)
         self._run.moved_from = None
         await self._set_again(result)
@@ -82,7 +82,7 @@ class Restoring:
                 except RpcError as error:
                     if error.reason or error.code == Code.AUTH_REQUIRED:
                         raise
-                    cause = f"it answered: {without_secrets(_cause(error), self._setup)[:500]}"
+                    cause = f"it answered: {_cause(error)[:500]}"
                 else:
                     if way == "load":
                         await self._outwait_replay()

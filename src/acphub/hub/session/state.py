@@ -127,6 +127,13 @@ class Machine:
         process = self._run.process
         return bool(process and (process.asks or process.open_calls or process.relayed))
 
+    @property
+    def deadline(self) -> object:
+        """Names what the agent has only so long for, if anything. Then comes `Overdue`."""
+        turn = self._turn_in("cancelling")
+        turn = turn or (self._turn_in("finishing") if self._steers_in("offered") else None)
+        return (turn.id, turn.phase) if turn else None
+
     def is_undecided(self, prompt: Turn) -> bool:
         """It may yet join the turn that is under way."""
         is_waiting = prompt.phase == "offered" or (prompt.now and prompt.phase == "queued")
@@ -173,6 +180,10 @@ class Machine:
                 self._submit(turn, limit)
             case on.Cancel(turns, by):
                 self._cancel([turn for turn in self.unended if turn.id in turns], by)
+            case on.Leave(turns, by):
+                own = [turn for turn in self.unended if turn.id in turns]
+                is_guest = self._run.turn not in own
+                self._cancel([it for it in own if not (is_guest and it.phase in _STEERING)], by)
             case on.Resume(by):
                 self._resume(by)
             case on.Close(by):
@@ -203,6 +214,8 @@ class Machine:
                 self._prepared(turn_id, error)
             case on.Finished():
                 self._end()
+            case on.Overdue(seconds):
+                self._overdue(seconds)
             case on.Stop(reason):
                 self._stop(reason)
             case on.Attached(process):
@@ -233,6 +246,8 @@ class Machine:
 
     def _advance(self) -> None:
         """Requests take effect in the order in which they came."""
+        if self._hub == "stopped":
+            self._hold(_HUB_STOPPED)
         if self._hub != "running" or self._run.life != "open":
             return
         self._send_errands()
@@ -285,8 +300,10 @@ class Machine:
         if turn := self._turn_in("preparing", "prepared"):
             self._requeue(turn)
         self._finish_if_answered()
-        if self._run.process:
+        if process := self._run.process:
             self._do(do.Adopt())
+            if process.stop_reason:
+                self._stop(process.stop_reason)
         else:
             self.agent = Absent()
         if self._run.life in ("closed", "deleted"):
@@ -299,7 +316,6 @@ class Machine:
         if not keeps_agents:
             if turn := self._turn_in("preparing", "prepared"):
                 self._requeue(turn)
-            self._hold(_HUB_STOPPED)
             self._stop(_HUB_STOPPED)
 
     # The agent
@@ -312,12 +328,14 @@ class Machine:
         assert self._run.process
         self._run.process.ready = True
         if isinstance(self.agent, Stopping):
+            self._run.process.stop_reason = self.agent.reason
             self._do(do.StopAgent())
         else:
             self.agent = Ready()
 
     def _not_started(self, error: ErrorObject) -> None:
-        was_wanted = isinstance(self.agent, Starting)
+        # A hub that ends breaks off the start, and the next one begins again.
+        was_wanted = isinstance(self.agent, Starting) and self._hub == "running"
         self._lose_agent()
         if was_wanted:
             self._fail_errands(self._due_errands(), error)
@@ -329,6 +347,8 @@ class Machine:
             self._do(do.StopAgent(is_gentle))
         if not isinstance(self.agent, Absent | Stopping):
             self.agent = Stopping(reason)
+            if self._run.process:
+                self._run.process.stop_reason = reason
 
     def _exited(self, description: str) -> None:
         turn = self._turn_in(*_WITH_AGENT)
@@ -336,9 +356,7 @@ class Machine:
         if (turn and turn.phase == "cancelling") or not (turn or isinstance(self.agent, Stopping)):
             self._write(events.Noted(description, "warning"))
         self._lose_agent()
-        for steer in reversed(self._steers_in("offered")):
-            self._take_back(steer)
-            self._finish_if_answered()
+        self._take_back_offers()
         if turn:
             advice = "The session's history is kept, and the next prompt starts the agent again."
             error = errors.failed(f"{description}\n{advice}", "agent_exited")
@@ -387,14 +405,14 @@ class Machine:
         self._reopen()
         if self._record.is_busy and not turn.now:
             self._write(events.TurnQueued(turn.id, turn.by, turn.preview))
-        ahead = itertools.takewhile(lambda each: each.now or not turn.now, self._run.queue)
+        turn.is_urgent = turn.now
+        turn.at = max([turn.at, *(each.at + 1 for each in self.unended)])  # It tells their order.
+        ahead = itertools.takewhile(lambda each: each.is_urgent or not turn.now, self._run.queue)
         self._run.queue.insert(len([*ahead]), turn)
-        if self._hub == "stopped":
-            self._hold(_HUB_STOPPED)
 
     def _hold(self, reason: str) -> None:
         for turn in (held := [*self._queued()]):
-            turn.phase, turn.now = "held", False
+            turn.phase, turn.now, turn.is_urgent = "held", False, False
             self._write(events.TurnHeld(turn.id, reason, turn.preview))
             self._do(do.Dismiss(turn.id, held_error(reason).object))
         if held:
@@ -483,6 +501,8 @@ class Machine:
         self._finish(turn, response)
 
     def _finish(self, turn: Turn, response: Response) -> None:
+        # An agent that died or refused may not have kept them.
+        has_prefaces = not response.error
         if response.error and turn.phase == "cancelling":
             response = CANCELLED
         turn.phase, turn.response = "finishing", response
@@ -493,13 +513,19 @@ class Machine:
         is_forgotten = outcome_of(response) == "cancelled" and forgets_cancelled_turns(
             self._run.program
         )
-        if not (response.error or is_forgotten):
+        if has_prefaces and not is_forgotten:
             del self._run.prefaces[: turn.prefaces]
         # After an ordinary end, a question or a tool call may be work that goes on by itself.
         if outcome_of(response) != "done" and self._run.process:
             self._cancel_asks("hub")
             self._run.process.open_calls.clear()
         self._finish_if_answered()
+
+    def _overdue(self, seconds: float) -> None:
+        if self._turn_in("cancelling"):
+            self._stop(f"it did not end a cancelled turn within {seconds:g} s")
+        elif self._turn_in("finishing"):
+            self._take_back_offers()
 
     def _finish_if_answered(self) -> None:
         if (turn := self._turn_in("finishing")) and not self._steers_in("offered"):
@@ -510,7 +536,7 @@ class Machine:
         assert turn and turn.response
         error, stop_reason = turn.response.error, stop_reason_of(turn.response)
         outcome = self._record.outcome = outcome_of(turn.response)
-        for steer in reversed(self._steers_in("accepted") if outcome == "done" else []):
+        for steer in self._steers_in("accepted") if outcome == "done" else []:
             self._write(events.Noted(_DROPPED, "info"))
             self._take_back(steer)
         self._record.unread = turn.id
@@ -562,8 +588,14 @@ class Machine:
 
     def _take_back(self, steer: Turn) -> None:
         self._run.steers.remove(steer)
-        steer.phase = "queued"
-        self._run.queue.insert(0, steer)
+        steer.phase, queue = "queued", self._run.queue
+        ahead = itertools.takewhile(lambda each: each.is_urgent and each.at <= steer.at, queue)
+        queue.insert(len([*ahead]), steer)
+
+    def _take_back_offers(self) -> None:
+        for steer in self._steers_in("offered"):
+            self._take_back(steer)
+            self._finish_if_answered()
 
     def _steers_in(self, phase: str) -> list[Turn]:
         return [steer for steer in self._run.steers if steer.phase == phase]

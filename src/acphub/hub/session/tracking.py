@@ -5,6 +5,7 @@ import msgspec
 from acphub.hub.agent.output import Outline, Updates
 from acphub.hub.session import options
 from acphub.hub.session.usage import note_cost
+from acphub.protocol.framer import too_deep
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.messages import decode_entries
 from acphub.protocol.permissions import tool_call_of
@@ -34,7 +35,7 @@ def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
         kind = outline.session_update
         if kind in _TOOL_KINDS:
             changed |= _track_open_call(record, outline) | _track_tool(record, outline)
-        elif kind in _SETTING_KINDS:
+        elif kind in _SETTING_KINDS and not too_deep(line):
             _track_setting(record, line)
             changed = True
         elif kind == "usage_update" and b'"cost"' in line:

@@ -303,7 +303,7 @@ class Session:
         """End this client's prompts. The session closes only if that takes nothing from others."""
         senders = self._prompts.senders
         own = [turn.id for turn in self.turns if senders.get(turn.id) is client]
-        self.driver.handle(on.Cancel(own, client.label))
+        self.driver.handle(on.Leave(own, client.label))
         if await self.driver.process.own_work() or not self.driver.process.can_restart:
             return
         if all(turn.id in own for turn in self.turns):

@@ -93,3 +93,14 @@ async def test_blank_sessions_that_an_editor_left_are_put_away(hub):
     assert (alive(pids[0]), alive(pids[1])) == (True, True)
     assert await script.prompt(earlier, "back") == ["back"]
     assert {*await listed(script)} == {scripted, used, earlier}
+
+
+async def test_a_long_stored_session_is_replayed_whole(hub):
+    sender = await hub.connect()
+    session = await sender.new()
+    await sender.prompt(session, steps(["count", 60, 100_000]))
+    hub.restart()  # Which compresses it.
+    stock = await editor(hub)
+    await stock.load(session)
+    assert "".join(stock.said()) == "".join(sender.said())
+    assert len(stock.said()) < 40

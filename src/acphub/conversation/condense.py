@@ -61,11 +61,11 @@ _NOT_ALWAYS_ITEMS = (b'"subagent_update', b'"compaction_', b'"session_message', 
 _PLAN = (b"plan", _NULL)
 _FINISHED = (Raw(b'"completed"'), Raw(b'"failed"'), Raw(b'"interrupted"'))
 _TERMINAL_OUTPUTS = ("terminal_output", "terminal_output_delta")
-# How each field starts if it is of the right type. A wrong one must not spoil the whole call.
-_OPENINGS = dict.fromkeys(["title", "name", "kind", "status"], b'"') | {
-    "content": b"[",
-    "locations": b"[",
-    "_meta": b"{",
+# How each field starts if it is null or of the right type. A wrong one must not spoil the call.
+_OPENINGS = dict.fromkeys(["title", "name", "kind", "status"], b'n"') | {
+    "content": b"n[",
+    "locations": b"n[",
+    "_meta": b"n{",
 }
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+')
 _TEXT_MEMBER = re.compile(rb'"text"\s*:\s*"(%s)"' % _STRING_BODY.pattern)
@@ -391,14 +391,14 @@ def _line_of(params: _Params) -> bytes:
 
 
 def _starts(value: Raw, opening: bytes) -> bool:
-    return memoryview(value)[:1] == opening
+    return memoryview(value)[0] == opening[0]
 
 
 def _is_well_formed(update: _Fields) -> bool:
-    return all(
-        _starts(update[name], _OPENINGS[name]) or update[name] == _NULL
-        for name in update.keys() & _OPENINGS.keys()
-    )
+    for name, value in update.items():
+        if name in _OPENINGS and memoryview(value)[0] not in _OPENINGS[name]:
+            return False
+    return True
 
 
 def _has_terminal(update: _Fields) -> bool:

@@ -3,7 +3,7 @@
 A batch is at most `BATCH_BYTES`, or a single longer line.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self
 
 import apsw
@@ -105,27 +105,40 @@ def read_batch(db: apsw.Connection, session: int, position: int) -> Batch | None
 
     Returns None at the end. Works on any connection.
     """
+    return fetch_batch(db, session, position)()
+
+
+def fetch_batch(db: apsw.Connection, session: int, position: int) -> Callable[[], Batch | None]:
+    """`read_batch` in two steps. The second decompresses, and any thread can take it."""
     rows = db.execute(
         "SELECT id, position, count, size, plain, packed FROM batches"
         " WHERE session = :session AND position >= (SELECT max(position) FROM batches"
         "   WHERE session = :session AND position <= :position) ORDER BY position",
         {"session": session, "position": position},
     )
-    run: list[Batch] = []
+    found: list[tuple[int, int, bytes, bool, bool]] = []
     total = 0
     try:
         # The open query holds one snapshot, so no row is removed under this loop.
         for row_id, start, count, size, plain, packed in rows:
             total += size
-            if run and total > READ_BYTES:
+            if found and total > READ_BYTES:
                 break
-            run.append(Batch(start, count, stored_data(db, row_id, packed), bool(plain)))
+            found.append((start, count, stored_data(db, row_id, False), bool(plain), packed))
     finally:
         rows.close(force=True)
-    if not run or run[-1].end <= position:
-        return None
-    run[0] = run[0].between(position, run[0].end)
-    return Batch.joined(run)
+
+    def unpack() -> Batch | None:
+        run = [
+            Batch(start, count, zstandard.decompress(data) if packed else data, plain)
+            for start, count, data, plain, packed in found
+        ]
+        if not run or run[-1].end <= position:
+            return None
+        run[0] = run[0].between(position, run[0].end)
+        return Batch.joined(run)
+
+    return unpack
 
 
 def stored_end(db: apsw.Connection, session: int) -> int:

@@ -19,7 +19,7 @@ import msgspec
 from acphub.protocol.events import now
 from acphub.store import catalogue
 from acphub.store.append_log import Entry, Extent
-from acphub.store.batches import BATCH_BYTES, Batch, Packed, batches_of, read_batch
+from acphub.store.batches import BATCH_BYTES, Batch, Packed, batches_of, fetch_batch, read_batch
 from acphub.store.recent import RecentBatches
 from acphub.store.records import Record
 from acphub.store.tail import LARGE_PIECE_BYTES, Piece, Tail, insert_pieces
@@ -164,19 +164,25 @@ class Journal:
         batch = piece.batch() if piece else read_batch(self._store.db, self.key, position)
         return batch and batch.between(position, self.committed)
 
+    def fetch(self, position: int) -> Callable[[], Batch | None] | None:
+        """A `read` that another thread can finish, if it would have to decompress."""
+        if position >= self.committed or self._tail.piece_at(position):
+            return None
+        return fetch_batch(self._store.db, self.key, position)
+
     async def tail_from(self, position: int) -> Batch | None:
         """For a reader of the database: the committed lines from `position` on that it may lack.
 
-        They are few, since a long tail is stored first.
+        They are few: a long tail is stored first, or cut short if the disk refuses that.
         """
         if self.size - self._stored_size > BATCH_BYTES:
             await self._store.settle([self])
         run: list[Batch] = []
+        room = 0 if self.removed else 2 * BATCH_BYTES
         for piece in self._tail.pieces:
-            if piece.before - self._stored_size > 2 * BATCH_BYTES or self.removed:
-                break
-            if piece.end > position and piece.position < self.committed:
+            if room > 0 and piece.end > position and piece.position < self.committed:
                 run.append(piece.batch().between(position, self.committed))
+                room -= piece.size
         return Batch.joined(run) if run else None
 
     @property

@@ -111,6 +111,8 @@ class Upkeep:
         segments = self._log.rotate()
         await self._drain()
         if segments:
+            # Draining skips a session that is being removed, whose lines a job may still read.
+            await self._writer.run(lambda db: None)
             await self._on_disk(sync_commits, self._path)
         for segment in segments:
             self._log.segments.remove(segment)

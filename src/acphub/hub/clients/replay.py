@@ -1,10 +1,14 @@
 """A stretch of a journal, read for a client that wants it condensed."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
+
 from acphub.conversation.condense import MAX_MERGED_LINE_BYTES, Condenser
 from acphub.protocol.limits import MAX_MESSAGE_BYTES
 from acphub.protocol.standin import bounded
-from acphub.store.batches import NOT_PLAIN, Batch
+from acphub.store.batches import NOT_PLAIN, READ_BYTES, Batch
 from acphub.store.journal import Journal
+
+_read_ahead = ThreadPoolExecutor(1, "read ahead")
 
 
 class CondensedReplay:
@@ -19,12 +23,13 @@ class CondensedReplay:
         self._journal = journal
         self._given = position
         self._condenser = Condenser(position)
+        self._ahead: Future[Batch | None] | None = None
 
     def step(self, limit: int) -> Batch | None:
         """Read a little more, but not past `limit`. None until there is something to send."""
         condenser, limit = self._condenser, min(limit, self.end)
         position = condenser.position
-        read = self._journal.read(position) if position < limit else None
+        read = self._read(position) if position < limit else None
         # A long line goes in a packet of its own, so that no packet gets too large.
         if read and (len(read.data) <= MAX_MERGED_LINE_BYTES or position == self._given):
             if len(read.data) > MAX_MESSAGE_BYTES:
@@ -39,3 +44,15 @@ class CondensedReplay:
         start, self._given = self._given, portion.end
         plain = not any(line.startswith(NOT_PLAIN) for line in portion.lines)
         return Batch(start, portion.end - start, b"".join(portion.lines), plain)
+
+    def _read(self, position: int) -> Batch | None:
+        """The next batch is decompressed in a thread while this one is condensed."""
+        ahead, self._ahead = self._ahead, None
+        # Waiting for one that has begun takes no longer than doing it here.
+        batch = ahead.result() if ahead and not ahead.cancel() else None
+        if batch is None or batch.position != position:
+            batch = self._journal.read(position)
+        is_worth_it = batch and batch.end < self.end and len(batch.data) >= READ_BYTES
+        if batch and is_worth_it and (unpack := self._journal.fetch(batch.end)):
+            self._ahead = _read_ahead.submit(unpack)
+        return batch

@@ -170,7 +170,6 @@ def test_descriptions_hold_no_secrets(having):
         ({"mine": {"url": "example.org"}}, "must start with"),
         ({"codex": {"token": "t"}}, "needs `url`"),
         ({"codex": {"env": {"A=B": ""}}}, "A=B"),
-        ({"codex": {"policy": "yes"}}, "policy"),
         ({"mine": {"extends": "clod"}}, "agents.mine.extends.*no agent named 'clod'"),
         ({"a": {"extends": "b"}, "b": {"extends": "a"}}, "circle: a extends b extends a"),
         ({"codex": {"mcp_servers": {"x": {}}}}, "either `command` or `url`"),

@@ -194,7 +194,7 @@ class StockClient:
         text = update.get("content", {}).get("text", "")
         if update["sessionUpdate"] == "user_message_chunk":
             self.prompts.append(json.loads(text)["turn"])
-        else:
+        elif not text.startswith("\n\n> "):  # The hub's remarks differ from client to client.
             label = " ".join(text.split(" ", 2)[:2])
             self.updates.append((label, hashlib.sha1(line.strip()).hexdigest()))
 

@@ -8,10 +8,13 @@ from acphub.protocol.events import Noted, event_line
 from acphub.protocol.framer import Malformed
 from acphub.protocol.limits import MAX_MESSAGE_BYTES, MIB
 from acphub.protocol.messages import MessageReader, decode_entries
-from acphub.protocol.permissions import REQUEST_PERMISSION, decide, selected
+from acphub.protocol.permissions import REQUEST_PERMISSION, selected
 from acphub.protocol.standin import bounded
 from acphub.protocol.text import one_line, printable
 from acphub.protocol.updates import AgentMessageChunk, UnknownUpdate, text_block, update_line
+from acphub.rules.named import Place
+from acphub.rules.policies import decide
+from acphub.rules.requests import Question
 from tests.support import schema
 
 
@@ -106,7 +109,9 @@ def test_a_policy_never_grants_more_than_once_unless_it_must():
         }
 
     def decided(policy, *arguments):
-        return decide(policy, REQUEST_PERMISSION, request(*arguments))
+        question = Question(REQUEST_PERMISSION, request(*arguments))
+        decision = decide([policy], question, {}, Place("/", "/", str))
+        return decision and decision.result
 
     assert decided("allow-all", "edit", "allow_always", "allow_once") == selected("allow_once")
     assert decided("allow-all", "edit", "allow_always") == selected("allow_always")

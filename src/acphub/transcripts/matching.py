@@ -112,6 +112,8 @@ class Matcher:
         if key is None or record is None:
             if not again and any(imports.is_removed(db, each) for each in (name, parent) if each):
                 raise Left("removed", name)
+            if parent and self._ran_in_hub(name, parent):
+                raise Left("duplicate")
             return fresh
         if record.status in ("running", "waiting") and not self._while_busy:
             raise Left("busy", record.id)
@@ -128,6 +130,12 @@ class Matcher:
             return self._other_format(plan, fresh, known, record)
         plan.transcript, plan.story, plan.format, plan.title = known, story, format, story.title
         return self._same_format(document, plan, fresh, record)
+
+    def _ran_in_hub(self, name: str, parent: str) -> bool:
+        """Claude announces `agent-ID` as `ID`, and counts its tokens in the parent's turn."""
+        key = catalogue.key_of(self._db, name.removeprefix("agent-"))
+        record = catalogue.read(self._db, key) if key else None
+        return record is not None and record.parent == parent
 
     def _beside_journal(self, plan: Plan, key: int, record: Record) -> Plan:
         """The hub has the session from elsewhere. Archive the file, and add only other turns."""

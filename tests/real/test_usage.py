@@ -1,0 +1,19 @@
+import pytest
+
+pytestmark = pytest.mark.lane
+
+
+@pytest.mark.parametrize("agent", ["claude"])
+def test_a_subagent_s_tokens_count_once_after_an_import(real, agent):
+    real.json("run", "--agent", agent, "--name", "s", "--policy", "allow-all", "[mock:delegate]")
+
+    def totals():
+        rows = real.json("usage", "--by", "session", "--wait")
+        return sum(row["tokens"]["output"] for row in rows), sum(row["cost"] for row in rows)
+
+    live = totals()
+    assert live[0] == 5 * 30  # The subagent makes two of five requests.
+    real.acphub("stop")
+    real.acphub("import")
+    assert totals() == live
+    assert len(real.json("ls")) == 2

@@ -112,3 +112,6 @@ def test_a_message_shows_through_the_worker_and_a_tap_opens_its_session(visit, e
     worker.evaluate(TAP)
     expect(page.locator(".ask-form")).to_be_visible()
     assert page.url.endswith(session_id)
+    empty_hub.stop()
+    page.reload()
+    expect(page.get_by_text("The hub cannot be reached. Trying again")).to_be_visible()

@@ -102,3 +102,15 @@ def test_unread_marks_archiving_projects_and_named_policies(visit, empty_hub):
     page.get_by_label("Group by project").click()
     page.get_by_role("button", name="1 session").click()
     expect(page.locator("#sessions li")).to_have_text(["hub1 session"])
+
+
+def test_a_hand_over_that_fails_keeps_the_edited_brief(visit, empty_hub):
+    page = visit(f"/s/{empty_hub.demo('/echo a task')}", empty_hub)
+    empty_hub.configure(quirks="crash")
+    choose(page, "Hand over")
+    dialog = page.get_by_role("dialog", name="Hand over")
+    dialog.get_by_label("Agent").select_option("scripted")
+    dialog.get_by_label("What it is told").fill("My own words")
+    dialog.get_by_role("button", name="Hand over").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("libfoo")
+    expect(dialog.get_by_label("What it is told")).to_have_value("My own words")

@@ -61,12 +61,8 @@ export function watchLogin() {
     if (recall("token")) location.reload();
     else showSignedOut("");
   });
-  hub.addEventListener("refused", () => {
-    // Another tab may have replaced the token just now, and then this one is about to reload.
-    if (recall("token") !== hub.token) return;
-    remember("token", "");
-    showSignedOut("This browser's login has ended.");
-  });
+  // The dead token stays stored: erasing it could erase the one that another tab is just getting.
+  hub.addEventListener("refused", () => showSignedOut("This browser's login has ended."));
 }
 
 /** @param {string} reason */

@@ -47,16 +47,27 @@ export async function handOver(row, turn) {
     brief.disabled = false;
   });
   agent.addEventListener("change", showBrief);
+  const problem = make("p", { class: "warning", role: "alert" });
   const content = make(
     "div",
     { class: "stack wide" },
     make("label", { class: "field" }, make("span", {}, "Agent"), agent),
     briefField,
     make("small", {}, "This session stays as it is, and so do the files."),
+    problem,
   );
   const [title, confirm] = turn ? [`Fork after turn ${turn}`, "Fork"] : ["Hand over", "Hand over"];
   showBrief();
-  if (!(await dialog(title, content, { confirm }))) return;
-  const isBriefed = !briefField.hidden && !brief.disabled;
-  await fork(row, { turn, agent: agent.value, brief: isBriefed ? brief.value : undefined });
+  // After a failure the dialog comes back, so that an edited brief is not lost.
+  while (await dialog(title, content, { confirm })) {
+    const isBriefed = !briefField.hidden && !brief.disabled;
+    const options = { turn, agent: agent.value, brief: isBriefed ? brief.value : undefined };
+    const address = location.hash;
+    try {
+      return await fork(row, options);
+    } catch (error) {
+      if (address !== location.hash) throw error;
+      problem.textContent = /** @type {Error} */ (error).message;
+    }
+  }
 }

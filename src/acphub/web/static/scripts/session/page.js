@@ -228,7 +228,7 @@ export class SessionPage {
       details.project ?? row.cwd,
       details.branch,
       used,
-      dollars(details),
+      details.cost != null && dollars(details),
     ]
       .filter(Boolean)
       .join(" · ");

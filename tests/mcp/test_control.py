@@ -117,3 +117,13 @@ async def test_a_child_can_have_a_worktree(client, tmp_path):
     child = await start(client, "parent", steps(["shell", "echo two > a.txt"]), worktree=True)
     [row] = await client.wait(child)
     assert row.branch and row.started_by and repo.read("a.txt") == "one\n"
+
+
+async def test_a_wait_holds_up_no_other_call_and_outlasts_a_restart(hub, tools):
+    async with tools("--control") as mcp:
+        child = (await mcp.json("start", prompt=steps(["gate", "go"], ["say", "Fine."])))["session"]
+        waiting = asyncio.create_task(mcp.json("wait", sessions=[child]))
+        assert (await mcp.json("list"))["sessions"][0]["status"] == "running"
+        await asyncio.to_thread(hub.acphub, "restart", check=True)
+        hub.open_gate("go")
+        assert (await waiting)["sessions"][0]["answer"] == "Fine."

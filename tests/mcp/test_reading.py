@@ -117,3 +117,18 @@ async def test_changes_come_as_a_list_and_then_a_patch_in_pages(hub, tools, tmp_
         assert "long.txt" not in await mcp.text("changes", session="a", turn=1, path="a.txt")
         assert await mcp.text("changes", session="a", offset=10**9) == ""
         assert "checkpoints" in await mcp.text("changes", fails=True, session="outside")
+
+
+async def test_the_callers_own_session_is_left_out_unless_it_is_named(hub, tools):
+    own, other = (hub.acphub("run", "-d", "the walrus").stdout.strip() for _ in range(2))
+    hub.acphub("wait", check=True)
+    hub.acphub("search", "--wait", "walrus", check=True)
+    async with tools() as mcp:
+
+        async def sessions(tool, **arguments):
+            result = await mcp.client.call_tool(tool, arguments, meta={"threadId": own})
+            [found, *_] = json.loads(result.content[0].text).values()
+            return {it["session"] for it in found}
+
+        assert await sessions("list") == await sessions("search", query="walrus") == {other}
+        assert await sessions("search", query="walrus", session=own) == {own}

@@ -19,7 +19,7 @@ SCENARIOS = {
     "review": [
         {"mcp": ["acphub", "start", {"agent": "reviewer", "name": "r", "prompt": "Look closely"}]},
         {"mcp": ["acphub", "wait", {"sessions": ["r"]}]},
-        {"mcp": ["acphub", "list", {}]},
+        {"text": "One more look.", "mcp": ["acphub", "list", {}]},
         {"text": "Reviewed."},
     ],
 }
@@ -67,3 +67,4 @@ def test_it_has_another_agent_review_its_work(real, agent):
     assert (child["startedBy"], child["policy"]) == (parent["sessionId"], "night")
     assert child["outcome"] == "done"
     assert "updatedAt" in shown and parent["sessionId"] not in shown
+    assert real.acphub("show", "s", "--answer").stdout == "Reviewed.\n"

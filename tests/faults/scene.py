@@ -181,7 +181,8 @@ class StockClient:
                 case {"method": "session/update", "params": {"update": update}}:
                     self._take_update(update, line)
                 case {"method": "session/request_permission", "id": id, "params": params}:
-                    self.asked[params["toolCall"]["toolCallId"]] += 1
+                    # A client that prompts is asked again, once the first request is withdrawn.
+                    self.asked[id if "/again-" in id else params["toolCall"]["toolCallId"]] += 1
                     chosen = {"outcome": "selected", "optionId": "yes"}
                     await self._send(id=id, result={"outcome": chosen})
                 case {"id": id} if "method" not in message:

@@ -108,11 +108,22 @@ def test_many_files_and_long_diffs_come_in_pieces(hub, visit, repo):
     page = visit(f"/changes/{session_after(hub, repo, command)}")
     expect(page.locator(".sum")).to_contain_text("5,001 files")
     rows = page.locator(".changed-file")
-    first = rows.count()
-    assert first < 200
-    rows.last.scroll_into_view_if_needed()
-    expect(rows.nth(first)).to_be_attached()
+
+    def scroll_until(text):
+        page.wait_for_function(
+            """(text) => {
+              const box = document.querySelector(".page.changes");
+              box.scrollBy(0, 600);
+              return box.textContent.includes(text);
+            }""",
+            arg=text,
+        )
+
+    scroll_until("d/1500")
+    assert rows.count() < 250
     page.get_by_label("Filter files").fill("long")
     rows.locator("summary").click()
-    expect(page.locator(".changes ins").nth(100)).to_have_text("101")
+    scroll_until("700701")
     assert page.locator(".changes ins").count() < 500
+    page.locator(".page.changes").evaluate("(box) => box.scrollTo(0, 0)")
+    expect(page.locator(".changes ins").first).to_have_text("1")

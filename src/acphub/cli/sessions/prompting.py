@@ -147,7 +147,8 @@ async def run(
             await settings.apply(client, session, {"model": model, "mode": mode} | assignments)
         except (Failure, RpcError):
             if client.is_hub:
-                await session.delete()  # It is empty, and would keep the name from the next try.
+                # It is empty, and would keep the name from the next try.
+                await session.delete(force=worktree)
             raise
         if options.wants_chat:
             await _chat(client, session, name, options)

@@ -47,13 +47,14 @@ export function openChangesOfTurns(transcript, id) {
 /**
  * Fill `holder` with one piece now, and with the next whenever its end comes near the screen.
  * @param {HTMLElement} holder @param {AbortSignal} signal
- * @param {() => Promise<{piece: Element, isLast: boolean}>} nextPiece
+ * @param {() => Promise<{piece: HTMLElement, isLast: boolean}>} nextPiece
  */
 export async function inPieces(holder, signal, nextPiece) {
   const end = holder.appendChild(make("div", { class: "more-to-come" }));
   for (;;) {
     const { piece, isLast } = await nextPiece();
     end.before(piece);
+    emptyWhileFar(piece);
     if (isLast) return end.remove();
     await new Promise((resolve) => {
       const watcher = new IntersectionObserver(
@@ -68,4 +69,18 @@ export async function inPieces(holder, signal, nextPiece) {
     });
     signal.throwIfAborted();
   }
+}
+
+/**
+ * Even elements that the browser skips make each frame slower, so these leave the document.
+ * @param {HTMLElement} piece Its style has `content-visibility: auto`.
+ */
+function emptyWhileFar(piece) {
+  const away = new DocumentFragment();
+  piece.addEventListener("contentvisibilityautostatechange", (/** @type {any} */ event) => {
+    if (event.target !== piece) return;
+    piece.style.height = event.skipped ? `${piece.getBoundingClientRect().height}px` : "";
+    if (event.skipped) away.append(...piece.childNodes);
+    else piece.append(away);
+  });
 }

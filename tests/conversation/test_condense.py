@@ -98,6 +98,7 @@ def test_the_fold_is_the_same_wherever_the_exact_lines_take_over(seeds, monkeypa
         rng = random.Random(seed)
         monkeypatch.setattr(condense, "PORTION_BYTES", rng.choice([20, 1000, 10**6]))
         monkeypatch.setattr(condense, "MAX_HELD_BYTES", rng.choice([2000, 10**6]))
+        monkeypatch.setattr(condense, "_LONG_RESULT_BYTES", rng.choice([200, 10**6]))
         lines = [random_line(rng) for _ in range(rng.randrange(1, 60))]
         condenser, given, expected = Condenser(), [], folded(lines)
         loaded = rng.randint(1, len(lines))
@@ -143,6 +144,18 @@ def test_terminal_output_is_joined_and_stays_in_an_update():
         update("a", _meta=said("one\n")),
         update("a", _meta=said("two\n") | end, status="completed"),
     ) == [call("a", _meta=info, status="completed"), update("a", _meta=said("one\ntwo\n") | end)]
+
+
+def test_a_long_result_follows_its_call_unless_it_replaces_long_output():
+    text = "x" * 20_000
+    result = update("a", status="completed", content=output(text))
+    assert condensed(call("a"), update("a", kind="read"), result) == [
+        call("a", kind="read"),
+        result,
+    ]
+    assert condensed(call("a"), update("a", content=output(text[:5000])), result) == [
+        call("a", status="completed", content=output(text))
+    ]
 
 
 def test_a_malformed_update_does_not_spoil_its_call():

@@ -2,7 +2,7 @@
 
 - Neighbouring chunks that differ in nothing but their text are joined.
 - A tool call's updates are applied to it. Its terminal output follows it in one update, which is
-  where editors look for that.
+  where editors look for that. So does a long result that replaces nothing long.
 - Of the updates that describe the session, a later one replaces an earlier one of the same shape.
 
 Any other line stays as it is. The fold of the result equals the fold of the original, so the rules
@@ -27,6 +27,10 @@ MAX_HELD_BYTES = 8 * MIB
 #: A longer line stays as it is.
 MAX_MERGED_LINE_BYTES = 4 * MIB
 
+# Merging a result of this size saves one short line, and costs more than the rest of a replay.
+_LONG_RESULT_BYTES = 16 * KIB
+_SHORT_CALL_BYTES = 4 * KIB
+
 _Fields: TypeAlias = dict[str, Raw]
 
 
@@ -46,6 +50,7 @@ _decode_fields = msgspec.json.Decoder(_Fields).decode
 _encode = msgspec.json.Encoder().encode
 
 _NULL = Raw(b"null")
+_UPDATE = Raw(b'"tool_call_update"')
 _CHUNKS = frozenset({b'"agent_message_chunk"', b'"agent_thought_chunk"', b'"user_message_chunk"'})
 _STATES = frozenset(
     {
@@ -67,6 +72,11 @@ _OPENINGS = dict.fromkeys(["title", "name", "kind", "status"], b'n"') | {
     "locations": b"n[",
     "_meta": b"n{",
 }
+# The plain strings that an update starts with, where it is spelled as the SDKs spell it.
+_LEADING_MEMBERS = re.compile(
+    rb'\{"jsonrpc":"2.0","method":"session/update","params":\{"sessionId":"[^"\\]*","update":\{'
+    rb'((?:"\w+":"[^"\\]{0,200}",){3,})'
+)
 _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+')
 _TEXT_MEMBER = re.compile(rb'"text"\s*:\s*"(%s)"' % _STRING_BODY.pattern)
 
@@ -164,8 +174,8 @@ class _Call:
         return line + self.update_with("_meta", Raw(_encode(meta)))
 
     def update_with(self, name: str, value: Raw) -> bytes:
-        kind, call_id = Raw(b'"tool_call_update"'), self.params.update["toolCallId"]
-        update = {"sessionUpdate": kind, "toolCallId": call_id, name: value}
+        call_id = self.params.update["toolCallId"]
+        update = {"sessionUpdate": _UPDATE, "toolCallId": call_id, name: value}
         return _line_of(msgspec.structs.replace(self.params, update=update))
 
     def _take_terminal(self, meta: Raw) -> Raw:
@@ -214,7 +224,7 @@ class Condenser:
         for line in lines:
             if self._text and (size := self._text.join(line)) is not None:
                 self._size += size
-            else:
+            elif len(line) < _LONG_RESULT_BYTES or not self._take_long_result(line):
                 self._take(line)
             self.position += 1
 
@@ -264,6 +274,20 @@ class Condenser:
         else:
             self._begin(for_certain=not kind.startswith(_NOT_ALWAYS_ITEMS))
             self._hold(line)
+
+    def _take_long_result(self, line: bytes) -> bool:
+        """Keep the line unread if its start shows that it finishes a call that is short so far."""
+        if not (found := _LEADING_MEMBERS.match(line)):
+            return False
+        start = _decode_fields(b"{%s}" % found[1][:-1])
+        call = self._calls.get(call_id := bytes(start.get("toolCallId", _NULL)))
+        is_result = start.get("sessionUpdate") == _UPDATE and start.get("status") in _FINISHED
+        if not (is_result and call and call.size < _SHORT_CALL_BYTES):
+            return False
+        self._seal(call_id)
+        self._pass(line)
+        self._finished.add(call_id)
+        return True
 
     def _take_chunk(self, line: bytes, kind: bytes, update: _Fields) -> None:
         message, meta = (kind, update.get("messageId", _NULL)), update.get("_meta")

@@ -1,12 +1,24 @@
 """Answers to an agent's questions: permission requests and elicitations."""
 
+import os
 from typing import Any
 
 from acphub.protocol.jsonrpc import Json
 
 REQUEST_PERMISSION = "session/request_permission"
 ELICIT = "elicitation/create"
+_AGAIN = "/again-"
 ASK_METHODS = frozenset({REQUEST_PERMISSION, ELICIT})
+
+
+def asked_again(ask_id: str) -> str:
+    """A new request id for a question that a client has had."""
+    return f"{ask_id}{_AGAIN}{os.urandom(4).hex()}"
+
+
+def ask_of(request_id: object) -> str:
+    """The question that a request to a client is for."""
+    return str(request_id).partition(_AGAIN)[0]
 
 
 def cancelled(method: str) -> Json:

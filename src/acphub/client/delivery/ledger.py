@@ -22,7 +22,7 @@ from acphub.protocol.jsonrpc import (
     cancelled_id,
 )
 from acphub.protocol.methods import traits_of
-from acphub.protocol.permissions import ASK_METHODS
+from acphub.protocol.permissions import ASK_METHODS, ask_of
 
 _PROMPT = "session/prompt"
 _LOAD = "session/load"
@@ -80,7 +80,7 @@ class Ledger:
     _initialize: Params | None = None
     _sessions: dict[str, _Session] = field(default_factory=dict)
     _loads: dict[str, _Request] = field(default_factory=dict)
-    _answers: dict[RequestId, bytes] = field(default_factory=dict)
+    _answers: dict[str, bytes] = field(default_factory=dict)
     #: Sessions with a cancel for another client's turn that the hub may not have read.
     unconfirmed_cancels: set[str] = field(default_factory=set)
     _numbers: "count[int]" = field(default_factory=count)
@@ -127,7 +127,7 @@ class Ledger:
 
     def _answering(self, request_id: RequestId, line: bytes) -> bytes | None:
         if request_id in self.open_asks:
-            self._answers[request_id] = line
+            self._answers[ask_of(request_id)] = line
             if len(self._answers) > _KEPT_ANSWERS:
                 del self._answers[next(iter(self._answers))]
         return line if self.withdrawn(request_id) or not self.is_hub else None
@@ -178,8 +178,8 @@ class Ledger:
         """For a request of the server's: whether it is new, and any answer that it missed."""
         if not (self.is_hub and request.method in ASK_METHODS):
             self.open_requests.add(request_id)
-        elif request_id in self.open_asks or request_id in self._answers:
-            return False, self._answers.get(request_id)
+        elif request_id in self.open_asks or ask_of(request_id) in self._answers:
+            return False, self._answers.get(ask_of(request_id))
         else:
             # A subagent's question is among its parent's.
             params = params_of(request.params)

@@ -22,13 +22,13 @@ from acphub.hub.methods import (
     turns,
 )
 from acphub.hub.methods.call import Call
-from acphub.hub.session.followers import ask_of
 from acphub.protocol import jsonrpc, permissions
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed, Oversized, as_utf8, too_deep
 from acphub.protocol.jsonrpc import Code, Envelope, Json, RequestId, RpcError
 from acphub.protocol.limits import KIB, MIB
 from acphub.protocol.methods import Traits, traits_of
+from acphub.protocol.permissions import ask_of
 from acphub.protocol.standin import bounded
 from acphub.transport.outbox import Outbox
 from acphub.transport.visitor import Grant, Refused, Visitor

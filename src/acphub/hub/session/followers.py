@@ -1,7 +1,6 @@
 """The clients that follow a session, and the open questions that each has been sent."""
 
 import logging
-import secrets
 from collections.abc import Mapping
 from functools import partial
 
@@ -22,7 +21,6 @@ logger = logging.getLogger(__name__)
 
 # Notifications about no session are not journaled. A client this far behind goes without.
 _MAX_NEWS_BYTES = MIB
-_AGAIN = "/again-"
 
 
 class Followers:
@@ -101,7 +99,7 @@ class Followers:
         subscription = self.subscriptions[client]
         for ask_id in subscription.offered.keys() & self.asks.keys():
             subscription.send(_withdrawal(subscription.offered[ask_id]))
-            self._ask(client, ask_id, f"{ask_id}{_AGAIN}{secrets.token_hex(4)}")
+            self._ask(client, ask_id, permissions.asked_again(ask_id))
 
     def _ask(self, client: Connection, ask_id: str, request_id: str) -> None:
         subscription, ask = self.subscriptions[client], self.asks[ask_id]
@@ -126,11 +124,6 @@ class Followers:
 
     def _remove(self, client: Connection, owner: object) -> None:
         del self.subscriptions[client], client.subscriptions[self._id]
-
-
-def ask_of(request_id: str) -> str:
-    """The ask that a request to a client was for."""
-    return request_id.partition(_AGAIN)[0]
 
 
 def _withdrawal(request_id: str) -> bytes:

@@ -53,6 +53,7 @@ def restore(folder: Path, as_json: bool) -> None:
     """Make a copy of the backup in FOLDER this machine's store.
 
     It replaces nothing: first stop the hub, and move its folder away if it holds sessions.
+    No backup has that folder's `worktrees` and `agents`, so move those back afterwards.
     """
     source, home = Home(folder.absolute()), Home.find()
     if not source.database.exists():
@@ -62,7 +63,10 @@ def restore(folder: Path, as_json: bool) -> None:
         if not take_lock(home):
             raise Failure("The hub is running. Run `acphub stop` first.")
         if home.database.exists() and any(contents(home.database)):
-            raise Failure(f"{home.root} is in use. Move it away, so that nothing is replaced.")
+            raise Failure(
+                f"{home.root} is in use. Move it away, so that nothing is replaced. Keep any "
+                "`worktrees` and `agents` in it, and move them back afterwards: no backup has them."
+            )
         for file in home.root.glob(f"{home.database.name}*"):
             file.unlink()
         _copy(source, home, as_backup=False)

@@ -149,10 +149,8 @@ class Story:
 
     async def check_forks(self, journal):
         """Each is there whole or not at all, and its history ends where its context does."""
-        rows = []
-        for archived in (False, True):  # A fork of a blank session is put away as one.
-            listing = await journal.call("session/list", _meta={"acphub": {"archived": archived}})
-            rows += listing["result"]["sessions"]
+        ours = {"archived": "include"}  # A fork of a blank session is put away as one.
+        rows = (await journal.call("session/list", _meta={"acphub": ours}))["result"]["sessions"]
         made = [line.split() for line in self.scene.record("forks")]
         listed = {fork for parent, fork in made if parent == self.session}
         listed &= {row["sessionId"] for row in rows}

@@ -143,3 +143,53 @@ async def test_a_prompt_of_any_depth_is_run_or_refused(hub):
         while f'"id":"{depth}"'.encode() not in await client.reader.readline():
             pass
     assert await client.prompt(session, "on") == ["on"]
+
+
+async def fork(client, session, ours=None, cwd="/"):
+    return (await client.call("session/fork", ours, sessionId=session, cwd=cwd))["sessionId"]
+
+
+async def test_a_session_of_which_the_agent_has_nothing_yet_forks_with_its_brief(hub):
+    hub.configure(quirks="strict-fork")
+    client = await hub.connect()
+    briefed = await fork(client, await client.new(), {"brief": "The goal"})
+    [context] = await client.prompt(await fork(client, briefed), steps(["recall"]))
+    assert "The goal" in context
+
+
+async def test_a_fork_of_a_lost_context_or_folder_says_what_to_do(hub, tmp_path):
+    hub.configure(quirks="strict-fork")
+    (folder := tmp_path / "old").mkdir()
+    client = await hub.connect()
+    session = await client.new(cwd=str(folder))
+    await client.prompt(session, "The goal")
+    (hub.state / f"{session}.json").unlink()
+    with pytest.raises(Failed, match=r"No such session.*--agent scripted"):
+        await fork(client, session)
+    briefed = await fork(client, session, {"agent": "scripted"})
+    assert "The goal" in (await client.prompt(briefed, steps(["recall"])))[0]
+    folder.rmdir()
+    with pytest.raises(Failed, match="--cwd PATH"):
+        await fork(client, session, cwd=str(folder))
+
+
+async def test_a_fork_by_a_brief_goes_to_its_parents_endpoint(hub):
+    editor, command = await hub.connect(), await hub.connect()
+    await editor.call("authenticate", methodId="key", _meta={"gateway": {"baseUrl": "ours"}})
+    session = await editor.new()
+    await command.prompt(await fork(command, session, {"brief": "The goal"}), "hi")
+    [prompt] = hub.received("session/prompt")
+    assert prompt["pid"] in [each["pid"] for each in hub.received("authenticate")]
+
+
+async def test_a_session_gets_its_first_options_though_the_hub_dies_as_it_sets_them(hub):
+    hub.configure(quirks="slow-mode", tables='options = { mode = "plan" }')
+    client = await hub.connect()
+    client.send("session/new", {"key": "k"}, cwd="/", mcpServers=[])
+    await until(lambda: hub.received("session/set_mode"))
+    hub.kill()
+    hub.open_gate("mode")
+    hub.start()
+    client = await hub.connect()
+    made = await client.call("session/new", {"key": "k"}, cwd="/", mcpServers=[])
+    assert made["modes"]["currentModeId"] == "plan"

@@ -220,6 +220,8 @@ class Agent:
             case "session/fork":
                 if "slow-fork" in self.quirks:
                     Turn(self, None).gate("fork")
+                if "strict-fork" in self.quirks and not self.history(params["sessionId"]):
+                    return {"error": {"code": -32002, "message": "No such session"}}
                 session = str(uuid.uuid4())
                 history = self.history(params["sessionId"])[: int(params.get("cursorId", 999))]
                 (self.state / f"{session}.json").write_text(json.dumps(history))
@@ -227,6 +229,8 @@ class Agent:
             case "session/set_mode" if params["modeId"] == "unanswered":
                 pass
             case "session/set_mode" if params["modeId"] in ("ask", "plan"):
+                if "slow-mode" in self.quirks:
+                    Turn(self, None).gate("mode")
                 self.mode = params["modeId"]
                 return {"result": {}}
             case "session/set_config_option":

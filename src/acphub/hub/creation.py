@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from acphub.agents.registry import Launch
 from acphub.hub import errors
 from acphub.hub.agent import masks
@@ -21,6 +23,7 @@ from acphub.hub.session.restore import session_id_in
 from acphub.hub.session.session import Session
 from acphub.hub.session.setup import check_folder
 from acphub.protocol.jsonrpc import Json, RpcError
+from acphub.protocol.logins import Logins
 from acphub.protocol.rows import Policy
 from acphub.protocol.shapes import objects
 from acphub.store import catalogue
@@ -121,13 +124,15 @@ async def start_new(
     hub: Hub,
     order: Order,
     environment: Mapping[str, str] | None = None,
+    logins: Logins = (),
     furnish: Callable[[Session], object] = id,
 ) -> Made:
-    """`environment` replaces the client's. What `furnish` does commits with the session."""
+    """`environment` and `logins` replace the client's. What `furnish` does commits with it."""
     client = order.client
     launch = await hub.pool.launch_for(client, order.agent)
     if environment is not None:
         launch = hub.pool.launch(launch.name, environment, launch.logins)
+    launch = replace(launch, logins=logins or launch.logins)
     request: Json = {"mcpServers": []} | order.request
     run = RunState(
         policy=order.policy or hub.settings().registry.policy(launch.name),
@@ -143,7 +148,8 @@ async def start_new(
             furnish(session)
             session.setup.take_logins(launch.logins, is_news=False)
             session.driver.process.attach(agent, is_ready=True)
-            session.driver.handle(on.Created())
+            if not launch.options:
+                session.driver.handle(on.Created())
             return session, result
 
         check_agent(run.policy, launch.name, agent.channel.program, is_child=bool(order.lineage))
@@ -152,6 +158,7 @@ async def start_new(
         session, result = await agent.channel.request("session/new", whole, seconds, adopt)
     if launch.options:
         await _apply_defaults(session, order, launch)
+        session.driver.handle(on.Created())
         result |= options.state_of(session.record.run)
     await session.journal.commit()
     return session, result
@@ -165,6 +172,9 @@ async def _apply_defaults(session: Session, order: Order, launch: Launch) -> Non
     except (ValueError, RpcError) as error:
         await session.delete("hub")
         raise errors.failed(f"`agents.{launch.name}.options` in config.toml: {error}") from None
+    except asyncio.CancelledError:
+        await session.delete("hub")
+        raise
 
 
 def check_order(hub: Hub, order: Order) -> None:

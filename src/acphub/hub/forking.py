@@ -11,6 +11,7 @@ import msgspec
 
 from acphub.hub import errors
 from acphub.hub.agent import masks
+from acphub.hub.agent.channel import Channel
 from acphub.hub.capabilities import supports
 from acphub.hub.creation import (
     Made,
@@ -30,7 +31,7 @@ from acphub.hub.session.restore import keeps_to_its_folder, patience, session_id
 from acphub.hub.session.session import Session
 from acphub.protocol.addressing import readdress
 from acphub.protocol.events import EVENT_PREFIX, Noted, TokensUsed, TurnHeld
-from acphub.protocol.jsonrpc import Code, RpcError
+from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.messages import decode_entries
 from acphub.store.records import Record
 
@@ -53,6 +54,8 @@ class _CannotFork(RpcError):
 async def fork_session(hub: Hub, parent: Session, order: Order, point: Point) -> Made:
     if found := await made_earlier(hub, order.key):
         return found
+    if order.cwd == parent.record.cwd:
+        parent.setup.check_folder()
     check_order(hub, order)
     is_other_agent = order.agent not in (None, parent.record.agent)
     if is_other_agent or point.brief is not None or (point.turn and parent.is_busy):
@@ -119,7 +122,9 @@ async def _by_brief(hub: Hub, parent: Session, order: Order, point: Point) -> Ma
     # The caller's shell is the likelier to have the other agent's key.
     is_callers = parent.setup.is_for_project(order.client)
     environment = None if is_callers else await parent.setup.environment()
-    made = await start_new(hub, order, environment, furnish)
+    # The conversation must not go to another endpoint than the one that its editor chose.
+    logins = parent.setup.logins if order.agent == parent.record.agent else ()
+    made = await start_new(hub, order, environment, logins, furnish)
     _link_back(parent, made[0])
     return made
 
@@ -140,16 +145,10 @@ async def _by_agent(
             # The fork gets a process of its own from the start: a session's agent serves no other.
             starting = hub.pool.started(launch, order.cwd, client, client.capabilities)
             channel = (agent := await stack.enter_async_context(starting)).channel
-            if not supports(channel.greeting, "fork"):
-                raise _CannotFork(
-                    Code.METHOD_NOT_FOUND,
-                    f"The agent {launch.name} cannot fork sessions. `acphub fork --agent "
-                    f"{launch.name}` goes on from a brief instead.",
-                )
             channel.conceal(masks.of_servers(whole := launch.with_servers(request)))
-            seconds = patience(hub.settings().limits)
-            result = await channel.request("session/fork", whole, seconds, dict)
+            result, has_copy = await _ask_for_fork(hub, parent, channel, whole)
             record = _forked(parent.record, session_id_in(result, channel), order)
+            record.run.prompted &= has_copy
         check_agent(record.run.policy, launch.name, channel.program)
         session = create(hub, record, order, request, {})
         try:
@@ -168,6 +167,28 @@ async def _by_agent(
         session.driver.handle(on.Started(), on.Created())
     await session.journal.flush()
     return session, result | options.state_of(record.run)
+
+
+async def _ask_for_fork(
+    hub: Hub, parent: Session, channel: Channel, request: Json
+) -> tuple[Json, bool]:
+    """The agent's result, and whether it had anything to copy."""
+    seconds = patience(hub.settings().limits)
+    advice = f"`acphub fork --agent {channel.name}` goes on from a brief instead."
+    if not supports(channel.greeting, "fork"):
+        message = f"The agent {channel.name} cannot fork sessions. {advice}"
+        raise _CannotFork(Code.METHOD_NOT_FOUND, message)
+    try:
+        return await channel.request("session/fork", request, seconds, dict), True
+    except RpcError as error:
+        if error.reason or error.code == Code.AUTH_REQUIRED:
+            raise
+        if await past.has_context(parent.journal):
+            cause = f"The agent {channel.name} cannot fork it: {error.message.rstrip('.')}."
+            raise _CannotFork(error.code, f"{cause} {advice}", error.data) from None
+    # Claude and Codex know a session only once their model has seen it.
+    fresh = {key: value for key, value in request.items() if key not in ("sessionId", "cursorId")}
+    return await channel.request("session/new", fresh, seconds, dict), False
 
 
 async def _cut(parent: Session, point: Point) -> tuple[int, str | None]:

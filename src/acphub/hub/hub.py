@@ -118,11 +118,13 @@ class Hub:
         return [each for each in sessions if not (each.record.peer or each.journal.removed)]
 
     def session_asking(self, ask_id: str) -> Session | None:
+        """Also one that is being made, which its question may hold up."""
         session_id = self._host.asking.get(ask_id)
-        return None if session_id is None else self.session(session_id)
+        journal = None if session_id is None else self.store.open(session_id)
+        return self.session_of(journal) if journal else None
 
     def sessions_asking(self) -> list[Session]:
-        return [self.session(session_id) for session_id in set(self._host.asking.values())]
+        return [*{*filter(None, map(self.session_asking, self._host.asking))}]
 
     def resolve(self, reference: str) -> Session:
         """The session with this id or name, or the only one whose id starts so."""

@@ -60,18 +60,19 @@ async def brief_of(journal: Journal, end: int) -> str:
     return brief.text
 
 
-async def has_only_commands(journal: Journal) -> bool:
-    """The agent answered every prompt by itself, as for `/status`, so no model has a context."""
-    if journal.record.tokens or journal.record.tool_calls:
-        return False
+async def has_context(journal: Journal) -> bool:
+    """A model has seen the session. An agent answers some prompts by itself, such as `/status`."""
+    record = journal.record
+    if not record.run.prompted or record.tokens or record.tool_calls:
+        return record.run.prompted
     reading, wholes = _Reading(), list[Whole]()
     async for batch in _batches(journal, 0, journal.end):
         reading.feed(batch.lines(), wholes.append)
         if any(map(_is_for_model, wholes)):
-            return False
+            return True
         wholes.clear()
     reading.finish(wholes.append)
-    return not any(map(_is_for_model, wholes))
+    return any(map(_is_for_model, wholes))
 
 
 async def end_of_turn(journal: Journal, number: int) -> int:

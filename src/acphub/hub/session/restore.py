@@ -8,7 +8,7 @@ from acphub.hub.agent.channel import Channel
 from acphub.hub.capabilities import supports
 from acphub.hub.session import entries, options
 from acphub.hub.session.agent_output import AgentOutput
-from acphub.hub.session.past import as_preface, brief_of, has_only_commands
+from acphub.hub.session.past import as_preface, brief_of, has_context
 from acphub.hub.settings import Limits
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.shapes import member
@@ -61,7 +61,7 @@ class Restoring:
 
     async def take_up_fork(self, result: Json) -> None:
         # Some agents open the fork as they make it, and some only copy the transcript.
-        if supports(self._channel.greeting, "resume"):
+        if self._run.prompted and supports(self._channel.greeting, "resume"):
             try:
                 result = await self._request("session/resume", self._setup)
             except RpcError as error:
@@ -87,15 +87,15 @@ class Restoring:
                     if way == "load":
                         await self._outwait_replay()
                     return result
-        has_context = run.prompted and not await has_only_commands(self._journal)
-        if has_context and not (from_summary or has_moved):
+        is_lost = await has_context(self._journal)
+        if is_lost and not (from_summary or has_moved):
             raise errors.failed(
                 f"The agent {channel.name} cannot restore this session's context: {cause}. The "
                 f"history is safe. To go on from a summary of it, start your prompt with "
                 f"{FROM_SUMMARY}, or use `acphub send --from-summary`.",
                 "context_lost",
             )
-        summary = await brief_of(self._journal, self._journal.end) if has_context else None
+        summary = await brief_of(self._journal, self._journal.end) if is_lost else None
         result = await channel.request("session/new", self._setup, self._seconds, dict)
         agent_id = session_id_in(result, channel)
         run.agent_session_id = None if agent_id == self._record.id else agent_id

@@ -248,9 +248,14 @@ class Machine:
         """Requests take effect in the order in which they came."""
         if self._hub == "stopped":
             self._hold(_HUB_STOPPED)
-        if self._hub != "running" or self._run.life != "open":
+        if self._hub != "running" or self._run.life in ("closed", "deleted"):
             return
         self._send_errands()
+        if self._run.life == "creating":
+            # Those were its first options, and an agent that is lost now is not replaced.
+            if isinstance(self.agent, Absent):
+                self._fail_errands([*self._errands], errors.failed("The agent ended.").object)
+            return
         first = next(self._queued(), None)
         is_settled = isinstance(self.agent, Absent | Ready) and not self._blockers
         if first and is_settled and not (self._run.turn or self._due_errands()):

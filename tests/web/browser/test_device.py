@@ -38,7 +38,7 @@ def test_signing_out_in_a_read_only_tab_ends_the_first_tabs_access(visit, empty_
 def test_signing_out_works_while_the_hub_is_away(visit, empty_hub):
     page = visit("/new", empty_hub)
     page.locator("textarea").fill("a private draft")
-    empty_hub.stop()
+    empty_hub.kill()
     setting(page, "Sign out")
     expect(page.get_by_text(SIGNED_OUT)).to_be_visible()
     kept = page.evaluate("JSON.stringify(localStorage)")

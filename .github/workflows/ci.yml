@@ -37,10 +37,12 @@ jobs:
       # The real agents and the full disk need namespaces and mounts.
       options: --privileged --init
     env:
-      # Other people's transcripts and recordings are not in the repository.
-      MAY_SKIP: "^only |sample|recording"
+      # Other people's transcripts, recordings and editor plugins are not in the repository.
+      MAY_SKIP: "^only |sample|recording|shared/editors"
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests run the last release.
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run

@@ -172,7 +172,7 @@ def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
     screen.type(f"/set model=large\r/file {tmp_path}/it's a note.txt\r")
     screen.expect("model=large")
     screen.type(steps(["gate", "go"]) + "\r")
-    screen.expect("txt]")
+    screen.expect("[file:///")
     screen.type("\x04")
     assert screen.finish() == 0
     assert hub.acphub("wait", "a", "--timeout", "0.1").returncode == 3

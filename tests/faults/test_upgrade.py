@@ -16,6 +16,7 @@ from acphub.store.batches import read_batches
 from acphub.store.store import open_store
 from tests.faults.scene import Editor, Scene
 from tests.support.processes import kill, until
+from tests.support.raw import RawClient
 
 pytestmark = pytest.mark.lane
 
@@ -105,6 +106,23 @@ async def test_the_released_hub_s_sessions_get_their_states(tmp_path, released):
             "failed": ("failed", "failed"),
             "cut": ("idle", "cancelled"),
         }
+        await scene.stop_and_check()
+
+
+async def test_the_released_hub_s_rows_gain_their_folders(tmp_path, released):
+    async with Scene(tmp_path, more="") as scene:
+        ours, scene.env = scene.env, scene.env | released
+        await scene.acphub("up")
+        maker = await RawClient.connect(scene.home.socket)
+        await maker.new({"agent": "resume"}, cwd=str(tmp_path), additionalDirectories=["/usr"])
+        maker.close()
+
+        scene.env = ours
+        await scene.acphub("restart")
+        editor = await RawClient.connect(scene.home.socket)
+        [row] = (await editor.call("session/list"))["sessions"]
+        editor.close()
+        assert row["additionalDirectories"] == ["/usr"]
         await scene.stop_and_check()
 
 

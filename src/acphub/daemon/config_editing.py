@@ -23,7 +23,7 @@ def edited(path: Path) -> Iterator[Any]:
     target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _locked(target.parent):
         read_config(path)
-        before = target.read_bytes().decode("utf-8-sig") if target.exists() else ""
+        before = target.read_text("utf-8-sig") if target.exists() else ""
         document = tomlkit.parse(before)
         yield document
         if (after := tomlkit.dumps(document)) == before:

@@ -3,7 +3,7 @@
 import click
 
 from acphub.cli.common import (
-    Command,
+    Group,
     call,
     command,
     examples,
@@ -19,12 +19,8 @@ from acphub.home import Home
 from acphub.protocol.jsonrpc import Json
 
 
-class _Group(Command, click.Group):
-    pass
-
-
 @click.group(
-    cls=_Group,
+    cls=Group,
     invoke_without_command=True,
     epilog=examples("acphub token", "acphub token create phone --read-only", "acphub token list"),
 )

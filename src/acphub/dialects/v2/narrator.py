@@ -72,8 +72,21 @@ class Narrator(base.Narrator):
         return commands + marker + self._state()
 
     def tell(self, lines: list[bytes], position: int) -> tuple[bytes, int]:
+        if len(lines) > 1 and (more := self._more_of_message(lines)):
+            return more, len(lines)
         heads = iter(_heads.decode_all(lines))
         return base.told(lines, position, lambda line, at: self._entry(line, at, next(heads)))
+
+    def _more_of_message(self, lines: list[bytes]) -> bytes | None:
+        """The usual run, in which every line begins alike and adds to the open message."""
+        kind, name = self._unnamed or ("", "")
+        start, key, _ = lines[0].partition(b'%s:"%s"' % (_KIND_KEY, kind.encode()))
+        if not (kind and key and start.endswith(b'"update":{')):
+            return None
+        data, start = b"\n" + b"".join(lines), b"\n" + start
+        if b'"messageId"' in data or data.count(start + key) != len(lines):
+            return None
+        return data.replace(start, b'%s"messageId":"%s",' % (start, name.encode()))[1:]
 
     def _entry(self, line: bytes, position: int, decoded: Any) -> bytes:
         head = decoded.params.update if type(decoded) is _Line else None

@@ -215,8 +215,8 @@ async def test_no_secret_leaves(fleet):
     guest = await bob.connect()
     assert await guest.prompt(mirror, f"take {TOKEN}") == ["take ghp_[masked]"]
     assert ada.received("session/prompt")[-1]["params"]["prompt"][0]["text"] == "take ghp_[masked]"
-    failure = {"error": {"code": -32603, "message": "Bad DEPLOY_TOKEN: plain-looking-9"}}
-    escaped = steps(["respond", failure]).replace("plain", "\\u0070lain").replace(":", ": ")
+    failure = {"error": {"code": -32603, "message": f"Bad key {TOKEN}"}}
+    escaped = steps(["respond", failure]).replace("ghp", "\\u0067hp").replace(":", ": ")
     with pytest.raises(Failed, match=r"\[masked\]"):
         await guest.prompt(mirror, escaped)
 

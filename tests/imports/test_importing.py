@@ -88,6 +88,18 @@ async def test_a_rewritten_file_replaces_its_session(hub, history, tmp_path):
     assert history.exported(w.SESSION) == path.read_bytes()
 
 
+async def test_a_rewritten_file_does_not_move_its_session_back(hub, history, tmp_path):
+    path = w.write(tmp_path / "t/a.jsonl", w.claude_turn(1))
+    history.take(path.parent)
+    hub.acphub("set", w.SESSION, "--cwd", tmp_path, check=True)
+    path.write_bytes(
+        path.read_bytes().replace(b"answer 1", b"answer 9") + w.jsonl(w.claude_turn(2))
+    )
+    history.take(path.parent)
+    assert history.rows()[w.SESSION]["cwd"] == str(tmp_path)
+    assert await history.said(w.SESSION) == talk(1, 2)
+
+
 @pytest.mark.parametrize("where", ["a.jsonl", "copy.jsonl"])
 @pytest.mark.parametrize("part", [slice(6), slice(3, 6), slice(3, None)])
 async def test_a_reformatted_excerpt_takes_nothing_away(history, tmp_path, where, part):

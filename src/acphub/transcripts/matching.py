@@ -125,7 +125,9 @@ class Matcher:
         if known is None:
             return self._beside_journal(plan, key, record)
         story, format = resumed_state(db, known)
-        fresh.replaces = 0 if story.is_shared or self._while_busy else key
+        # No file gives back the hub's own turns, or a move to another folder.
+        is_ours = story.is_shared or record.run.moved_from is not None
+        fresh.replaces = 0 if is_ours or self._while_busy else key
         if type(format) is not found.format:
             return self._other_format(plan, fresh, known, record)
         plan.transcript, plan.story, plan.format, plan.title = known, story, format, story.title

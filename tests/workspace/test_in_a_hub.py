@@ -145,6 +145,52 @@ async def test_checkpoints_travel_in_a_backup_and_go_with_rm(hub, repo, client, 
     assert [*hub.home.checkpoints.iterdir(), *hub.home.trackers.iterdir()] == []
 
 
+async def test_a_backup_in_an_open_folder_keeps_its_checkpoints_private(
+    hub, repo, client, tmp_path
+):
+    await run(await client.new_session(repo.root), "echo secret > new")
+    (backup := tmp_path / "backup").mkdir(mode=0o755)
+    hub.acphub("backup", backup, check=True)
+    assert (backup / "checkpoints").is_dir()
+    assert [path.name for path in backup.iterdir() if path.stat().st_mode & 0o077] == []
+
+
+@pytest.mark.parametrize("work", ["merged", "stashed", "on a branch"])
+async def test_rm_keeps_commits_that_only_a_worktrees_submodule_has(repo, client, tmp_path, work):
+    Repo.create(tmp_path / "library", {"lib.c": "int a;\n"})
+    repo.git("submodule", "add", "-q", tmp_path / "library", "lib")
+    repo.commit()
+    session = await client.new_session(repo.root, name="s", worktree=True)
+    tree, library = Repo(session.cwd), Repo(Path(session.cwd, "lib"))
+    library.write({"lib.c": "int b;\n"})
+    if work == "stashed":
+        library.git("stash")
+        source = "refs/stash"
+    elif work == "on a branch":
+        library.git("switch", "-c", source := "idea")
+        library.commit()
+        library.git("switch", "--detach", "HEAD~")
+    else:
+        source = library.commit()
+        tree.commit()
+        repo.git("merge", "acphub/s")
+    assert (await refusal(session.delete())).data["acphub"]["paths"] == ["lib"]
+    Repo(repo.root / "lib").git("fetch", library.root, f"{source}:refs/heads/kept")
+    await session.delete()
+    assert not tree.root.exists()
+
+
+async def test_rm_after_apply_does_not_ask_for_a_submodules_commits(repo, client, tmp_path):
+    Repo.create(tmp_path / "library", {"lib.c": "int a;\n"})
+    repo.git("submodule", "add", "-q", tmp_path / "library", "lib")
+    repo.commit()
+    session = await client.new_session(repo.root, worktree=True)
+    await run(session, f"cd lib; git switch -c idea; echo b > lib.c; {COMMIT}; cd ..; {COMMIT}")
+    await session.apply()
+    await session.delete()
+    assert repo.read("lib/lib.c") == "b\n"
+
+
 async def test_a_snapshot_that_fails_is_no_snapshot(repo, client):
     session = await client.new_session(repo.root)
     await run(session, "echo 1 > first")

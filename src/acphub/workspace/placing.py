@@ -125,15 +125,21 @@ class WorktreePlacer(Placer):
         if (worktree := self._going_with(session)) is None:
             return
         advice = "`acphub apply` keeps it, and `acphub rm --force` throws it away."
+        name = session.record.name or session.id
         with session.between_turns(), as_rpc_errors(advice):
             try:
                 paths = await aside(partial(removing.unsaved, worktree))
+                clones = await aside(partial(removing.stranding, worktree))
             except WorkspaceError as error:
                 unsure = f"Cannot tell whether {worktree.root} has work that is nowhere else."
                 raise WorkspaceError(f"{unsure} {error} `acphub rm --force` deletes it.") from None
             if paths:
-                name = session.record.name or session.id
                 raise Conflict(f"The worktree of {name} has work that is nowhere else", paths)
+        if clones:
+            with as_rpc_errors(
+                f"Fetch or push them from {worktree.root}. `acphub rm --force` throws them away."
+            ):
+                raise Conflict(f"Submodules of {name} have commits that are nowhere else", clones)
 
     async def deleted(self, session: Session) -> None:
         if not session.record.peer:

@@ -157,6 +157,7 @@ def in_last_folder(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
 def copy_checkpoints(source: Path, target: Path) -> None:
     """Copy all sessions' finished checkpoints, while a hub may be adding and deleting some."""
     for session in source.glob("*"):
+        target.mkdir(mode=0o700, exist_ok=True)  # The folder above may be open to other users.
         # Records first: each one's pack was there before it.
         for pattern in (f"*{_RECORD}", "objects/pack/*"):
             for path in sorted(session.glob(pattern)):

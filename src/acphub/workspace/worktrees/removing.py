@@ -55,8 +55,46 @@ def _is_clean(repository: Repository, commit: str) -> bool:
 
 
 def _own_commits(git: Git, tip: str, branch: str) -> int:
-    others = (f"--exclude={branch}", "--branches", "--tags", "--remotes")
-    return int(git("rev-list", "--count", tip, "--not", *others, "--"))
+    return int(git("rev-list", "--count", tip, *_not_elsewhere(branch)))
+
+
+def _not_elsewhere(branch: str) -> tuple[str, ...]:
+    return ("--not", f"--exclude={branch}", "--branches", "--tags", "--remotes", "--")
+
+
+def stranding(worktree: Worktree) -> list[bytes]:
+    """The submodules with commits that only the worktree's clone has, and no apply brings.
+
+    Those are the commits that another branch points to, and those beside the clone's HEAD.
+    """
+    if not worktree.root.exists() or not (repository := Repository.at(worktree.root)).head:
+        return []
+    listed = repository.git.text("rev-list", "--boundary", "HEAD", *_not_elsewhere(worktree.branch))
+    shared = [line[1:] for line in listed.split() if line[0] == "-"] if listed else ["HEAD"]
+    return _stranding(repository, Path(worktree.checkout), shared)
+
+
+def _stranding(repository: Repository, checkout: Path, shared: list[str]) -> list[bytes]:
+    found = []
+    pinned = [submodules(repository, commit) for commit in shared]
+    for path in submodules(repository, "HEAD") if repository.head else ():
+        clone, original = Repository.at(under(repository.root, path)), under(checkout, path)
+        wanted = [pins[path] for pins in pinned if path in pins]
+        wanted = [commit for commit in wanted if not _lacks(clone.root, commit.encode())]
+        commits = clone.git("rev-list", "--all", "--not", "--remotes", "HEAD", "--")
+        if wanted:
+            commits += clone.git("rev-list", *wanted, "--not", "--remotes", "--")
+        if commits and _lacks(original, commits):
+            found.append(path)
+        found += (path + b"/" + inner for inner in _stranding(clone, original, wanted))
+    return found
+
+
+def _lacks(root: Path, commits: bytes) -> bool:
+    """Whether the work tree at `root`, if there is one, lacks any of these lines' commits."""
+    return not is_root(root) or b" missing\n" in Git(root)(
+        "cat-file", "--batch-check", feed=commits
+    )
 
 
 def remove(worktree: Worktree) -> None:

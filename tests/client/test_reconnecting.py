@@ -119,17 +119,20 @@ async def test_a_lost_cancel_is_sent_again(hub, editor, network, scheme, whose):
     assert await prompter.result(turn) == {"stopReason": "cancelled"}
 
 
-async def test_a_cancel_that_arrived_does_not_hit_the_next_turn(hub, editor, network):
+@pytest.mark.parametrize("whose", ["own", "another's"])
+async def test_a_cancel_that_arrived_does_not_hit_the_next_turn(hub, editor, network, whose):
     client, other = await editor("--hub", network.url("ws")), await hub.connect()
     session = await client.new()
-    turn = client.start(session, steps(["say", "working"], ["gate", "never"]))
+    prompter = client if whose == "own" else other
+    turn = prompter.start(session, steps(["say", "working"], ["gate", "never"]))
     await client.hear("working")
     following = other.start(session, steps(["say", "next"], ["gate", "go"]))
     network.losing = {"down"}
     client.notify("session/cancel", sessionId=session)
     await other.hear("next")
     network.cut()
-    assert await client.result(turn) == {"stopReason": "cancelled"}
+    assert await prompter.result(turn) == {"stopReason": "cancelled"}
+    await client.hear("next")
     await client.call("_acphub/ping")
     hub.open_gate("go")
     assert await other.result(following) == {"stopReason": "end_turn"}

@@ -77,7 +77,7 @@ async def brief_for(parent: Session, turn: int | None) -> str:
     """What a new agent is told, unless the user words it otherwise."""
     record, journal = parent.record, parent.journal
     end = journal.end if turn is None else await past.end_of_turn(journal, turn)
-    acphub, session = shlex.join([sys.executable, "-m", "acphub"]), shlex.quote(parent.id)
+    acphub, session = shlex.join([sys.executable, "-P", "-m", "acphub"]), shlex.quote(parent.id)
     until = f", up to the end of its turn {turn}" if turn else ""
     return (
         f"You are taking over from another session with {record.agent or 'an agent'} in "

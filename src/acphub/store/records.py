@@ -67,6 +67,8 @@ class Turn(_Stored):
     #: Once it is sent: the JSON-RPC id of its request, and how many prefaces went with it.
     request_id: int = 0
     prefaces: int = 0
+    #: Once it has begun: where its prompt is in the journal.
+    position: int = 0
     #: The agent's sign of a failure that its response will not show.
     failure: str | None = None
     #: In `finishing`.

@@ -252,10 +252,11 @@ class Connection:
 
     def _confirm_cancels(self) -> None:
         """A hub reads in order, so the answer to a ping vouches for the cancels before it."""
-        if cancels := set(self.ledger.unconfirmed_cancels):
+        if cancels := dict(self.ledger.unconfirmed_cancels):
 
             def confirmed(_: object) -> None:
-                self.ledger.unconfirmed_cancels -= cancels
+                left = self.ledger.unconfirmed_cancels.items() - cancels.items()
+                self.ledger.unconfirmed_cancels = dict(left)
                 self._progress.set()
 
             self._request("_acphub/ping", {}).add_done_callback(confirmed)

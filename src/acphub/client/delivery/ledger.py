@@ -81,8 +81,9 @@ class Ledger:
     _sessions: dict[str, _Session] = field(default_factory=dict)
     _loads: dict[str, _Request] = field(default_factory=dict)
     _answers: dict[str, bytes] = field(default_factory=dict)
-    #: Sessions with a cancel for another client's turn that the hub may not have read.
-    unconfirmed_cancels: set[str] = field(default_factory=set)
+    #: Sessions with a cancel for another client's turn that the hub may not have read, and how
+    #: far the client had followed each: a turn that starts later is not the one that it meant.
+    unconfirmed_cancels: dict[str, int | None] = field(default_factory=dict)
     _numbers: "count[int]" = field(default_factory=count)
     _prefix: str = field(default_factory=unique_id)
 
@@ -123,7 +124,8 @@ class Ledger:
             for prompt in prompts:
                 prompt.cancelled = True
             if self.is_hub and not prompts:
-                self.unconfirmed_cancels.add(session_id)
+                session = self._sessions.get(session_id)
+                self.unconfirmed_cancels[session_id] = session.position if session else None
 
     def _answering(self, request_id: RequestId, line: bytes) -> bytes | None:
         if request_id in self.open_asks:
@@ -223,8 +225,11 @@ class Ledger:
     def resends(self) -> list[bytes]:
         """The unanswered requests and their cancels, in order."""
         lines = [
-            jsonrpc.notification("session/cancel", {"sessionId": session_id})
-            for session_id in self.unconfirmed_cancels
+            jsonrpc.notification(
+                "session/cancel",
+                {"sessionId": session_id, "_meta": {"acphub": {"before": position}}},
+            )
+            for session_id, position in self.unconfirmed_cancels.items()
         ]
         for request_id, request in self.requests.items():
             if request.params and request.session_id and request.position is not None:

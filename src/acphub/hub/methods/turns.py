@@ -139,6 +139,7 @@ def _tell_of_other_folder(call: Call, session: Session) -> None:
 
 class _CancelOptions(Params):
     turn: str | None = None
+    before: int | None = None
 
 
 class _CancelParams(Extended[_CancelOptions]):
@@ -154,6 +155,10 @@ async def cancel(call: Call, params: _CancelParams) -> Json:
             channel.process.send(jsonrpc.notification(call.method, addressed))
     elif params.ours and params.ours.turn is not None:
         session.cancel(params.ours.turn, call.connection.label)
+    elif params.ours and (before := params.ours.before) is not None:
+        for turn in session.turns[:1]:
+            if turn.phase in _BEGUN and turn.position <= before:
+                session.cancel(turn.id, call.connection.label)
     else:
         session.cancel_for(call.connection)
     await session.journal.commit()

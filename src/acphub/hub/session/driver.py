@@ -133,6 +133,8 @@ class Driver:
             case do.Write(event):
                 entries.emit(journal, event)
             case do.WritePrompt(turn_id):
+                if turn_ := self.machine.find(turn_id):
+                    turn_.position = journal.end
                 blocks = prompts.read(turn_id)["prompt"]
                 journal.append(prompt_lines(journal.record.id, turn_id, blocks), plain=False)
                 prompts.tell_inserted(turn_id)

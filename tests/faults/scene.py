@@ -134,6 +134,7 @@ class StockClient:
         #: For each turn it sent: the response, and how many updates had come before that.
         self.responses = {}
         self.asked = Counter()
+        self._withdrawn = set()
         self._ids = itertools.count()
         self._waiting = {}
         self._reader = None
@@ -182,7 +183,10 @@ class StockClient:
                     self._take_update(update, line)
                 case {"method": "session/request_permission", "id": id, "params": params}:
                     # A client that prompts is asked again, once the first request is withdrawn.
-                    self.asked[id if "/again-" in id else params["toolCall"]["toolCallId"]] += 1
+                    if "/again-" in id:
+                        self._withdrawn.add(id.partition("/")[0])
+                    elif id not in self._withdrawn:
+                        self.asked[params["toolCall"]["toolCallId"]] += 1
                     chosen = {"outcome": "selected", "optionId": "yes"}
                     await self._send(id=id, result={"outcome": chosen})
                 case {"id": id} if "method" not in message:

@@ -151,9 +151,11 @@ class Story:
         """Each is there whole or not at all, and its history ends where its context does."""
         ours = {"archived": "include"}  # A fork of a blank session is put away as one.
         rows = (await journal.call("session/list", _meta={"acphub": ours}))["result"]["sessions"]
-        made = [line.split() for line in self.scene.record("forks")]
-        listed = {fork for parent, fork in made if parent == self.session}
-        listed &= {row["sessionId"] for row in rows}
+        listed = {
+            r["sessionId"] for r in rows if r["_meta"]["acphub"]["forkedFrom"] == self.session
+        }
+        # An agent that started again before the first prompt has another id for the session.
+        sources = {fork: source for source, fork in map(str.split, self.scene.record("forks"))}
         assert listed == self.forks
         for fork in listed:
             copy = Editor(self.scene, self.agent)
@@ -163,7 +165,7 @@ class Story:
             assert [
                 label for label, _ in copy.updates if label.startswith(f"{self.agent}-")
             ] == ours
-            context = self.scene.record(f"context-{self.session}").keys() & set(copy.prompts)
+            context = self.scene.record(f"context-{sources[fork]}").keys() & set(copy.prompts)
             assert self.scene.record(f"context-{fork}").keys() == context
 
     def check_turns(self, journal):

@@ -14,7 +14,7 @@ from tests.support.scripted_agent import steps
 WORKING = steps(["say", "on"], ["gate", "g"], ["say", "done"])
 DONE = {"stopReason": "end_turn"}
 NOW = {"now": True}
-IMPATIENT = "[limits]\ncancel_seconds = 0.3\nstart_seconds = 2"
+IMPATIENT = "[limits]\ncancel_seconds = 0.3"
 
 
 def prompts(hub):
@@ -64,8 +64,10 @@ async def test_an_editor_that_steers_and_leaves_does_not_end_anothers_turn(hub):
 async def test_corrections_that_cannot_join_run_in_their_order(hub, quirks, texts):
     client, session, _ = await busy(hub, quirks=quirks)
     later = client.start(session, "later")
+    os.kill(hub.pid, signal.SIGSTOP)  # So that it reads them all during the first turn.
     for text in texts:
         client.start(session, text, NOW)
+    os.kill(hub.pid, signal.SIGCONT)
     await client.result(later)
     assert prompts(hub) == [WORKING, *texts, "later"]
 
@@ -80,9 +82,9 @@ async def test_a_steer_that_is_never_answered_does_not_keep_the_turn_from_ending
 
 
 async def test_a_setting_that_is_never_answered_does_not_block_the_session(hub):
-    hub.configure(tables=IMPATIENT)
     client = await hub.connect()
     session = await client.new()
+    hub.configure(tables="[limits]\nstart_seconds = 0.3")
     client.send("session/set_mode", sessionId=session, modeId="unanswered")
     assert await client.prompt(session, "hi") == ["hi"]
 

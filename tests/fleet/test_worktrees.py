@@ -1,5 +1,6 @@
 """A worktree is shared as its repository is, and its changes are masked like all else."""
 
+import base64
 import json
 import subprocess
 from pathlib import Path
@@ -57,3 +58,23 @@ async def test_each_level_gets_its_part_of_a_worktree_s_row(fleet, repository):
 
     ada.call("_acphub/archive", {"sessionId": mirror.removesuffix("@ada")})
     await until(lambda: bob.rows() == {})
+
+
+async def test_no_page_of_a_patch_ends_inside_a_secret(fleet, repository):
+    ada, bob = fleet.pair("control")
+    guest = await bob.connect()
+    mirror = await guest.new({"peer": "ada"}, cwd=str(repository))
+    turn = guest.start(mirror, steps(["say", "begun"], ["gate", "go"]))
+    await guest.hear("begun")
+    body, label = "Qw3rTy9Z" * 8, "RSA PRIVATE KEY-----\n"
+    key = f"-----BEGIN {label}" + f"{body}\n" * 10 + f"-----END {label}"
+    (repository / "keys").write_text(f"{TOKEN}\n" * 100 + key * 5)
+    ada.open_gate("go")
+    await guest.result(turn)
+    patch, asked = "", {"sessionId": mirror, "maxBytes": 1024, "cursor": None}
+    while not patch or asked["cursor"]:
+        page = bob.call("_acphub/diff", asked)
+        patch += base64.b64decode(page["data"]).decode()
+        asked["cursor"] = page.get("nextCursor")
+    assert patch.count("+ghp_[masked]\n") == 100
+    assert (patch.count("-----END"), body[:8] in patch) == (5, False)

@@ -138,8 +138,17 @@ class Report:
                 end += 1
             rest = patches.patch(git, batch, binary=binary)[offset:]
         if len(rest) > max_bytes:
-            return rest[:max_bytes], f"{self.revision}:{start}:{offset + max_bytes}"
+            size = _whole_part(rest[:max_bytes])
+            return rest[:size], f"{self.revision}:{start}:{offset + size}"
         return rest, f"{self.revision}:{end}:0" if end < len(counts) else None
+
+
+def _whole_part(page: bytes) -> int:
+    """Its bytes before an unfinished line or PEM block: the fleet masks each page by itself."""
+    end = page.rfind(b"\n") + 1 or len(page)
+    if (block := page.rfind(b"-----BEGIN ", 0, end)) > page.rfind(b"-----END ", 0, end):
+        return page.rfind(b"\n", 0, block) + 1 or end
+    return end
 
 
 def report(archive: Archive, turn: int | None = None, revision: int | None = None) -> Report:

@@ -165,7 +165,8 @@ class Run:
             if journal.record.run.title_is_chosen:
                 record.title, record.run.title_is_chosen = journal.record.title, True
             await self._store.write(partial(imports.expect_replacement, transcript_id=name))
-            if self._hub.session(record.id).is_busy:
+            # Only a turn of the hub's gives an outcome, and the worker may have looked before it.
+            if journal.record.is_busy or journal.record.outcome:
                 return None
             await self._hub.delete(self._hub.session(record.id), "import")
             if self._store.open(record.id):

@@ -137,6 +137,8 @@ class Owner:
             params["sessionId"] = local_id
         if method == "_acphub/answer" and session and str(params.get("ask")) not in session.asks:
             raise errors.not_found("That question is not open: it may be answered already.")
+        if method == DIFF:
+            params["binary"] = False  # A compressed hunk cannot be masked.
         if method == CANCEL_REQUEST and session:
             session.cancel(str(params.get("turn")), label)
             outcome: Json | RpcError = {}

@@ -1,7 +1,9 @@
 import asyncio
+from pathlib import Path
 
 import msgspec
 
+import acphub
 from acphub.cli.terminal.wording import service_failure
 from acphub.hub.services import Services
 
@@ -22,3 +24,9 @@ async def test_a_service_that_raises_is_named_and_started_again(caplog):
     shown = service_failure(msgspec.to_builtins(services.failures["indexing"]))
     assert shown.startswith("The service `indexing` has failed 1 time, last")
     assert "with KeyError" in shown
+
+
+def test_nothing_waits_in_a_way_that_can_swallow_the_hubs_stop():
+    """On Python 3.11 `wait_for` drops a cancel that comes together with its result."""
+    sources = Path(acphub.__file__).parent.rglob("*.py")
+    assert [path for path in sources if "asyncio.wait_for(" in path.read_text()] == []

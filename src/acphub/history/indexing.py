@@ -230,7 +230,8 @@ class Indexing:
         """Until the worker exits, or has had nothing to do for a while."""
         while True:
             try:
-                report = await asyncio.wait_for(worker.receive(), _LINGER_SECONDS)
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    report = await worker.receive()
             except TimeoutError:
                 if self._report.request == self._request and self._report.backlog.is_empty:
                     return

@@ -75,7 +75,8 @@ class Watcher:
             tasks.create_task(self._follow([*map(os.path.dirname, databases)], databases, stop))
             while not self._chosen.is_set() and self._present() == present:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._chosen.wait(), _TICK_SECONDS)
+                    async with asyncio.timeout(_TICK_SECONDS):
+                        await self._chosen.wait()
                 self._note([path for path in self.busy if not self._is_busy(path)])
                 if self._recent:
                     self._note(await asyncio.to_thread(_changed_since, [*self._recent.values()]))
@@ -115,7 +116,8 @@ class Watcher:
             while not stop.is_set():
                 self._note(wanted)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await stop.wait()
 
     def _note(self, paths: list[bytes]) -> None:
         if paths:

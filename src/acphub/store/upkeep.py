@@ -99,7 +99,8 @@ class Upkeep:
                 (wait := min(self._last_write + _LULL_SECONDS, deadline) - time.monotonic()) > 0
             ):
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurried.wait(), wait)
+                    async with asyncio.timeout(wait):
+                        await self._hurried.wait()
             self._untidy.clear()
             self._hurried.clear()
             try:

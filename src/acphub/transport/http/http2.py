@@ -195,7 +195,8 @@ class _Stream(Exchange):
     async def discard_request(self) -> None:
         if not self._request_ended.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._request_ended.wait(), DISCARD_SECONDS)
+                async with asyncio.timeout(DISCARD_SECONDS):
+                    await self._request_ended.wait()
 
     async def read_some(self) -> bytes:
         if self._awaits_consent:

@@ -212,7 +212,8 @@ class SplitOutbox(Outbox):
             await stream.exchange.link.flushed()
         if receipt_id:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._receipts[receipt_id].wait(), _RECEIPT_SECONDS)
+                async with asyncio.timeout(_RECEIPT_SECONDS):
+                    await self._receipts[receipt_id].wait()
             del self._receipts[receipt_id]
         self.connection.outbox.send(response)
 

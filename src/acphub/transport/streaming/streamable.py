@@ -147,7 +147,8 @@ class StreamableHttp:
                     outbox.close(CloseCode.GOING_AWAY, reason)
                 outbox.forget_idle_streams(patience)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(outbox.wait_closed(), patience / _ABANDON_STEPS)
+                    async with asyncio.timeout(patience / _ABANDON_STEPS):
+                        await outbox.wait_closed()
         await outbox.tasks.finish(0)
 
     async def _forward(

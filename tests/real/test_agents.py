@@ -69,7 +69,7 @@ async def test_a_cancel(real, agent):
     start(real, agent, "--detach", "[mock:stall]")
     await until(lambda: "Starting a long" in real.acphub("show", "s").stdout, 60)
     real.acphub("cancel", "s")
-    real.acphub("wait", "s", "--timeout", "30")
+    assert real.acphub("wait", "s", "--timeout", "30", check=False).returncode == 1
     assert "cancelled" in real.acphub("show", "s").stdout.lower()
     assert "Second turn: ¡hola! 👋" in said(real.json("send", "s", "[mock:chat]"))
     await stop_and_check(real)

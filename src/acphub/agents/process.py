@@ -1,6 +1,7 @@
 """An agent process, run by a keeper so that it outlives the hub."""
 
 import asyncio
+import errno
 import importlib.util
 import logging
 import marshal
@@ -27,6 +28,7 @@ UNCLAIMED_SECONDS = 600
 # Acknowledging wakes the keeper, so it waits until this much of the window is used.
 _ACK_BYTES = wire.WINDOW // 16
 _STDERR_LINES = 20
+_RETRY_SECONDS = 0.1
 # A file beside the keeper's socket, with the time of the agent's first prompt.
 _PROMPTED_SUFFIX = ".prompted"
 # Stands in for that time where the file is lacking, as after an upgrade.
@@ -242,11 +244,16 @@ class AgentProcess:
         self._ending = asyncio.create_task(self._ask_why())
 
     async def _ask_why(self) -> None:
-        try:
-            hello, remains = await self._find()
-        except OSError as error:
-            log.warning("Cannot reach keeper %s: %s", self.id, error)
-            hello = None
+        while True:
+            try:
+                hello, remains = await self._find()
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):  # That says nothing of the keeper.
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    continue
+                log.warning("Cannot reach keeper %s: %s", self.id, error)
+                hello = None
+            break
         if hello:
             self._follow(hello, remains)
         else:

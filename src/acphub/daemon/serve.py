@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 # A closed terminal should not cost a turn, so SIGHUP leaves the agents for the next hub.
 _KEEPS_AGENTS = {signal.SIGINT: False, signal.SIGTERM: False, signal.SIGHUP: True}
 _DRAIN_SECONDS = 1.0
+# Ending the agents takes descriptors, and clients may have used up all others.
+_RESERVED_DESCRIPTORS = 4
 
 
 async def serve(
@@ -42,6 +44,7 @@ async def serve(
     services = Services()
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(home.database, services.supervise))
+        reserve = [os.open(os.devnull, os.O_RDONLY) for _ in range(_RESERVED_DESCRIPTORS)]
         # The address in a backup's config.toml is that of the hub that it was taken from.
         network = NetworkSettings(port=0) if store.is_backup else config.config.network
         hub = await stack.enter_async_context(
@@ -73,6 +76,8 @@ async def serve(
         on_ready(hub.url)
         endings: list[asyncio.Future[Any]] = [hub.stop_requested, store.failure]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        for descriptor in reserve:
+            os.close(descriptor)
         if store.failure.done():
             await store.failure
         await _stop(hub, home, keep_agents=hub.stop_requested.result())

@@ -23,6 +23,7 @@ from acphub.client.links.frames import Frame, Packet, bundled
 from acphub.client.links.target import ServerLink, Target
 from acphub.client.local import agent_environment
 from acphub.client.paging import split_page
+from acphub.client.racing import all_of
 from acphub.protocol import jsonrpc
 from acphub.protocol.addressing import session_of
 from acphub.protocol.framer import Malformed
@@ -161,11 +162,7 @@ class Connection:
         if not self._target.is_local:
             jobs.append(partial(self._pulse.watch, self._ping))
         try:
-            async with asyncio.TaskGroup() as tasks:
-                for job in jobs:
-                    tasks.create_task(self._between_deliveries(job))
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            await all_of(*map(self._between_deliveries, jobs))
         finally:
             self.is_linked = self._is_sending = False
             self._own_lines.clear()

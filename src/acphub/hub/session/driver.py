@@ -293,7 +293,7 @@ class Driver:
         if deadline:
             seconds = self._host.settings().limits.cancel_seconds
             self._timer = deadline, Timer(seconds, partial(self.handle, on.Overdue(seconds)))
-        elif channel and self._is_at_rest():
+        elif channel and self._is_at_rest() and self.machine.is_hub_running:
             self._count_idle(channel, channel.received, self._host.settings().limits.idle_seconds)
 
     def _count_idle(self, channel: Channel, received: int, left: float) -> None:

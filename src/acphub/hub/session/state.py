@@ -117,6 +117,10 @@ class Machine:
         return turn if turn and turn.phase in _NOT_BEGUN else None
 
     @property
+    def is_hub_running(self) -> bool:
+        return self._hub == "running"
+
+    @property
     def is_idle(self) -> bool:
         """The agent is ready, and as far as the hub knows has nothing to do."""
         has_work = self._record.is_busy or self._errands or self._blockers

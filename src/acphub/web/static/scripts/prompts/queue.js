@@ -64,12 +64,15 @@ export class Queue {
   }
 
   #draw() {
+    // The hub may list a prompt before its reply has come. Until then the outbox speaks for it.
+    const isListed = (/** @type {string} */ turn) => this.#turns.some((it) => it.turn === turn);
+    const isSlow = (/** @type {number} */ at) => !hub.isUp || Date.now() - at > QUIET_MILLISECONDS;
     const waiting = outbox
       .prompts(this.#place)
-      .filter(({ at, start }) => start || !hub.isUp || Date.now() - at > QUIET_MILLISECONDS)
-      .filter(({ turn }) => !this.#turns.some((each) => each.turn === turn));
-    const lines = [...this.#turns.map((each) => this.#queued(each)), ...waiting.map(waitingLine)];
-    const turns = [...this.#turns, ...waiting].map(({ turn }) => turn);
+      .filter(({ turn, at, start }) => start || isListed(turn) || isSlow(at));
+    const queued = this.#turns.filter(({ turn }) => !waiting.some((it) => it.turn === turn));
+    const lines = [...queued.map((each) => this.#queued(each)), ...waiting.map(waitingLine)];
+    const turns = [...queued, ...waiting].map(({ turn }) => turn);
     const shown = JSON.stringify([lines, turns, this.#mayChange]);
     if (shown === this.#shown) return;
     this.#shown = shown;

@@ -65,6 +65,15 @@ def test_a_tool_call_is_refined_even_just_after_it_completed():
     assert tool.text == "a\nb\n"
 
 
+def test_a_late_update_joins_its_call_or_else_has_its_name():
+    start, late = [call("t", title="serve"), events.TurnEnded("1")], update("t", status="failed")
+    tool, _, message = fold(*start, chunk("a"), late, chunk("b"))
+    assert (tool.item.status, tool.ended, message.text) == ("failed", True, "ab")
+    others = [chunk("a", messageId=str(n)) for n in range(whole.LATE_ITEMS)]
+    first, *_, sequel = (w.item for w in fold(*start, *others, late))
+    assert (first.status, sequel.status, sequel.title) == ("interrupted", "failed", "serve")
+
+
 def test_an_id_used_again_is_a_new_call():
     folded = fold(call("t", status="completed"), call("t", title="again"))
     assert [w.item.title for w in folded] == ["t", "again"]

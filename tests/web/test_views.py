@@ -17,6 +17,7 @@ from tests.conversation.test_fold import call, chunk, update
 class Session:
     def __init__(self, store):
         self.journal = store.create(Record(id="s", cwd="/"))
+        self.db = store.db
         self.views = views.Views(store.db)
 
     async def add(self, *parts):
@@ -129,11 +130,11 @@ async def test_an_endless_message_is_several_cards(session, monkeypatch):
 
 
 async def test_a_large_result_comes_in_parts_and_a_hit_is_found_in_it(session):
-    output = "".join(f"line {n}\n" for n in range(200_000))
+    result = "".join(f"line {n}\n" for n in range(200_000))
     await session.add(
         call("t", kind="execute"),
         *(call(str(n), status="completed") for n in range(5)),
-        update("t", status="completed", rawOutput=output),
+        update("t", status="completed", rawOutput=result),
     )
     window = session.ask(requests.Window, around=6)
     assert window["target"] == 0
@@ -214,12 +215,56 @@ async def test_a_call_whose_updates_repeat_its_output_is_one_card(session, monke
     assert all_calls(session) == [("build", "completed")]
 
 
-async def test_an_update_after_a_calls_end_has_its_name(session):
-    await session.add(call("t", title="serve", status="completed"))
-    for n in range(100):
+def output(call_id, text):
+    return update(call_id, _meta={"terminal_output_delta": {"data": text}})
+
+
+@pytest.mark.parametrize("between", [1, 100, 400], ids=["near", "in sight", "megabytes"])
+@pytest.mark.parametrize("status", ["completed", "in_progress"])
+async def test_an_update_after_a_calls_end_goes_to_its_card(session, status, between):
+    await session.add(call("t", title="serve", status=status), output("t", "up\n"))
+    await session.add(events.TurnEnded("1"))
+    for n in range(between):
         await session.add(chunk("x" * 9000, messageId=str(n)))
-    await session.add(update("t", rawOutput="It has stopped."))
-    assert all_calls(session) == [("serve", "completed")] * 2
+    window = session.ask(requests.Window)
+    await session.add(output("t", "down\n"), update("t", status="failed"))
+    (live,) = session.ask(requests.Next, live=window["live"], position=window["end"])["cards"]
+    assert live["position"] == 0 and session.text(live) == "up\ndown\n"
+
+    session.views = views.Views(session.db)
+    assert all_calls(session) == [("serve", "failed")]
+    session.views = views.Views(session.db)
+    hit = session.ask(requests.Window, around=window["end"])
+    assert hit["target"] == 0 and session.text(hit["cards"][0]) == "up\ndown\n"
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_late_updates_and_reused_ids_give_the_cards_of_an_editor(session, seed, monkeypatch):
+    monkeypatch.setattr(windows, "_FIRST_STEP_BYTES", 600)
+    monkeypatch.setattr(windows, "WINDOW_BYTES", 6000)
+    rng, outputs, latest = random.Random(seed), [], {}
+    for step in range(300):
+        call_id, chance = f"t{rng.randrange(40)}", rng.random()
+        if call_id not in latest or chance < 0.2:
+            latest[call_id] = len(outputs)
+            outputs.append("")
+            await session.add(call(call_id, status="completed"))
+        elif chance < 0.6:
+            outputs[latest[call_id]] += f"<{step}>"
+            await session.add(output(call_id, f"<{step}>"))
+        else:
+            await session.add(chunk("words") if chance < 0.95 else events.TurnEnded(str(step)))
+
+    pages = [session.ask(requests.Window, start=0)]
+    while "live" not in pages[-1]:
+        pages.append(session.ask(requests.Window, start=pages[-1]["end"]))
+    session.views = views.Views(session.db)
+    backward = [session.ask(requests.Window)]
+    while backward[0]["start"]:
+        backward.insert(0, session.ask(requests.Window, before=backward[0]["start"]))
+    for each in (pages, backward):
+        calls = [card for page in each for card in page["cards"] if card["isCall"]]
+        assert list(map(session.text, calls)) == outputs
 
 
 async def test_a_hit_opens_where_its_words_stand_together(session):

@@ -2,10 +2,11 @@
 
 Every item gets one `Began`, any number of `Appended` and `Changed`, and one `Ended`. Items begin in
 journal order, and several may be open at once. An entry costs the same however long its item is.
+Only a tool call that its reader gives back, for a late update, changes and ends again.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -60,13 +61,6 @@ _COMPACTION_NOTES = {
 _CHUNKS = (updates.AgentMessageChunk, updates.AgentThoughtChunk, updates.UserMessageChunk)
 
 
-class EarlierCall(NamedTuple):
-    """A call that an update refers to, as it stands before that update."""
-
-    call: ToolCall
-    is_open: bool
-
-
 class Fold:
     """Folds one session's entries, the first of which is at `position`.
 
@@ -74,9 +68,11 @@ class Fold:
     """
 
     def __init__(
-        self, position: int = 0, earlier: Callable[[str], EarlierCall | None] | None = None
+        self, position: int = 0, reopen: Callable[[str], ToolCall | None] = lambda _: None
     ) -> None:
-        """`earlier` finds a call from before `position` by its id. An open one gets no `Began`."""
+        """`reopen` is asked for the call that an update names, if that has ended or began before
+        `position`. What it gives is open again, with no `Began`. Otherwise a `partial` call begins.
+        """
         #: The position of the next entry.
         self.position = position
         #: The latest update of each kind that describes the session, such as `usage_update`.
@@ -95,7 +91,7 @@ class Fold:
         self._at_denial = False
         self._chunk_type: type[updates.Chunk] | None = None
         self._message_id: str | None = None
-        self._earlier = earlier
+        self._reopen = reopen
         #: What names each recent call, for an update that comes after the call has ended.
         self._names: dict[str, ToolCall] = {}
 
@@ -154,10 +150,15 @@ class Fold:
         item.at = self._at
         self._newest, self._at_start, self._at_denial = item, True, False
         if key is not None:
-            if len(self._open) >= MAX_OPEN_ITEMS:
-                yield Ended(self._open.pop(next(iter(self._open))))
-            self._open[type(item), key] = item
+            yield from self._keep_open(item, key)
         yield Began(item)
+
+    def _keep_open(self, item: Item, key: str) -> Iterator[Change]:
+        if len(self._open) >= MAX_OPEN_ITEMS:
+            oldest = self._open.pop(next(iter(self._open)))
+            self._lingering.pop(oldest, None)
+            yield Ended(oldest)
+        self._open[type(item), key] = item
 
     def _whole(self, item: Item) -> Iterator[Change]:
         yield from self._begin(item)
@@ -200,15 +201,16 @@ class Fold:
         values, output = _tool_values(update), _terminal_output(update.meta)
         call = self._open.get(key)
         is_update = isinstance(update, updates.ToolCallUpdate)
-        ended = None
-        if call is None and is_update and (values or output):
-            call, ended = self._recall(update.tool_call_id)
+        if call is None and is_update:
+            if not (values or output):
+                return
+            if call := self._reopen(update.tool_call_id):
+                yield from self._keep_open(call, update.tool_call_id)
         # Some agents use an id again once its call has finished.
         if call is not None and (is_update or call not in self._lingering):
             yield from self._change(call, values)
-        elif is_update and not values and not output:
-            return
         else:
+            ended = self._names.pop(update.tool_call_id, None) if is_update else None
             call = ended or ToolCall(tool_call_id=update.tool_call_id, partial=is_update)
             _assign(call, values)
             at_start = self._at_start
@@ -230,16 +232,6 @@ class Fold:
         self._names[call.tool_call_id] = _sequel(call)
         if len(self._names) > MAX_NAMED_CALLS:
             del self._names[next(iter(self._names))]
-
-    def _recall(self, call_id: str) -> tuple[ToolCall | None, ToolCall | None]:
-        """The call if it is still open, or else the beginning of an item that goes on from it."""
-        if call_id in self._names:
-            return None, self._names.pop(call_id)
-        found = self._earlier(call_id) if self._earlier else None
-        if found and found.is_open:
-            self._open[ToolCall, call_id] = found.call
-            return found.call, None
-        return None, found and _sequel(found.call)
 
     def _plan(self, plan: Plan) -> Iterator[Change]:
         if isinstance(self._newest, Plan):

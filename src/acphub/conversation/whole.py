@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from typing import TypeAlias
 
 import msgspec
 
 from acphub.conversation.fold import Fold
-from acphub.conversation.items import Appended, Began, Change, Ended, Item
+from acphub.conversation.items import Appended, Began, Change, Ended, Item, ToolCall
 from acphub.protocol.messages import Entry
 from acphub.protocol.updates import ContentBlock
 
 #: An open item holds back the ones after it. Past this many, it comes out as it stands.
 MAX_WAITING_ITEMS = 256
+#: `whole_items` holds back this many more, so that a late update still finds its call.
+LATE_ITEMS = 16
 #: Longer content comes out in several `Whole`s of the same item.
 MAX_CHARACTERS = 4_000_000
+
+#: A journal's entries, one for each position.
+Batches: TypeAlias = Iterable[Iterable[Entry | None]]
 
 
 class Whole(msgspec.Struct):
@@ -43,8 +49,21 @@ class Whole(msgspec.Struct):
 class Collector:
     """Gathers changes into `Whole`s, in bounded memory and without losing a change."""
 
-    def __init__(self) -> None:
+    def __init__(self, held: int = 0) -> None:
+        """The last `held` items wait even if they have ended, until `rest` takes them."""
+        self._held = held
         self._waiting: dict[Item, Whole] = {}
+
+    def reopen(self, call_id: str) -> ToolCall | None:
+        """For `Fold`: the latest call with this id, if it has not come out yet."""
+        calls = (item for item in reversed(self._waiting) if isinstance(item, ToolCall))
+        call = next((call for call in calls if call.tool_call_id == call_id), None)
+        if call is not None:
+            self._waiting[call].ended = False
+        return call
+
+    def rest(self) -> list[Whole]:
+        return [self._waiting.pop(item) for item in list(self._waiting)]
 
     def feed(self, changes: Iterable[Change]) -> Iterator[Whole]:
         waiting = self._waiting
@@ -62,7 +81,7 @@ class Collector:
                 whole.characters += content_size(change.content)
             whole.ended = isinstance(change, Ended)
             while waiting and (
-                next(iter(waiting.values())).ended
+                (len(waiting) > self._held and next(iter(waiting.values())).ended)
                 or len(waiting) > MAX_WAITING_ITEMS
                 or (whole.characters > MAX_CHARACTERS and item in waiting)
             ):
@@ -76,9 +95,11 @@ def content_size(content: str | ContentBlock) -> int:
     return len(content.data or str(resource.get("text") or resource.get("blob") or ""))
 
 
-def whole_items(batches: Iterable[Iterable[Entry | None]], position: int = 0) -> Iterator[Whole]:
+def whole_items(batches: Batches, position: int = 0) -> Iterator[Whole]:
     """Fold batches of entries, the first of which is at `position`, to the end."""
-    fold, collector = Fold(position), Collector()
+    collector = Collector(LATE_ITEMS)
+    fold = Fold(position, collector.reopen)
     for entries in batches:
         yield from collector.feed(fold.feed(entries))
     yield from collector.feed(fold.finish())
+    yield from collector.rest()

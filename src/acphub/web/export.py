@@ -5,18 +5,14 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
-from typing import TypeAlias
 
 from acphub.conversation.items import Item, ToolCall
-from acphub.conversation.whole import whole_items
-from acphub.protocol.messages import Entry
+from acphub.conversation.whole import Batches, whole_items
 from acphub.protocol.rows import Row
 from acphub.web.render.cards import Card
 from acphub.web.render.code import text_html
 
 _STYLE_SHEETS = ("theme.css", "icons.css", "cards.css", "prose.css", "export.css")
-
-Batches: TypeAlias = Iterable[Iterable[Entry | None]]
 
 
 def render_html(

@@ -210,6 +210,20 @@ def test_a_call_from_far_back_is_finished_in_place(visit, hub):
     expect(page.locator(".tool")).to_have_count(31)
 
 
+def test_an_update_to_a_call_that_has_ended_shows_in_its_card(visit, hub):
+    late = update("t", _meta={"terminal_output_delta": {"data": "It has stopped."}})
+    session_id = hub.script(
+        *updates(call("t", status="completed"), chunk("It runs.")), ["gate", "late"], *updates(late)
+    )
+    page = visit(f"/s/{session_id}")
+    page.locator(".tool summary").click()
+    expect(page.locator(".tool .body")).to_have_text("No details")
+    hub.open_gate("late")
+    expect(page.locator(".tool .body")).to_contain_text("It has stopped.")
+    page.reload()
+    expect(page.locator(".tool .preview")).to_have_text(["It has stopped."])
+
+
 def test_a_result_that_is_megabytes_after_its_call_joins_it(visit, hub):
     noise = {"sessionUpdate": "session_info_update", "_meta": {"padding": "x" * 600_000}}
     between = [call("other", status="completed"), *[noise] * 8, chunk("Meanwhile."), noise]

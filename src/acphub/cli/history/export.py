@@ -59,8 +59,8 @@ def export(session: str, form: str | None, output: Path, force: bool, hub: str |
 
     \b
     jsonl     Every update and event, whole. `acphub import` reads it back.
-    markdown  The conversation, to read or paste.
-    html      The same, with subagents, as one page that needs no network.
+    markdown  The conversation and those of its subagents, to read or paste.
+    html      The same, as one page that needs no network.
     original  The file that an imported session came from, byte for byte.
     """
     form = form or _BY_SUFFIX.get(output.suffix.lower(), "jsonl")
@@ -139,14 +139,14 @@ def _subagents(hub: str | None, root: Row) -> Iterator[Row]:
 def _rendered(
     hub: str | None, row: Row, batches: Iterable[list[Entry | None]], form: str
 ) -> Iterator[str]:
+    subagents = ((r, _entries(_fetch(hub, r, "journal")[1])) for r in _subagents(hub, row))
     if form == "html":
         from acphub.web.export import render_html
 
-        subagents = ((r, _entries(_fetch(hub, r, "journal")[1])) for r in _subagents(hub, row))
         return render_html(row, batches, subagents)
     from acphub.cli.history.export_markdown import render_markdown
 
-    return render_markdown(row, batches)
+    return render_markdown(row, batches, subagents)
 
 
 def _lines(pieces: Iterable[bytes]) -> Iterator[list[bytes]]:

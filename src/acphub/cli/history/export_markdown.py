@@ -17,8 +17,7 @@ from acphub.conversation.items import (
     ToolCall,
     TurnEnd,
 )
-from acphub.conversation.whole import Whole, whole_items
-from acphub.protocol.messages import Entry
+from acphub.conversation.whole import Batches, Whole, whole_items
 from acphub.protocol.rows import Row
 from acphub.protocol.text import one_line, printable
 
@@ -33,15 +32,24 @@ _BACKTICKS = re.compile("````*")
 _PIECE_CHARACTERS = 200_000
 
 
-def render_markdown(row: Row, batches: Iterable[list[Entry | None]]) -> Iterator[str]:
+def render_markdown(
+    row: Row, batches: Batches, subagents: Iterable[tuple[Row, Batches]] = ()
+) -> Iterator[str]:
     """The document in pieces, in bounded memory."""
+    yield from _session(row, batches, "# ")
+    for subagent, entries in subagents:
+        yield from _session(subagent, entries, "\n# Subagent: ")
+
+
+def _session(row: Row, batches: Batches, heading: str) -> Iterator[str]:
     facts = {
         "Session": row.session_id,
+        "Parent": row.parent,
         "Agent": row.agent,
         "Folder": row.cwd,
         "Started": row.created_at,
     }
-    yield f"# {_literal(row.title or row.name or row.session_id)}\n\n"
+    yield f"{heading}{_literal(row.title or row.name or row.session_id)}\n\n"
     yield "".join(f"- {name}: {_literal(value)}\n" for name, value in facts.items() if value)
     speaker = None
     for whole in whole_items(batches):
@@ -98,6 +106,8 @@ def _tool_call(call: ToolCall, whole: Whole) -> Iterator[str]:
         elif call.raw_input and not has_diff:
             is_text = isinstance(call.raw_input, str)
             yield from _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
+        if call.subagent:
+            yield f"\n**Subagent** {_literal(call.subagent)}\n"
     yield from _fenced(whole.text)
     for change in file_changes(call):
         yield from _fenced("\n".join([*change.patch_header(), *map(str, change.lines())]), "diff")

@@ -42,7 +42,7 @@ class Exports:
 
 def _export(source: Source) -> Iterator[str]:
     first, *subagents = (
-        (row, _entries(source if key == source.key else Source(source.db, key)))
+        (row, _entries(source if key == source.key else Source(source.db, key, None, {})))
         for key, row in family(source.db, source.key)
     )
     return render_html(*first, subagents)

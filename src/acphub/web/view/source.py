@@ -21,7 +21,9 @@ class Run(NamedTuple):
 class Source(NamedTuple):
     db: apsw.Connection
     key: int
-    tail: Batch | None = None
+    tail: Batch | None
+    #: For each call that was seen to get an update after its end, by position: where that was.
+    late_updates: dict[int, int]
 
     def end(self) -> int:
         return max(stored_end(self.db, self.key), self.tail.end if self.tail else 0)

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from functools import lru_cache
 from typing import Any
 
 import apsw
@@ -50,12 +51,13 @@ class Views:
         self._db = db
         self._live: dict[str, _Live] = {}
         self._exports = Exports()
+        self._late_updates = lru_cache(MAX_LIVE_WINDOWS)(lambda key: dict[int, int]())
         # Scrolling through a long body asks for the same card many times.
         self._last_card: tuple[object, Card] | None = None
 
     def answer(self, job: requests.Job) -> Json:
-        source, request = Source(self._db, job.key, job.tail), job.request
-        match request:
+        source = Source(self._db, job.key, job.tail, self._late_updates(job.key))
+        match request := job.request:
             case requests.Sessions():
                 return list_sessions(self._db, request)
             case requests.Highlight():
@@ -94,7 +96,7 @@ class Views:
             reply["live"] = self._keep(_Live(source.key, stretch.deck))
             reply["usage"] = stretch.deck.fold.state.get("usage_update")
         else:
-            windows.complete(source, stretch)
+            stretch = windows.completed(source, stretch)
         reply["target"] = target and target.position
         described, budget = {}, WINDOW_CHARACTERS
         for card in stretch.cards if request.start is not None else reversed(stretch.cards):
@@ -102,7 +104,7 @@ class Views:
             if _is_folded(card):
                 continue
             body = card.body()
-            if card is target:
+            if target and card.position == target.position:
                 first = _find(body, request.find) if request.piece is None else request.piece
                 part = _take(body, range(min(first, len(body)), len(body)), CARD_CHARACTERS)
             else:

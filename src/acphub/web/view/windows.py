@@ -9,20 +9,16 @@ from acphub.conversation import items
 from acphub.conversation.fold import Fold
 from acphub.conversation.whole import MAX_CHARACTERS
 from acphub.protocol.limits import KIB, MIB
-from acphub.protocol.messages import decode_entries
 from acphub.web.render.cards import Card
-from acphub.web.view.calls import may_mention, start_of_call
-from acphub.web.view.deck import Deck, Recall
+from acphub.web.view.calls import LOOKAHEAD_BYTES, MAX_CARD_BYTES, call_card, start_of_call
+from acphub.web.view.deck import Deck
 from acphub.web.view.source import Source
 
 WINDOW_CARDS = 24
 #: A window with fewer cards is enough once it took this much reading.
 WINDOW_BYTES = 512 * KIB
-#: How far to look for the start of a long item, and for the end of a card that was asked for.
+#: How far to look for the start of a long item.
 MAX_SEARCH_BYTES = 64 * MIB
-MAX_CARD_BYTES = 256 * MIB
-#: How far past a window to look for the results of its tool calls.
-LOOKAHEAD_BYTES = 2 * MIB
 _FIRST_STEP_BYTES = 128 * KIB
 
 
@@ -41,7 +37,7 @@ def backward(source: Source, end: int) -> Stretch:
     while True:
         # Reading again costs a third more than keeping the entries would, and needs no memory.
         start = source.step_back(end, step)
-        deck, size = Deck(start, _recall(source)), 0
+        deck, size = _deck(source, start), 0
         for run in source.runs(start, end):
             deck.feed(run.entries)
             size += run.size
@@ -66,7 +62,7 @@ def backward(source: Source, end: int) -> Stretch:
 
 def forward(source: Source, start: int, through: int = 0) -> Stretch:
     """The first cards from `start` on, with at least those that begin up to `through`."""
-    deck, size = Deck(start, _recall(source)), 0
+    deck, size = _deck(source, start), 0
     for run in source.runs(start):
         deck.feed(run.entries)
         size += run.size
@@ -94,49 +90,51 @@ def around(source: Source, position: int) -> tuple[Stretch, Card | None]:
 
 def _start_of_owner(source: Source, position: int) -> int:
     """`position`, or where the call began if the entry there is an update to one."""
-    deck = Deck(position, _recall(source))
+    deck = _deck(source, position)
     for run in source.runs(position, position + 1):
         deck.feed(run.entries)
     return min(deck.touched, default=position)
 
 
-def complete(source: Source, stretch: Stretch, limit: int = LOOKAHEAD_BYTES) -> None:
-    """Apply the updates that follow a stretch to its cards."""
-    deck = stretch.deck
+def completed(source: Source, stretch: Stretch) -> Stretch:
+    """The stretch, with the updates that follow it applied to its cards."""
+    deck, limit = stretch.deck, LOOKAHEAD_BYTES
     deck.seal(stretch.cards)
     runs = source.runs(deck.fold.position)
-    while deck.open and limit > 0 and (run := next(runs, None)):
+    while deck.may_change and limit > 0 and (run := next(runs, None)):
         deck.feed(run.entries)
         limit -= run.size
+
+    def latest(card: Card) -> Card:
+        is_stale = source.late_updates.get(card.position, 0) > card.last_position
+        return (is_stale and card_at(source, card.position, None)) or card
+
+    return stretch._replace(cards=list(map(latest, stretch.cards)))
 
 
 def card_at(source: Source, position: int, last: int | None) -> Card | None:
     """The card that begins at `position`. `last` is its last entry, if it has ended."""
-    if last is not None:
-        first = _follow(source, position, position + 1, None)
-        if first and isinstance(first.item, items.Text):
-            return _text_between(source, first.item, position, last)
-    return _follow(source, position, None if last is None else last + 1, _recall(source))
+    end = None if last is None else last + 1
+    first = _follow(source, position, position + 1)
+    if first and isinstance(first.item, items.ToolCall):
+        return call_card(source, first.item.tool_call_id, position, end)
+    if first and isinstance(first.item, items.Text) and last is not None:
+        return _text_between(source, first.item, position, last)
+    return first and _follow(source, position, end)
 
 
-def _follow(source: Source, position: int, end: int | None, recall: Recall | None) -> Card | None:
-    """The card that begins at `position`, with its changes before `end`."""
+def _follow(source: Source, position: int, end: int | None) -> Card | None:
+    """The card that begins at `position`, with its changes before `end` or until it ends."""
 
     def earlier_call(call_id: str, at: int) -> Card | None:
-        if at == position:
-            return recall(call_id, at) if recall else None
         # Of other calls, it matters only that their updates do not end this card.
-        return Card(items.ToolCall(tool_call_id=call_id), -1)
+        return None if at == position else Card(items.ToolCall(tool_call_id=call_id), -1)
 
-    deck, size = Deck(position, earlier_call), 0
+    deck, size = Deck(position, earlier_call, {}), 0
     card = None
-    for batch in source.batches(position, end):
-        call = card.item if card and isinstance(card.item, items.ToolCall) else None
-        size += len(batch.data)
-        if call and not call.finished and batch.plain and not may_mention(batch, call.tool_call_id):
-            deck.fold.position = batch.end
-        else:
-            deck.feed(decode_entries(batch.lines()))
+    for run in source.runs(position, end):
+        deck.feed(run.entries)
+        size += run.size
         card = card or deck.touched.get(position)
         if card is None or card.ended or size > MAX_CARD_BYTES:
             break
@@ -144,7 +142,8 @@ def _follow(source: Source, position: int, end: int | None, recall: Recall | Non
     return card
 
 
-def _recall(source: Source) -> Recall:
+def _deck(source: Source, position: int) -> Deck:
+    """A deck that finds earlier calls in the journal."""
     limit = MAX_SEARCH_BYTES
 
     def recall(call_id: str, end: int) -> Card | None:
@@ -154,9 +153,9 @@ def _recall(source: Source) -> Recall:
             # An agent that announces no calls must not cost a long search for each.
             limit = LOOKAHEAD_BYTES
             return None
-        return _follow(source, start, end, None)
+        return call_card(source, call_id, start, end)
 
-    return recall
+    return Deck(position, recall, source.late_updates)
 
 
 def _text_between(source: Source, item: items.Item, position: int, last: int) -> Card:

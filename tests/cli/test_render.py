@@ -180,3 +180,13 @@ def test_a_turn_that_the_agent_ends_at_a_denial_says_so(then, ending):
     shown = render([*denied, *then, events.TurnEnded("t", "cancelled")])
     assert shown.startswith("Denied by policy:night (git push): git push\n")
     assert shown.endswith(f"── {ending}\n")
+
+
+@pytest.mark.parametrize("detail", ["normal", "verbose"])
+def test_output_that_comes_after_a_calls_end_is_printed_once(detail):
+    def printed(text):
+        return ToolCallUpdate("t", meta={"terminal_output_delta": {"data": text}})
+
+    start = [ToolCall("t", "serve", "execute"), printed("up\n")]
+    ending, late = [ToolCallUpdate("t", status="completed")], [printed("down\n")]
+    assert render(start, ending, late, detail=detail).split() == ["●", "serve", "up", "down"]

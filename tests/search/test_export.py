@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import pty
+import re
 import subprocess
 from random import Random
 
@@ -17,7 +18,17 @@ from acphub.protocol.rows import Row
 from acphub.store import export
 from acphub.stress.scratch import ACPHUB
 from bench.transcripts import BIG_ID, write_big
-from tests.search.library import answer, call, fill, lines_of, prompt, result, thought, used
+from tests.search.library import (
+    answer,
+    call,
+    fill,
+    json_lines,
+    lines_of,
+    prompt,
+    result,
+    thought,
+    used,
+)
 
 TURN = [
     TurnStarted("t", "me", at=5),
@@ -87,6 +98,30 @@ def markdown(entries, title="Title"):
 
 def test_markdown():
     assert markdown(TURN).replace("> \n", ">\n") == MARKDOWN
+
+
+def test_the_result_of_a_long_call_stands_under_its_title():
+    others = [call(str(n), "Other", status="completed") for n in range(300)]
+    document = markdown([call("a", "Build"), *others, result("a", "Built")])
+    assert document.endswith("**Tool (continued):** Build\n\n```\nBuilt\n```\n")
+
+
+async def test_every_form_can_have_the_subagents(hub, tmp_path):
+    family = {"s": None, "../child": "s", "grandchild": "../child"}
+    sessions = ({"id": id, "parent": family[id], "entries": [answer(f"By {id}.")]} for id in family)
+    await fill(hub, *sessions)
+    for form in ("markdown", "html"):
+        document = hub.acphub("export", "s", "--format", form).stdout
+        assert re.findall(r"By (\S+?)\.[<\n]", document) == list(family)
+    assert "without its 2 subagents" in hub.acphub("export", "s").stderr
+
+    (tmp_path / "saved").mkdir()
+    assert hub.acphub("export", "s", "-o", "saved").returncode == 0
+    assert "--force" in hub.acphub("export", "s", "-o", "saved").stderr
+    assert hub.acphub("rm", "s").returncode == 0
+    assert hub.acphub("import", "--again", "saved").returncode == 0
+    rows = json_lines(hub.acphub("ls", "--all", "--json"))
+    assert {row["sessionId"]: row["parent"] for row in rows} == family
 
 
 def test_no_text_breaks_out_of_its_part_of_the_markdown():

@@ -140,6 +140,9 @@ timeout_option = click.option(
 complete_sessions = completer("sessions")
 complete_agents = completer("agents")
 session_argument = click.argument("session", shell_complete=complete_sessions)
+sessions_argument = click.argument(
+    "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_sessions
+)
 
 
 def print_json(*values: object) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import quote
 
 import click
 import msgspec
@@ -20,6 +21,7 @@ from acphub.cli.common import (
     session_argument,
     session_info,
 )
+from acphub.cli.terminal.wording import counted
 from acphub.protocol import jsonrpc
 from acphub.protocol.framer import Framer
 from acphub.protocol.history import EXPORT, Exported
@@ -36,6 +38,7 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm
 @command(
     "acphub export SESSION > session.jsonl",
     "acphub export SESSION -o notes.md",
+    "mkdir saved && acphub export SESSION -o saved",
     "acphub export SESSION --format original -o rollout.jsonl",
 )
 @session_argument
@@ -48,9 +51,9 @@ _BY_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    type=click.Path(allow_dash=True, path_type=Path),
     default="-",
-    help="A file to write in place of stdout.",
+    help="A file to write in place of stdout. For jsonl, a folder takes the subagents too.",
 )
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @hub_option
@@ -64,10 +67,25 @@ def export(session: str, form: str | None, output: Path, force: bool, hub: str |
     original  The file that an imported session came from, byte for byte.
     """
     form = form or _BY_SUFFIX.get(output.suffix.lower(), "jsonl")
+    to_folder = str(output) != "-" and output.is_dir()
+    if to_folder and form != "jsonl":
+        raise click.UsageError(f"{output} is a folder, which only jsonl can go to. Name a file.")
+    row = session_info(hub, session).row
+    subagents = list(_subagents(hub, row)) if form == "jsonl" else []
+    files = {output: row}
+    if to_folder:
+        files = {output / f"{quote(it.session_id, safe='')}.jsonl": it for it in (row, *subagents)}
+    for path in files:
+        if str(path) != "-" and path.is_file() and not force:
+            raise Failure(f"{path} exists. Name another file, or add --force to replace it.")
+    for path, each in files.items():
+        _write(_pieces(hub, each, form), path)
+    if subagents and not to_folder:
+        note(f"This is without its {counted(len(subagents), 'subagent')}. -o FOLDER writes all.")
+
+
+def _write(pieces: Iterable[bytes], output: Path) -> None:
     to_stdout = str(output) == "-"
-    if not to_stdout and output.is_file() and not force:
-        raise Failure(f"{output} exists. Name another file, or add --force to replace it.")
-    pieces = _pieces(hub, session_info(hub, session).row, form)
     try:
         if not to_stdout:
             with _whole_file(output) as file:

@@ -97,17 +97,18 @@ def _block(whole: Whole) -> str:
 
 def _tool_call(call: ToolCall, whole: Whole) -> Iterator[str]:
     command = describe.tool_command(call)
+    facts = ["continued"] * whole.continued + [call.status] * (call.status != "completed")
+    state = f" ({_literal(', '.join(facts))})" if facts else ""
+    yield f"\n**Tool{state}:** {_literal(one_line(describe.tool_title(call), 200))}\n"
     if not whole.continued:
-        status = "" if call.status == "completed" else f" ({_literal(call.status)})"
-        yield f"\n**Tool{status}:** {_literal(one_line(describe.tool_title(call), 200))}\n"
         has_diff = any(part.type == "diff" for part in call.content)
         if command:
             yield from _fenced(command, "sh")
         elif call.raw_input and not has_diff:
             is_text = isinstance(call.raw_input, str)
             yield from _fenced(call.raw_input if is_text else describe.pretty_json(call.raw_input))
-        if call.subagent:
-            yield f"\n**Subagent** {_literal(call.subagent)}\n"
+    if call.subagent:
+        yield f"\n**Subagent** {_literal(call.subagent)}\n"
     yield from _fenced(whole.text)
     for change in file_changes(call):
         yield from _fenced("\n".join([*change.patch_header(), *map(str, change.lines())]), "diff")

@@ -10,6 +10,7 @@ from acphub.cli.common import (
     note,
     pages,
     session_info,
+    sessions_argument,
 )
 from acphub.cli.terminal.wording import counted
 from acphub.protocol.rows import SessionInfo
@@ -34,9 +35,7 @@ def seen(sessions: tuple[str, ...], everything: bool, hub: str | None) -> None:
 
 
 @command("acphub archive fix-login 3f2a", "acphub archive --undo fix-login")
-@click.argument(
-    "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_sessions
-)
+@sessions_argument
 @click.option("--undo", is_flag=True, help="Bring them back.")
 @hub_option
 def archive(sessions: tuple[str, ...], undo: bool, hub: str | None) -> None:

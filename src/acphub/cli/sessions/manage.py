@@ -4,15 +4,11 @@ import click
 
 from acphub.cli.common import (
     command,
-    complete_sessions,
     connect,
     hub_option,
     note,
     session_argument,
-)
-
-sessions_argument = click.argument(
-    "sessions", metavar="SESSION...", nargs=-1, required=True, shell_complete=complete_sessions
+    sessions_argument,
 )
 
 

@@ -40,10 +40,10 @@ class ToolPrinter:
         is_last = isinstance(change, Ended)
         if is_last:
             del self._calls[call]
-        if progress.has_result:
-            return
         if isinstance(change, Appended):
             self._collect(call, progress, str(change.content))
+        if progress.has_result:
+            return
         # Some agents announce a call under a generic title, before they know its input.
         is_command = call.kind == "execute"
         has_input = describe.tool_command(call) if is_command else call.raw_input or call.locations
@@ -88,6 +88,8 @@ class ToolPrinter:
             self._heading(call, progress)
             self._page.stream(call, click.unstyle(text), DIM, lead="  ")
             return
+        if progress.has_result:  # Its command went on in the background.
+            progress.has_result, progress.output, progress.lines_dropped = False, "", 0
         output = progress.output + text
         progress.lines_dropped += output.count("\n", 0, -_KEPT_CHARACTERS)
         progress.output = output[-_KEPT_CHARACTERS:]

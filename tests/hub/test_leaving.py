@@ -78,3 +78,17 @@ async def test_a_stop_that_ends_a_server_says_so(hub):
     await client.call("session/close", {"all": True}, sessionId=session)
     assert not alive(int(pid))
     assert client.events("noted")[-1]["text"].endswith("closed. That also ends: sleep.")
+
+
+async def test_a_hub_that_restarts_counts_no_idle_time(hub):
+    lingering = 'notify = ["sleep", "60"]'  # The hub waits a moment for it before it ends.
+    hub.configure(lingering)
+    client = await hub.connect()
+    await client.prompt(await client.new(), "hi")
+    hub.configure(f"{lingering}\nlimits.idle_seconds = 0.001")  # For a count that begins anew.
+    hub.call("_acphub/stop", {"keepAgents": True})
+    await until(lambda: not alive(hub.pid))
+    hub.configure()
+    hub.start()
+    assert alive(hub.received("session/prompt")[0]["pid"])
+    assert hub.call("_acphub/status")["agents"] == 1

@@ -139,8 +139,8 @@ class Member:
         self._hub.fleet = None
         self._caller.close()
         assert self._task
-        while self._task.cancel():  # A link that fails at this moment swallows the first.
-            await asyncio.wait([self._task], timeout=_FAREWELL_SECONDS)
+        self._task.cancel()
+        await asyncio.wait([self._task])
         self._known.on_change = None
         self._first_link.cancel()
 

@@ -1,4 +1,4 @@
-"""An owner for the tasks of unrelated connections, where one's failure must not end the rest."""
+"""An owner for unrelated tasks, where one's failure must not end the rest."""
 
 import asyncio
 import logging
@@ -8,6 +8,8 @@ log = logging.getLogger(__name__)
 
 
 class Tasks:
+    """It keeps each task until it ends, and logs one that raises."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
 
@@ -29,4 +31,4 @@ class Tasks:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("A connection failed", exc_info=error)
+            log.error("A task failed", exc_info=error)

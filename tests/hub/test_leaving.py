@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.processes import alive, until
+from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
 
 WORKING = steps(["say", "on"], ["gate", "g"], ["say", "done"])
@@ -53,7 +54,7 @@ async def test_the_command_closes_all(hub):
 
 
 @pytest.mark.parametrize("work", [SERVER, OPEN_CALL])
-async def test_an_agent_with_work_outlasts_idleness_and_new_mcp_servers(hub, work):
+async def test_an_agent_with_work_outlasts_idleness_new_mcp_servers_and_new_folders(hub, work):
     hub.configure(tables="[limits]\nidle_seconds = 0.1")
     client = await hub.connect({"events": True})
     busy = await client.new()
@@ -62,22 +63,43 @@ async def test_an_agent_with_work_outlasts_idleness_and_new_mcp_servers(hub, wor
     kept, idle = [message["pid"] for message in hub.received("session/prompt")]
     await until(lambda: not alive(idle))
     await asyncio.sleep(0.3)
-    await client.call("session/load", sessionId=busy, cwd="/", mcpServers=SERVERS)
+    added = {"mcpServers": SERVERS, "additionalDirectories": ["/usr"]}
+    await client.call("session/load", sessionId=busy, cwd="/", **added)
     await client.prompt(busy, "again")
     assert hub.received("session/prompt")[-1]["pid"] == kept
-    assert any("once that has ended" in each["text"] for each in client.events("noted"))
+    [note] = client.events("noted")
+    assert note["text"].endswith("gets the new MCP servers and folders once that has ended.")
 
 
-async def test_a_stop_that_ends_a_server_says_so(hub):
+@pytest.mark.parametrize(("work", "name"), [(SERVER, "sleep"), (OPEN_CALL, "Build")])
+@pytest.mark.parametrize("taken", ["folder", "login"])
+async def test_it_is_neither_ended_nor_prompted_with_what_was_taken_away(hub, work, name, taken):
+    editor = await hub.connect()
+    session = await editor.new({"name": "job"}, additionalDirectories=["/usr"])
+    await editor.prompt(session, steps(work))
+    await (editor.load(session) if taken == "folder" else editor.call("logout"))
+    for _ in range(2):
+        with pytest.raises(Failed, match=rf"{taken}.* would end: {name}\..*acphub close job"):
+            await editor.prompt(session, "refused")
+    [first] = hub.received("session/prompt")
+    assert alive(first["pid"])
+    hub.acphub("close", "job")
+    assert await editor.prompt(session, "again") == ["again"]
+    assert not alive(first["pid"])
+
+
+@pytest.mark.parametrize(("work", "name"), [(SERVER, "sleep"), (OPEN_CALL, "Build")])
+async def test_work_outlasts_a_stock_close_and_a_stop_that_ends_it_says_so(hub, work, name):
     client = await hub.connect({"events": True})
     session = await client.new()
-    [pid] = await client.prompt(session, steps(SERVER))
+    servers = await client.prompt(session, steps(work))
+    pids = [hub.received("session/prompt")[0]["pid"], *map(int, servers)]
     await client.call("session/close", sessionId=session)
-    assert alive(int(pid))
+    assert all(map(alive, pids))
     await client.load(session)
     await client.call("session/close", {"all": True}, sessionId=session)
-    assert not alive(int(pid))
-    assert client.events("noted")[-1]["text"].endswith("closed. That also ends: sleep.")
+    assert not any(map(alive, pids))
+    assert client.events("noted")[-1]["text"].endswith(f"closed. That also ends: {name}.")
 
 
 async def test_a_hub_that_restarts_counts_no_idle_time(hub):

@@ -146,7 +146,7 @@ async def start_new(
             session = create(hub, record, order, request, result)
             session.setup.keep_environment(environment or client.environment)
             furnish(session)
-            session.setup.take_logins(launch.logins, is_news=False)
+            session.setup.keep_logins(launch.logins)
             session.driver.process.attach(agent, is_ready=True)
             if not launch.options:
                 session.driver.handle(on.Created())

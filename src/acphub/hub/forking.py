@@ -153,7 +153,7 @@ async def _by_agent(
         session = create(hub, record, order, request, {})
         try:
             session.setup.keep_environment(parent.setup.own_environment)
-            session.setup.take_logins(launch.logins, is_news=False)
+            session.setup.keep_logins(launch.logins)
             await _copy_history(parent, session, end)
             _link(parent, session, point.turn, None)
             await session.driver.process.attach(agent).take_up_fork(result)

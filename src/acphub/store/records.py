@@ -111,7 +111,9 @@ class Process(_Stored):
     #: A later batch's `source` says the same for its own end.
     offset: int = 0
     position: int = 0
+    #: What it was started with. The folders are None in a record of version 0.2.0.
     mcp_server_names: list[str] = []
+    additional_directories: list[str] | None = None
     marks: int = 0
     outgoing: list[Outgoing] = []
     asks: dict[str, Ask] = {}

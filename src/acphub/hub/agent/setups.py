@@ -37,8 +37,8 @@ class Setup(msgspec.Struct, frozen=True):
     #: `mcpServers`, `systemPrompt` and `_meta`.
     params: Json = {}
     logins: Logins = ()
-    #: What has changed since its agent started, which must therefore start again.
-    news: str | None = None
+    #: Why its running agent must get no further prompt.
+    restart_reason: str | None = msgspec.field(default=None, name="news")
 
 
 class Setups:

@@ -31,6 +31,6 @@ async def _agent_of_client(call: Call) -> Channel:
     launch = await call.hub.pool.launch_for(call.connection)
     for session in map(call.hub.session, reversed(call.connection.subscriptions)):
         is_its_own = (session.record.agent, session.setup.logins) == (launch.name, launch.logins)
-        if is_its_own and session.ready_channel and not session.setup.news:
+        if is_its_own and session.ready_channel and not session.setup.restart_reason:
             return session.ready_channel
     return await call.hub.pool.spare_channel(call.connection)

@@ -18,7 +18,7 @@ from acphub.hub.session import entries
 from acphub.hub.session import inputs as on
 from acphub.hub.session.followers import Followers
 from acphub.hub.session.host import Host
-from acphub.hub.session.process import SessionProcess
+from acphub.hub.session.process import SessionProcess, listed
 from acphub.hub.session.prompts import Prompts
 from acphub.hub.session.state import Machine, Ready, Stopping
 from acphub.protocol.events import TurnWithdrawn
@@ -219,18 +219,24 @@ class Driver:
         self.handle(on.Prepared(turn.id, await _error_of(steps())))
 
     async def _restart_if_outdated(self) -> None:
-        if news := self.process.setup.news:
-            # Whatever that ends: a folder or a login that was taken away must not stay in use.
-            self.handle(on.Stop(news))
-            await self.until_stopped()
-        elif not (self.process.lacks_servers and self.process.can_restart):
+        """This ends no work. What was added waits for it, and what was taken away cannot."""
+        setup, record = self.process.setup, self._journal.record
+        reason, added = setup.restart_reason, " and ".join(setup.additions)
+        if not (reason or (added and self.process.can_restart)):
             return
-        elif self.machine.has_open_work or await self.process.own_work():
-            text = "The agent has work running, so it gets the new MCP servers once that has ended."
-            entries.note(self._journal, text)
-        else:
-            self.handle(on.Stop("it has to start again to get new MCP servers"))
+        if not (work := await self.process.own_work()):
+            self.handle(on.Stop(reason or f"it has to start again to get new {added}"))
             await self.until_stopped()
+        elif reason:
+            raise errors.failed(
+                f"The prompt was not sent. The agent has to start again because {reason}, and "
+                f"that would end: {listed(work)}. Prompt again once that is over, or end it now "
+                f"with `acphub close {record.name or record.id}`.",
+                "busy",
+            )
+        else:
+            text = f"The agent has work running, so it gets the new {added} once that has ended."
+            entries.note(self._journal, text)
 
     async def _finish(self, steps: list[Awaitable[object]]) -> None:
         for step in steps:

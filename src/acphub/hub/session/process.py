@@ -27,6 +27,13 @@ from acphub.store.records import Outgoing, Process
 
 logger = logging.getLogger(__name__)
 
+_NAMED_WORK = 10
+
+
+def listed(work: list[str]) -> str:
+    rest = len(work) - _NAMED_WORK
+    return ", ".join(work[:_NAMED_WORK]) + (f", and {rest} more" if rest > 0 else "")
+
 
 class SessionProcess:
     """It decides nothing. What the process does comes back to `handle` as inputs."""
@@ -56,15 +63,13 @@ class SessionProcess:
         greeting = self.channel.greeting if self.channel else {}
         return not self._run.prompted or any(supports(greeting, way) for way in ("resume", "load"))
 
-    @property
-    def lacks_servers(self) -> bool:
-        """A client has named MCP servers since it started."""
-        process = self._run.process
-        return bool(process and set(self.setup.server_names) - set(process.mcp_server_names))
-
     async def own_work(self) -> list[str]:
-        """The servers and builds that the agent has started and left running."""
-        return await self.channel.process.own_work() if self.channel else []
+        """What a stop would end: the servers and builds that it left running, and open calls."""
+        channel, process = self.channel, self._run.process
+        if not (channel and process) or channel.exit:
+            return []
+        programs = await channel.process.own_work()
+        return programs + [call.title or "a tool call" for call in process.open_calls.values()]
 
     def attach(self, agent: Sessionless, *, is_ready: bool = False) -> Restoring:
         """Make a new agent this session's."""
@@ -72,7 +77,12 @@ class SessionProcess:
         if channel.exit:
             raise channel.exit_error()
         greeting = {key: member(channel.greeting, key) for key in ("agentCapabilities", "_meta")}
-        process = Process(channel.process.id, greeting, mcp_server_names=self.setup.server_names)
+        process = Process(
+            channel.process.id,
+            greeting,
+            mcp_server_names=self.setup.server_names,
+            additional_directories=self._run.additional_directories,
+        )
         self._run.program, self._journal.source = channel.program, 0
         output = self._output(process)
         self.channel = output.channel = channel
@@ -101,6 +111,8 @@ class SessionProcess:
         assert process
         if journal.end <= process.position:
             journal.source = process.offset
+        if process.additional_directories is None:
+            process.additional_directories = self._run.additional_directories
         output = self._output(process)
         channel = output.channel = Channel(self._record.agent or "", output, journal.source)
         channel.greeting = process.capabilities
@@ -130,10 +142,10 @@ class SessionProcess:
         work = []
         # A hub that is out of file descriptors must still stop its agents.
         with contextlib.suppress(OSError, ImportError):
-            work = await channel.process.own_work() if channel.exit is None else []
+            work = await self.own_work() if channel is self.channel else []
         if work and channel.exit is None:
             text = f"The agent is stopped because {self._stop_reason()}. That also ends: "
-            entries.note(self._journal, text + ", ".join(work) + ".", "warning")
+            entries.note(self._journal, f"{text}{listed(work)}.", "warning")
         if channel.exit is None:
             await channel.process.stop()
 

@@ -17,6 +17,7 @@ from acphub.store.journal import Journal
 
 # Among a record's `setup_keys`.
 _ENDPOINT = "endpoint"
+_NEW_LOGIN = "its login has changed"
 
 
 def check_absolute(cwd: str | None, others: list[str] | None = None) -> None:
@@ -74,8 +75,6 @@ class SessionSetup:
         run = self._record.run
         self._change(params=self.params | given)
         folders = params.get("additionalDirectories", run.additional_directories) or []
-        if run.process and set(folders) != set(run.additional_directories):
-            self._change(news="its folders have changed")
         wanted = (self.server_names or run.mcp_server_names, folders)
         if wanted != (run.mcp_server_names, run.additional_directories):
             run.mcp_server_names, run.additional_directories = wanted
@@ -97,14 +96,32 @@ class SessionSetup:
         return self._setups.get(self._record.id).logins
 
     @property
-    def news(self) -> str | None:
-        """Why the running agent must start again before it gets another prompt."""
-        return self._setups.get(self._record.id).news if self._record.run.process else None
+    def restart_reason(self) -> str | None:
+        """Why the running agent must get no further prompt: it has what was taken away."""
+        run = self._record.run
+        if run.process is None:
+            return None
+        if set(run.process.additional_directories or ()) - set(run.additional_directories):
+            return "one of its folders was removed"
+        return self._setups.get(self._record.id).restart_reason
 
-    def take_logins(self, logins: Logins, *, is_news: bool = True) -> None:
+    @property
+    def additions(self) -> list[str]:
+        """What clients have added since the running agent started."""
+        run = self._record.run
+        if run.process is None:
+            return []
+        added = {
+            "MCP servers": set(self.server_names) - set(run.process.mcp_server_names),
+            "folders": set(run.additional_directories)
+            - set(run.process.additional_directories or ()),
+        }
+        return [kind for kind, names in added.items() if names]
+
+    def keep_logins(self, logins: Logins) -> None:
         """The record notes only whether they name an endpoint, which is no secret."""
         run = self._record.run
-        self._change(logins=logins, news="its login has changed" if is_news else self.news)
+        self._change(logins=logins)
         keys = [key for key in run.setup_keys if key != _ENDPOINT]
         run.setup_keys = keys + [_ENDPOINT] * any(login.names_endpoint for login in logins)
         self._journal.save()
@@ -113,7 +130,8 @@ class SessionSetup:
         """A follower has logged in or out. What another client set up is not its to take away."""
         if self.logins != before:
             after = merged(self.logins, *(login for login in after if not login.is_bare))
-        self.take_logins(after)
+        self.keep_logins(after)
+        self._change(restart_reason=_NEW_LOGIN)
 
     def begin_start(self) -> Logins:
         """A new agent gets all as it is now. Raises `RpcError` if its endpoint is not known."""
@@ -126,14 +144,16 @@ class SessionSetup:
                 "to go on without.",
                 "agent_unavailable",
             )
-        self._change(news=None)
+        self._change(restart_reason=None)
         return self.logins
 
     def _offer_logins(self, offered: Logins) -> None:
         """A bare login displaces none, and is no reason to start again."""
         weighty = [login for login in offered if not login.is_bare]
         if (logins := merged(self.logins or offered, *weighty)) != self.logins:
-            self.take_logins(logins, is_news=bool(weighty))
+            self.keep_logins(logins)
+            if weighty:
+                self._change(restart_reason=_NEW_LOGIN)
 
     def _change(self, **fields: object) -> None:
         self._setups.put(self._record.id, replace(self._setups.get(self._record.id), **fields))

@@ -123,13 +123,10 @@ class Machine:
     @property
     def is_idle(self) -> bool:
         """The agent is ready, and as far as the hub knows has nothing to do."""
-        has_work = self._record.is_busy or self._errands or self._blockers
-        return isinstance(self.agent, Ready) and not (has_work or self.has_open_work)
-
-    @property
-    def has_open_work(self) -> bool:
         process = self._run.process
-        return bool(process and (process.asks or process.open_calls or process.relayed))
+        has_open = process and (process.asks or process.open_calls or process.relayed)
+        has_work = self._record.is_busy or self._errands or self._blockers or has_open
+        return isinstance(self.agent, Ready) and not has_work
 
     @property
     def deadline(self) -> object:
@@ -525,7 +522,7 @@ class Machine:
         if has_prefaces and not is_forgotten:
             del self._run.prefaces[: turn.prefaces]
         # After an ordinary end, a question or a tool call may be work that goes on by itself.
-        if outcome_of(response) != "done" and self._run.process:
+        if outcome_of(response) != "done" and turn.request_id and self._run.process:
             self._cancel_asks("hub")
             self._run.process.open_calls.clear()
         self._finish_if_answered()

@@ -123,9 +123,16 @@ async def test_a_secret_that_a_starting_agent_quotes_stays_out_of_the_store(hub,
     assert secret not in json.dumps(watcher.seen)
 
 
-async def test_a_key_that_a_failed_turn_quotes_stays_out_too_after_a_restart(hub):
+@pytest.mark.parametrize("source", ["client", "hub", "config.toml"])
+async def test_a_key_that_a_failed_turn_quotes_stays_out_too_after_a_restart(hub, source):
     key = "sk-very-secret-0123456789"
-    client = await hub.connect({"env": {"MODEL_API_KEY": key}})
+    env = {"MODEL_API_KEY": key}
+    if source == "hub":
+        hub.call("_acphub/environment", {"env": env})
+    keyed = f'[agents.keyed]\nextends = "scripted"\nenv.MODEL_API_KEY = "{key}"'
+    hub.configure(tables=keyed)
+    ours = {"client": {"env": env}, "hub": {}, "config.toml": {"agent": "keyed"}}
+    client = await hub.connect(ours[source])
     session = await client.new()
     hub.restart()
     client = await hub.connect()

@@ -1,10 +1,13 @@
-"""Which values that an agent is given count as secrets. There are three answers, for three uses.
+"""Which values that an agent is given count as secrets. That depends on what is to be masked.
 
-| Function           | Masks                          | So it takes                              |
-| ------------------ | ------------------------------ | ---------------------------------------- |
-| `suspects_in_env`  | an agent's stderr, in an error | every long value: little is lost         |
-| `suspects_in_mcp`  | the same, and its refusals     | every value and its parts, for that too  |
-| `sure_secrets`     | all history sent to the fleet  | only what is named and shaped like one   |
+| Function           | Masks                               | So it takes                          |
+| ------------------ | ----------------------------------- | ------------------------------------ |
+| `suspects_in_env`  | an agent's stderr, in an error      | every long value: little is lost     |
+| `suspects_in_mcp`  | the same, and its error responses   | every value, and its parts           |
+| `sure_secrets`     | those responses, and shared history | only what is named like a secret     |
+| `secrets_in_login` | all three                           | all but ids and addresses            |
+
+`fleet/masking/secret_rules.py` finds those that the hub never saw, by their shapes.
 """
 
 import os
@@ -24,10 +27,11 @@ _SUSPECT_URL_PASSWORD = re.compile("://[^/:@]*:([^/@]+)@")
 _SURE_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _SCHEME = re.compile(r"^(?:bearer|basic|token) ", re.IGNORECASE)
 
+_PUBLIC_LOGIN_KEYS = ("methodId", "providerId", "apiType", "baseUrl", "protocol")
 _SHORTEST_NAMED = 4
 _SHORTEST_UNNAMED = 12
 _SHORTEST_MCP_VALUE = 6
-_SHORTEST_MCP_PART = 8
+_SHORTEST_PART = 8
 
 
 def suspects_in_env(env: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
@@ -56,7 +60,7 @@ def suspects_in_mcp(setup: Json) -> set[str]:
     for value in values:
         if isinstance(value, str) and len(value) >= _SHORTEST_MCP_VALUE and value[0] != "/":
             parts = re.split(r"[\s=&?:@/]", value)
-            found |= {value, *(part for part in parts if len(part) >= _SHORTEST_MCP_PART)}
+            found |= {value, *(part for part in parts if len(part) >= _SHORTEST_PART)}
     return found
 
 
@@ -66,6 +70,15 @@ def sure_secrets(settings: Iterable[tuple[str, str]]) -> Iterator[str]:
         yield from _SURE_URL_PASSWORD.findall(value)
         if _SURE_NAME.search(name) and not _is_path(value):
             yield _SCHEME.sub("", value.strip())
+
+
+def secrets_in_login(params: Json) -> Iterator[str]:
+    """Its keys and headers, also without their `Bearer`."""
+    for key, value in params.items():
+        if isinstance(value, dict):
+            yield from secrets_in_login(value)
+        elif isinstance(value, str) and key not in _PUBLIC_LOGIN_KEYS:
+            yield from (part for part in value.split() if len(part) >= _SHORTEST_PART)
 
 
 def mcp_settings(setup: Json) -> Iterator[tuple[str, str]]:

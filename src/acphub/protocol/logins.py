@@ -1,6 +1,5 @@
 """Logins: the requests that set up an agent's process, which every new process of it needs too."""
 
-from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -11,8 +10,6 @@ from acphub.protocol.shapes import member
 LOGOUT = "logout"
 LOGIN_METHODS = ("authenticate", "providers/set", "providers/disable")
 
-_PUBLIC_KEYS = ("methodId", "providerId", "apiType", "baseUrl", "protocol")
-_SHORTEST_SECRET = 8
 
 
 class Login(msgspec.Struct, frozen=True):
@@ -48,12 +45,3 @@ def merged(logins: Logins, *newer: Login) -> Logins:
         if login not in logins:
             logins = (*(each for each in logins if each.subject != login.subject), login)
     return logins
-
-
-def secrets_in(params: Json) -> Iterator[str]:
-    """What an agent must not be quoted with: the keys and headers, also without their `Bearer`."""
-    for key, value in params.items():
-        if isinstance(value, dict):
-            yield from secrets_in(value)
-        elif isinstance(value, str) and key not in _PUBLIC_KEYS:
-            yield from (part for part in value.split() if len(part) >= _SHORTEST_SECRET)

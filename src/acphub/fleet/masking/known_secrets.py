@@ -12,12 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from acphub.agents.secret_values import mcp_settings, sure_secrets
+from acphub.agents.secret_values import mcp_settings, secrets_in_login, sure_secrets
 from acphub.fleet.masking.fingerprints import Fingerprint
 from acphub.fleet.membership import FleetError
 from acphub.home import write_private
 from acphub.hub.api import Hub, Session
-from acphub.protocol import logins
 from acphub.protocol.jsonrpc import RpcError
 
 logger = logging.getLogger(__name__)
@@ -82,7 +81,7 @@ class KnownSecrets:
         """Its logins, and its MCP servers, also those that config.toml adds."""
         self.add(sure_secrets(mcp_settings(session.setup.params)))
         for login in session.setup.logins:
-            self.add(logins.secrets_in(login.params))
+            self.add(secrets_in_login(login.params))
         with contextlib.suppress(RpcError):
             servers = self._hub.pool.launch(session.record.agent, os.environ).mcp_servers
             self.add(sure_secrets(mcp_settings({"mcpServers": servers})))

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from acphub.agents.secret_values import sure_secrets, suspects_in_mcp
+from acphub.agents.secret_values import secrets_in_login, sure_secrets, suspects_in_mcp
 from acphub.protocol.jsonrpc import ErrorObject, Json
-from acphub.protocol.logins import Logins, secrets_in
+from acphub.protocol.logins import Logins
 
 #: The label to show in place of each secret.
 Masks = dict[str, str]
@@ -23,7 +23,7 @@ def of_servers(setup: Json) -> Masks:
 def of_launch(environment: Mapping[str, str], logins: Logins) -> Masks:
     keys = {key: f"${pair[0]}" for pair in environment.items() for key in sure_secrets([pair])}
     masks = {key: label for key, label in keys.items() if len(key) >= _SHORTEST_KEY}
-    return masks | {secret: "login" for login in logins for secret in secrets_in(login.params)}
+    return masks | {key: "login" for login in logins for key in secrets_in_login(login.params)}
 
 
 def masked(error: ErrorObject, masks: Masks) -> ErrorObject:

@@ -17,6 +17,7 @@ from pathlib import Path
 import msgspec
 
 from acphub.hub.agent.login_shell import login_environment
+from acphub.hub.agent.masks import Masks
 from acphub.hub.clients.connection import Connection
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.logins import Logins
@@ -37,6 +38,8 @@ class Setup(msgspec.Struct, frozen=True):
     #: `mcpServers`, `systemPrompt` and `_meta`.
     params: Json = {}
     logins: Logins = ()
+    #: The secrets that its latest agent was given, also from config.toml, for a hub that adopts it.
+    masks: Masks = {}
     #: Why its running agent must get no further prompt.
     restart_reason: str | None = msgspec.field(default=None, name="news")
 

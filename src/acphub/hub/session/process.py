@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 
 from acphub.hub import errors
-from acphub.hub.agent import masks
 from acphub.hub.agent.channel import Channel
 from acphub.hub.agent.sessionless import Sessionless
 from acphub.hub.capabilities import supports
@@ -84,6 +83,7 @@ class SessionProcess:
             additional_directories=self._run.additional_directories,
         )
         self._run.program, self._journal.source = channel.program, 0
+        self.setup.keep_secrets(agent.launch)
         output = self._output(process)
         self.channel = output.channel = channel
         self._handle(on.Attached(process), *[on.Started()] * is_ready)
@@ -118,9 +118,8 @@ class SessionProcess:
         channel.greeting = process.capabilities
         if not (process.ready and await self._host.pool.adopt(channel, process.keeper)):
             return on.Exited(f"The agent {channel.name} was gone when the hub started again.")
-        self.channel, setup = channel, self.setup
-        channel.conceal(masks.of_launch(setup.own_environment or {}, setup.logins))
-        channel.conceal(masks.of_servers(setup.params))
+        self.channel = channel
+        channel.conceal(self.setup.secrets)
         for message in process.outgoing:
             if message.mark > channel.process.delivered and (line := self._line(message)):
                 channel.process.send(line, message.mark)

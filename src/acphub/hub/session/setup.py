@@ -6,7 +6,9 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
+from acphub.agents.registry import Launch
 from acphub.hub import errors
+from acphub.hub.agent import masks
 from acphub.hub.agent.setups import Setups
 from acphub.hub.clients.connection import Connection
 from acphub.hub.session import entries
@@ -146,6 +148,17 @@ class SessionSetup:
             )
         self._change(restart_reason=None)
         return self.logins
+
+    @property
+    def secrets(self) -> masks.Masks:
+        """What to mask in the running agent's errors."""
+        setup = self._setups.get(self._record.id)
+        own = masks.of_launch(setup.environment or {}, setup.logins)
+        return own | masks.of_servers(setup.params) | setup.masks
+
+    def keep_secrets(self, launch: Launch) -> None:
+        servers = masks.of_servers(launch.with_servers(self.request))
+        self._change(masks=masks.of_launch(launch.env, launch.logins) | servers)
 
     def _offer_logins(self, offered: Logins) -> None:
         """A bare login displaces none, and is no reason to start again."""

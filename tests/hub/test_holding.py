@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -118,18 +119,40 @@ def pi_sends(update):
     return ["raw", base64.b64encode(line.encode() + b"\n").decode()]
 
 
-RETRY, RETRIED = "Retrying (attempt 1/3, waiting 2s)...", "Retry finished, resuming."
+RETRY = pi_says("Retrying (attempt 1/3, waiting 2s)...")
+RETRIED, HI = pi_says("Retry finished, resuming."), pi_says("Hi")
+COMPACTING = pi_says("Context nearing limit, running automatic compaction...")
+CALLED = {"sessionUpdate": "tool_call_update", "toolCallId": "c", "status": "completed"}
+TOOL, LAST_TOOL = pi_sends(CALLED), pi_sends(CALLED | {"rawOutput": {"terminate": True}})
 
 
 @pytest.mark.parametrize(
-    ("texts", "code"),
-    [([], 1), (["Hi"], 0), (["Hi", RETRY, RETRIED], 1), ([RETRY, "Hi", RETRIED], 0)],
+    ("script", "outcome"),
+    [
+        ([], "failed"),
+        ([HI], "done"),
+        ([HI, RETRY, RETRIED], "failed"),
+        ([RETRY, HI, RETRIED], "done"),
+        ([HI, TOOL], "failed"),
+        ([HI, TOOL, COMPACTING], "failed"),
+        ([TOOL, HI, COMPACTING], "done"),
+        ([TOOL, LAST_TOOL], "done"),
+    ],
 )
-async def test_pi_has_failed_if_its_model_did_not_answer(hub, texts, code):
+async def test_pi_has_failed_if_its_model_did_not_answer(hub, script, outcome):
     start = {"sessionUpdate": "session_info_update", "_meta": {"piAcp": {"running": True}}}
-    script = steps(pi_sends(start), *map(pi_says, texts))
-    ran = hub.acphub("run", script, env=hub.environment | {"AGENT_NAME": "pi-acp"})
-    assert ran.returncode == code
+    client = await hub.connect({"env": {"AGENT_NAME": "pi-acp"}})
+    session, client.validates = await client.new(), False
+    with suppress(Failed):
+        await client.prompt(session, steps(pi_sends(start), *script))
+    assert (await row(client, session))[1] == outcome
+
+
+async def test_a_missing_stop_reason_is_null(hub):
+    client = await hub.connect({"events": True})
+    session, client.validates = await client.new(), False
+    await client.prompt(session, steps(["respond", {"result": {}}]))
+    assert client.events("turn_ended")[0].get("stopReason") is None
 
 
 async def test_a_question_left_open_does_not_block_the_next_turn(hub):

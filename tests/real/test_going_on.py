@@ -62,6 +62,16 @@ def test_a_model_error_is_a_failure(real, agent):
     assert real.json("ls")[0]["outcome"] == "failed"
 
 
+@pytest.mark.parametrize(("agent", "status"), [*((name, 400) for name in NAMES), ("codex", 429)])
+def test_a_model_error_after_a_tool_call_is_a_failure_too(tmp_path, agent, status):
+    late = [{"text": "Looking.", "read": "greeting.txt"}, {"status": status}]
+    with RealAgents(tmp_path, [agent], {"late": late}) as real:
+        command = ("run", "--agent", agent, "--policy", "allow-all", "[mock:late]")
+        assert real.acphub(*command, check=False).returncode == 1
+        [row] = real.json("ls")
+        assert (row["outcome"], row["toolCalls"]) == ("failed", 1)
+
+
 @pytest.mark.parametrize("agent", NAMES)
 def test_a_session_follows_its_renamed_folder(real, agent):
     real.acphub("run", "--agent", agent, "--name", "s", "[mock:chat]")

@@ -6,7 +6,6 @@ import re
 import msgspec
 
 from acphub.hub.session import inputs as on
-from acphub.hub.session.steering import PROGRESS
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.rows import iso_time
 from acphub.protocol.shapes import member, objects
@@ -18,6 +17,11 @@ KINDS = frozenset({"session_info_update", "usage_update"})
 
 _CHARACTERS = 160
 _PI_RETRY = re.compile(rb'"text":"Retrying(?: \(attempt [^"]*\))?\.\.\."')
+# What its adapter says as if the model had.
+_PI_REMARK = re.compile(
+    rb'"text":"(?:Retry finished, resuming\.|Context nearing limit, |Automatic compaction finished;)'
+    rb'|"piAcp":{"notify"'
+)
 _PI_FAILURE = "The agent got no answer from its model. Run `pi` in a terminal to see the cause."
 
 
@@ -39,11 +43,22 @@ def in_update(line: bytes, agent: str) -> list[on.Input]:
 
 
 def in_pi_update(line: bytes, kind: str, failure: str | None) -> list[on.Input]:
-    """pi ends a failed turn with `end_turn` too. It shows only in that no answer has come."""
-    if b'"running":true' in line or (kind == "agent_message_chunk" and _PI_RETRY.search(line)):
-        return [on.Signalled(_PI_FAILURE)]
-    is_answer = kind in PROGRESS and b'"text":"Retry finished, resuming."' not in line
-    return [on.Signalled(None)] if failure and is_answer else []
+    """pi ends a failed turn with `end_turn` too. It shows only in that no answer has come.
+
+    It asks its model at the start, at a retry, and after each tool that does not ask to end there.
+    """
+    if kind == "agent_message_chunk":
+        if _PI_REMARK.search(line):
+            return []
+        awaits_answer = bool(_PI_RETRY.search(line))
+    elif kind in ("tool_call", "tool_call_update"):
+        awaits_answer = b'"terminate":true' not in line
+    elif b'"running":true' in line:
+        awaits_answer = True
+    else:
+        return []
+    sign = _PI_FAILURE if awaits_answer else None
+    return [] if sign == failure else [on.Signalled(sign)]
 
 
 def in_quota_update(params: Json) -> list[on.Input]:

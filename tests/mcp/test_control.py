@@ -97,10 +97,22 @@ async def test_depth_and_number_are_limited_even_for_calls_made_at_once(hub, cli
 
     await as_agent_of(client, "root", delegation.CANCEL, session=grandchild)
     await client.wait(grandchild)
+    await asyncio.to_thread(hub.restart)
     with pytest.raises(RpcError, match="max_children_an_hour"):
         await start(client, "root")
     await client.new_session(name="other")
     assert await start(client, "other")
+
+
+async def test_a_child_of_the_same_agent_goes_to_its_parents_endpoint(hub, client):
+    editor = await hub.connect()
+    gateway = {"providerId": "main", "apiType": "anthropic", "baseUrl": "http://127.0.0.1:1"}
+    await editor.call("providers/set", **gateway)
+    await client.wait(await start(client, await editor.new()))
+    [prompt] = hub.received("session/prompt")
+    assert [m["params"] for m in hub.received("providers/set") if m["pid"] == prompt["pid"]] == [
+        gateway
+    ]
 
 
 async def test_one_setting_gives_an_agent_the_server(hub, client):

@@ -7,11 +7,11 @@ that the user set up in the agent's own settings has the same limits as one that
 import contextlib
 import secrets
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, json
 
 from acphub.hub.api import (
     Call,
@@ -30,6 +30,7 @@ from acphub.protocol.rows import Policy
 from acphub.store.records import OUTSIDE
 
 _HOUR = 3600
+_STARTS_MEMO = "child starts"
 _ROLE = (
     "Another agent started this session and wrote the prompt below. It will read only your last "
     "message, so put your whole report there."
@@ -68,7 +69,9 @@ class _Delegation:
         self._hub = hub
         self._starting: Counter[str] = Counter()
         #: The time and the family of each start in the last hour.
-        self._starts: deque[tuple[float, str]] = deque()
+        self._starts = json.decode(
+            hub.store.memo(_STARTS_MEMO) or b"[]", type=list[tuple[float, str]]
+        )
 
     async def caller(self, call: Call, params: _Caller) -> Json:
         session = self._session_above(call, params.pid)
@@ -103,6 +106,8 @@ class _Delegation:
             if parent:
                 # The server's own environment is what the parent's agent made of this one.
                 client.environment = parent.setup.own_environment
+                # The work must not go to another endpoint than the one that its editor chose.
+                client.logins = {parent.record.agent or "": parent.setup.logins}
             order = Order(client, cwd, {"cwd": cwd}, params.agent, params.name, policy)
             order = order._replace(lineage=lineage, worktree=params.worktree)
             child, _ = await new_session(self._hub, order)
@@ -122,14 +127,14 @@ class _Delegation:
                 "(limits.max_child_depth). Do this work yourself."
             )
         self._check_room(family)
-        while self._starts and self._starts[0][0] < time.time() - _HOUR:
-            self._starts.popleft()
+        self._starts = [start for start in self._starts if start[0] > time.time() - _HOUR]
         if sum(each == family for _, each in self._starts) >= limits.max_children_an_hour:
             raise errors.over_limit(
                 f"{limits.max_children_an_hour} sessions were started in the last hour, which is "
                 "the limit (limits.max_children_an_hour). Prompt one of those."
             )
         self._starts.append((time.time(), family))
+        self._hub.store.set_memo(_STARTS_MEMO, json.encode(self._starts))
         self._starting[family] += 1
         try:
             yield

@@ -101,9 +101,11 @@ async def test_a_subagent_is_a_linked_session_whose_permissions_arrive(hub):
     assert (child["sessionId"], child["title"]) == ("child", "Explore")
     assert [row["sessionId"] for row in (await zed.call("session/list"))["sessions"]] == [parent]
     assert "I look around" in hub.acphub("show", "child").stdout
-    with pytest.raises(Failed) as refusal:
-        await zed.prompt("child", "hello")
-    assert refusal.value.code == -32602
+    planning = zed.call("session/set_mode", sessionId="child", modeId="plan")
+    for refused in (planning, zed.prompt("child", "hello")):
+        with pytest.raises(Failed, match="subagent") as refusal:
+            await refused
+        assert refusal.value.code == -32602
 
 
 async def test_two_sessions_subagents_may_have_one_id(hub):

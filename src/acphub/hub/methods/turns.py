@@ -101,8 +101,7 @@ async def steer(call: Call, params: _PromptParams) -> Json:
 
 def _submit(call: Call, session: Session, params: _PromptParams) -> str:
     ours, request = params.ours or _PromptOptions(), call.for_agent()
-    if is_announced(session.record):
-        raise errors.invalid(f"This is a subagent. Prompt its parent, {session.record.parent}.")
+    session.check_has_own_agent()
     for block in params.prompt:
         if missing := block.missing_field():
             raise errors.invalid(f"A {block.type} block in a prompt needs `{missing}`.")

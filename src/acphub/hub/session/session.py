@@ -19,6 +19,7 @@ from acphub.hub.session.host import Host
 from acphub.hub.session.setup import check_folder
 from acphub.hub.session.state import Ready, held_error
 from acphub.hub.session.steering import forgets_cancelled_turns, reminder_of
+from acphub.hub.session.subagents import is_announced
 from acphub.protocol import permissions
 from acphub.protocol.events import Event
 from acphub.protocol.jsonrpc import Json
@@ -265,8 +266,13 @@ class Session:
 
     # The agent
 
+    def check_has_own_agent(self) -> None:
+        if is_announced(self.record):
+            raise errors.invalid(f"This is a subagent. Turn to its parent, {self.record.parent}.")
+
     def forward(self, errand: Errand, *, is_setting: bool = False) -> None:
         """Pass a client's call to the agent, which is started if need be."""
+        self.check_has_own_agent()
         self.setup.offer_environment(errand.client)
         self.driver.forward(errand, is_setting=is_setting)
 

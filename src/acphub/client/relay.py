@@ -1,7 +1,6 @@
 """ACP on stdio for an editor, carried to a hub over a connection that mends itself."""
 
 import asyncio
-import fcntl
 import math
 import os
 from codecs import BOM_UTF8
@@ -49,8 +48,7 @@ class Relay:
 
         Raises `Unreachable` if the server was lost for good, and `AskLeftOpen`.
         """
-        with suppress(AttributeError, OSError):  # Only a Linux pipe can grow.
-            fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, MIB)
+        platforms.resize_pipe(1, MIB)
         try:
             with suppress(BrokenPipeError, ConnectionResetError):
                 await first_of(self._connection.run(), self._serve_editor())

@@ -47,6 +47,11 @@ def resize_pipe(descriptor: int, size: int) -> None:
             return  # Over the user's allowance, or too full to shrink. Any size works.
 
 
+def memory_folder() -> str | None:
+    """A folder whose files are on no disk. macOS has none."""
+    return "/dev/shm" if IS_LINUX and os.access("/dev/shm", os.W_OK) else None
+
+
 def sync_file(descriptor: int) -> None:
     """Make what was written survive a power cut. macOS's `fsync` leaves it in the drive's cache."""
     if not IS_LINUX:

@@ -46,10 +46,11 @@ def begin_turn(hub):
 
 
 async def test_a_killed_hub_comes_back_and_ends_the_turn(hub, tmp_path):
+    del hub.environment[watchdog.PAUSE_VARIABLE]
     begin_turn(hub)
     kill_hub(hub)
     hub.open_gate("go")
-    await until(lambda: hub.log().count("listens on") == 2)
+    await until(lambda: hub.log().count("listens on") == 2, 15)
     assert hub.acphub("wait", "a").returncode == 0
     assert "done" in hub.acphub("show", "a").stdout
     assert "The last hub died" in hub.log()

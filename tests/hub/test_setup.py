@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import processes_under, until
+from tests.support.processes import alive, processes_under, until
 from tests.support.raw import Failed
 from tests.support.scripted_agent import steps
 
@@ -33,6 +33,27 @@ async def test_they_outlast_the_hub_and_enter_none_of_its_files(hub, tmp_path, i
     assert other.events("noted") == []
     files = [file for file in hub.home.root.rglob("*") if file.is_file()]
     assert not [file for file in files if b"mcp-secret" in file.read_bytes()]
+
+
+async def test_they_outlast_an_idle_stop_and_enter_no_export_or_backup(hub, tmp_path):
+    hub.configure("limits.idle_seconds = 0.1")
+    owner = await hub.connect({"env": {"WHO": "own-secret"}})
+    session = await owner.new(mcpServers=SERVERS)
+    await owner.call("session/set_mode", sessionId=session, modeId="plan")
+    await owner.prompt(session, "hi")
+    await until(lambda: not alive(hub.received("session/prompt")[0]["pid"]))
+    page = await hub.connect({"events": True})
+    before = len(hub.received())
+    await page.prompt(session, steps(["shell", f"echo $WHO > {tmp_path}/who"]))
+    _, resumed, mode, _ = (message["params"] for message in hub.received()[before:])
+    assert (tmp_path / "who").read_text() == "own-secret\n"
+    assert (resumed["mcpServers"], mode["modeId"], page.events("noted")) == (SERVERS, "plan", [])
+
+    exported = hub.acphub("export", session, check=True).stdout
+    assert "echo $WHO" in exported and "-secret" not in exported
+    hub.acphub("backup", tmp_path / "backup", check=True)
+    files = [file for file in (tmp_path / "backup").rglob("*") if file.is_file()]
+    assert files and not [file for file in files if b"-secret" in file.read_bytes()]
 
 
 async def test_once_lost_the_stand_in_is_never_a_chance_shells(hub, tmp_path):

@@ -13,13 +13,13 @@ from tests.support.processes import until
 
 FAILING_HUB = """
 from acphub.cli.main import main
-from acphub.history.costs import Costs
+from acphub.history.costs import RowCosts
 
-async def fail_once(self, run=Costs.run):
-    Costs.run = run
+async def fail_once(self, run=RowCosts.run):
+    RowCosts.run = run
     raise KeyError("a prompt's text")
 
-Costs.run = fail_once
+RowCosts.run = fail_once
 main()
 """
 

@@ -7,7 +7,7 @@ from websockets.frames import Frame, Opcode
 
 from acphub.transport.encoding import server_sent_events, websocket_frames
 from acphub.transport.outbox import Closed, Delivery
-from acphub.transport.streaming.event_stream import History
+from acphub.transport.streaming.event_stream import SentEvents
 
 # The sizes at which a frame's header, or the way to split lines, changes.
 sizes = st.sampled_from([1, 125, 126, 127, 511, 512, 4095, 4096, 65535, 65536]) | st.integers(1, 99)
@@ -47,7 +47,7 @@ def test_an_event_for_each_line_or_packet(messages, skip):
 
 
 async def test_history_resends_exactly_what_followed_each_event_that_it_reaches():
-    history, messages, resent = History(limit=5000), [], []
+    history, messages, resent = SentEvents(limit=5000), [], []
 
     async def write(data):
         resent.append(data)
@@ -68,7 +68,7 @@ async def test_a_journal_that_has_changed_ends_the_stream_rather_than_leave_a_ga
     async def deleted():
         return Delivery(b"")
 
-    history = History()
+    history = SentEvents()
     history.add(Delivery(b"1\n2\n", again=deleted))
     with pytest.raises(Closed, match="changed"):
         await history.resend(0, None)

@@ -60,6 +60,8 @@ class Exit(Struct, frozen=True):
 
 
 class Listener(Protocol):
+    """Takes what one agent process does."""
+
     def output(self, data: bytes) -> None:
         """The agent's stdout, in order, cut anywhere."""
 

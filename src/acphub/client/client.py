@@ -18,7 +18,7 @@ from acphub.client.errors import Refused
 from acphub.client.info import Info, InfoReply
 from acphub.client.links.target import Target, command_target, local_target, url_target
 from acphub.client.paging import split_page
-from acphub.client.session import Session, Setup, meta
+from acphub.client.session import Session, Opened, meta
 from acphub.client.streams import Detail, Replay, Sorters
 from acphub.conversation.answer import LastMessage
 from acphub.home import Home
@@ -153,10 +153,10 @@ class Client:
             params |= meta(
                 agent=agent, name=name, policy=policy, peer=peer, worktree=worktree or None
             )
-        setup = await self.request("session/new", params, Setup)
+        opened = await self.request("session/new", params, Opened)
         if worktree:
-            folder = (await self.info(setup.session_id or "")).row.cwd
-        session = Session(self._sorters, setup.session_id or "", folder, setup)
+            folder = (await self.info(opened.session_id or "")).row.cwd
+        session = Session(self._sorters, opened.session_id or "", folder, opened)
         if policy and not self.is_hub:
             await session.set_policy(policy)
         return session
@@ -180,7 +180,7 @@ class Client:
             backlog = self._channel.backlogs.get(row.session_id)
             if backlog and not backlog.is_wanted:
                 # Updates from before it was let go may be on their way. This answer follows them.
-                await self.request("session/resume", {"sessionId": row.session_id}, Setup)
+                await self.request("session/resume", {"sessionId": row.session_id}, Opened)
         sorter = self._sorters.of(params["sessionId"])
         can_resume = self.is_hub or self._capabilities().get("resume") is not None
         is_replayed = position is not None or not can_resume
@@ -190,10 +190,10 @@ class Client:
             sorter.backlog.clear()
         sorter.backlog.remove(Exception)
         method = "session/load" if is_replayed else "session/resume"
-        setup = await self.request(method, {**params, "mcpServers": mcp_servers}, Setup)
+        opened = await self.request(method, {**params, "mcpServers": mcp_servers}, Opened)
         if is_replayed and position is None:
             sorter.backlog.clear()
-        return Session(self._sorters, params["sessionId"], params["cwd"], setup)
+        return Session(self._sorters, params["sessionId"], params["cwd"], opened)
 
     async def history(
         self,

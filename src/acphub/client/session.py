@@ -18,7 +18,7 @@ from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.rows import BUILT_IN_POLICIES, Policy
 
 
-class Setup(msgspec.Struct, rename="camel"):
+class Opened(msgspec.Struct, rename="camel"):
     """The result of making, loading or forking a session."""
 
     session_id: str | None = None
@@ -32,12 +32,12 @@ class Session:
     Read one of its streams at a time. To send prompts while reading `updates`, use `submit`.
     """
 
-    def __init__(self, sorters: Sorters, session_id: str, cwd: str, setup: Setup) -> None:
+    def __init__(self, sorters: Sorters, session_id: str, cwd: str, opened: Opened) -> None:
         self.id = session_id
         self.cwd = cwd
         #: ACP's `modes` and `configOptions`, as of the last response that had them.
-        self.modes = setup.modes
-        self.config_options = setup.config_options or []
+        self.modes = opened.modes
+        self.config_options = opened.config_options or []
         self._sorters = sorters
         self._channel = sorters.channel
         self._sorter = sorters.of(session_id)
@@ -150,8 +150,8 @@ class Session:
             name=name, agent=agent, turn=turn, brief=brief, policy=policy, worktree=worktree or None
         )
         params = {"sessionId": self.id, "cwd": self.cwd, "mcpServers": [], **ours}
-        setup = await self._channel.request("session/fork", params, Setup)
-        session = Session(self._sorters, setup.session_id or "", self.cwd, setup)
+        opened = await self._channel.request("session/fork", params, Opened)
+        session = Session(self._sorters, opened.session_id or "", self.cwd, opened)
         if worktree:
             info = await self._channel.request(
                 "_acphub/info", {"session": session.id}, dict[str, Any]

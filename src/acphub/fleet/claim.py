@@ -23,6 +23,8 @@ class ClaimChanged(LinkDown):
 
 
 class Claim:
+    """For one link. `check` first; a write raises `ClaimChanged` if another came between."""
+
     def __init__(self, link: NatsLink, membership: Membership, secrets: Secrets) -> None:
         self._link = link
         self._name = membership.name

@@ -50,6 +50,8 @@ class _Running(NamedTuple):
 
 
 class Member:
+    """From `start` to `stop` it keeps trying for a link, and `problem` says why it has none."""
+
     def __init__(self, hub: Hub, home: Home, membership: Membership, known: KnownSecrets) -> None:
         self._hub = hub
         self._worktrees = home.worktrees

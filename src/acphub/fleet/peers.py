@@ -26,6 +26,8 @@ class Peer(msgspec.Struct):
 
 
 class Peers:
+    """A peer is online from `hear` until it says goodbye or `lapse` finds it silent."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.known: dict[str, Peer] = {

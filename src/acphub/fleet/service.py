@@ -61,7 +61,9 @@ class _PeersParams(Params):
     cursor: str | None = None
 
 
-class Fleet:
+class _Fleet:
+    """Joining, sharing and leaving. It has a `Member` while the hub is in a fleet."""
+
     def __init__(self, hub: Hub, home: Home) -> None:
         self._hub = hub
         self._home = home
@@ -244,7 +246,7 @@ def _real(folder: str) -> str:
 
 @contextlib.asynccontextmanager
 async def serve_fleet(hub: Hub, home: Home) -> AsyncIterator[None]:
-    fleet = Fleet(hub, home)
+    fleet = _Fleet(hub, home)
     hub.methods.update(fleet.methods())
     hub.pool.before_launch.append(fleet.known_secrets.note_environment)
     hub.hooks.before_agent.append(fleet.known_secrets.note_session)

@@ -23,6 +23,8 @@ _MAX_WAITING = 1000
 
 
 class Notifier:
+    """`notify` returns at once and never raises. A command that fails is logged."""
+
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
         self._slots = asyncio.Semaphore(_MAX_RUNNING)

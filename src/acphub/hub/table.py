@@ -14,6 +14,8 @@ class Method(NamedTuple):
 
 
 class Methods(dict[str, Method]):
+    """Handlers by name. The hub passes a method that is not here to the agent."""
+
     def add(self, name: str, params: Any = None) -> Callable[[H], H]:
         """Register `async handler(call, params: SomeType)`. `protocol/methods.py` has its traits.
 

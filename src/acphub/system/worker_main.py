@@ -13,6 +13,8 @@ LENGTH = struct.Struct("<Q")
 
 
 class HubPipe:
+    """Whole messages on stdin and stdout. What is sent waits until the worker next listens."""
+
     def __init__(self) -> None:
         self._output = sys.stdout.buffer
 

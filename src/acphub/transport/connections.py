@@ -16,6 +16,8 @@ GOODBYE_SECONDS = 1.0
 
 
 class Connections:
+    """It admits up to `limit` at a time. `stop` closes them all, and refuses any more."""
+
     def __init__(self, accept: Accept, limit: int | None = None) -> None:
         self._accept = accept
         self._limit = limit

@@ -20,6 +20,8 @@ _WARNING_INTERVAL_SECONDS = 1.0
 
 
 class Router:
+    """A `Route`. It answers every refusal, and logs it."""
+
     def __init__(
         self,
         guard: Guard,

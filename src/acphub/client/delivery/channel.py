@@ -52,6 +52,8 @@ Marker: TypeAlias = Ask | Began | Finished | Exception
 
 
 class Channel:
+    """Between `open` and `close`, each request gets one outcome, even if the link is lost."""
+
     def __init__(self, target: Target, options: Json, patience: float) -> None:
         self.connection = Connection(target, self, options, patience)
         self._demand = Demand()

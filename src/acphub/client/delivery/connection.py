@@ -1,8 +1,8 @@
 """A connection that outlives its links. The relay and the Python client both stand on it.
 
-Towards a hub, a lost link is replaced, and the owner sees a pause and nothing else. When that
+Towards a hub, a lost link is replaced, and the receiver sees a pause and nothing else. When that
 cannot be done, or the server is no hub, the open requests fail and the connection lies dormant
-until the owner sends something.
+until the receiver sends something.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ _LONGEST_DELAY = 5.0
 _LONGEST_TRY_SECONDS = 20
 
 
-class Owner(Protocol):
+class Receiver(Protocol):
     """Takes what arrives. Nothing more is read while a call waits."""
 
     async def packet(self, packet: Packet) -> None: ...
@@ -61,7 +61,7 @@ class Owner(Protocol):
 class Connection:
     """`patience` is how many seconds to go on trying after a link is lost."""
 
-    def __init__(self, target: Target, owner: Owner, options: Json, patience: float) -> None:
+    def __init__(self, target: Target, receiver: Receiver, options: Json, patience: float) -> None:
         options = {**options, "packets": True}
         if target.is_local:
             options["env"] = agent_environment()
@@ -70,7 +70,7 @@ class Connection:
         #: Whether a new request starts a hub that was stopped on purpose.
         self.restarts = True
         self._target = target
-        self._owner = owner
+        self._receiver = receiver
         self._pulse = Pulse()
         self._unsent = Unsent()
         self._is_hub_stopped = False
@@ -132,7 +132,7 @@ class Connection:
                 self._wanted.clear()
             self._delivering = asyncio.Lock()
             await self._withdraw({*self.ledger.open_requests, *self.ledger.open_asks})
-            await self._owner.failed(error, failed)
+            await self._receiver.failed(error, failed)
             self._progress.set()
 
     async def _persist(self) -> Unreachable:
@@ -225,7 +225,7 @@ class Connection:
             await self._announce(CANCEL_REQUEST, {"requestId": request_id})
 
     async def _announce(self, method: str, params: Json) -> None:
-        """Tell the owner what the server would have, had there been a link."""
+        """Tell the receiver what the server would have, had there been a link."""
         await self._deliver(jsonrpc.notification(method, params))
 
     async def _deliver(self, line: bytes) -> None:
@@ -296,16 +296,16 @@ class Connection:
             if frame.position is not None:
                 self.ledger.advanced(frame.session_id, frame.position)
                 self._recovered()
-            await self._owner.packet(frame)
+            await self._receiver.packet(frame)
             return
         message = jsonrpc.decode_envelope(frame)
         if isinstance(message, Malformed):
             await self._unreadable(message)
-        elif message is not None and self._is_for_owner(message):
-            await self._owner.message(message, cast("bytes", frame))
+        elif message is not None and self._is_for_receiver(message):
+            await self._receiver.message(message, cast("bytes", frame))
 
-    def _is_for_owner(self, message: Envelope) -> bool:
-        """Record a message of the server's, and say whether the owner is to see it."""
+    def _is_for_receiver(self, message: Envelope) -> bool:
+        """Record a message of the server's, and say whether the receiver is to see it."""
         if message.id is UNSET:
             if message.method == CANCEL_REQUEST:
                 return self.ledger.withdrawn(cancelled_id(message))

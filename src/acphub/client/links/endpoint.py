@@ -24,6 +24,8 @@ _ADVICE = {
 
 
 class Endpoint:
+    """One server, for all the links that are made to it in turn."""
+
     def __init__(self, url: SplitResult, token: str | None, ssl: SSLContext | None) -> None:
         self.url = url._replace(path=url.path or "/acp", fragment="").geturl()
         #: For messages. The query is left out, since some servers take a secret there.

@@ -13,6 +13,8 @@ _TOKEN_PARAMETERS = frozenset({"token", "access_token"})
 
 
 class Guard:
+    """Each check reads only the headers, and raises `HttpError` to refuse."""
+
     def __init__(self, settings: NetworkSettings, authenticate: Authenticate) -> None:
         self._authenticate = authenticate
         self._scheme = "https" if settings.tls_cert else "http"

@@ -21,7 +21,7 @@ _HEADERS = {
     "cache-control": "no-cache, no-transform",
     "x-accel-buffering": "no",  # Else nginx holds events back, and spools them to its disk.
 }
-_MAX_HISTORY_BYTES = 4 * MIB
+_MAX_KEPT_BYTES = 4 * MIB
 # About what a record and its closure take.
 _RECORD_BYTES = 512
 
@@ -38,10 +38,10 @@ class _Sent(Struct):
         return _RECORD_BYTES + (len(self.source.data) if isinstance(self.source, Delivery) else 0)
 
 
-class History:
+class SentEvents:
     """Numbers a stream's events, and remembers where the latest can be read again."""
 
-    def __init__(self, limit: int = _MAX_HISTORY_BYTES) -> None:
+    def __init__(self, limit: int = _MAX_KEPT_BYTES) -> None:
         self.last_id = 0
         self._limit = limit
         self._sent: deque[_Sent] = deque()
@@ -92,7 +92,7 @@ class EventStream:
     def __init__(self, divert: Callable[[Delivery], Delivery | None]) -> None:
         self.outbox = Outbox()
         self._divert = divert
-        self._history = History()
+        self._sent_events = SentEvents()
         self._receiver: _Receiver | None = None
         self._left_at = monotonic()
 
@@ -122,7 +122,7 @@ class EventStream:
             # The old request may be on a dead link, which the hub has not yet noticed.
             self._receiver.stop(Closed(CloseCode.NORMAL, "another request took over the stream"))
             await self._receiver.finished.wait()
-        if after is not None and not self._history.reaches(after):
+        if after is not None and not self._sent_events.reaches(after):
             raise HttpError(
                 HTTPStatus.GONE,
                 "This Last-Event-ID is too old to resume from. Load the session again.",
@@ -146,7 +146,7 @@ class EventStream:
         if not text:
             return None
         with suppress(ValueError):
-            if 0 <= int(text) <= self._history.last_id:
+            if 0 <= int(text) <= self._sent_events.last_id:
                 return int(text)
         raise HttpError(HTTPStatus.BAD_REQUEST, "This stream has sent no such Last-Event-ID.")
 
@@ -156,7 +156,7 @@ class EventStream:
             # Over HTTP/2, nginx keeps the headers until some body follows; clients wait for them.
             await exchange.write(KEEPALIVE_COMMENT)
             if after is not None:
-                await self._history.resend(after, exchange.write)
+                await self._sent_events.resend(after, exchange.write)
             while True:
                 await share_the_loop(await self._send_next(exchange))
 
@@ -171,11 +171,11 @@ class EventStream:
 
     def _events(self, taken: Delivery) -> bytes:
         delivery = self._divert(taken)
-        return self._history.add(delivery) if delivery else b""
+        return self._sent_events.add(delivery) if delivery else b""
 
     def _last_events(self, why: Closed) -> bytes:
         if why.code is CloseCode.NORMAL:
             return b""
         replies = self.outbox.take_queued() if self.outbox.closed else b""
         # The notice has no id: it belongs to this request, not to the stream.
-        return self._history.add(Delivery(replies)) + b"data: " + why.notice + b"\n"
+        return self._sent_events.add(Delivery(replies)) + b"data: " + why.notice + b"\n"

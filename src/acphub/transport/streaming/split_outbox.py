@@ -72,6 +72,8 @@ class _Share:
 
 
 class SplitOutbox(Outbox):
+    """An outbox to the hub, which gives each message to the stream that it belongs on."""
+
     def __init__(self, initialize_id: RequestId) -> None:
         super().__init__()
         #: Gets the response to `initialize`, which goes in the response to its POST.

@@ -48,6 +48,8 @@ class _Connection(msgspec.Struct):
 
 
 class StreamableHttp:
+    """A connection lasts from `initialize` until it is deleted or abandoned. Raises `HttpError`."""
+
     def __init__(self, connections: Connections, tasks: Tasks, abandon_seconds: float) -> None:
         self._connections = connections
         self._tasks = tasks

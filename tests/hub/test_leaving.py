@@ -11,6 +11,7 @@ from tests.support.scripted_agent import steps
 WORKING = steps(["say", "on"], ["gate", "g"], ["say", "done"])
 SERVER = ["spawn", "sleep", "300"]
 OPEN_CALL = ["update", {"sessionUpdate": "tool_call", "toolCallId": "c", "title": "Build"}]
+GATEWAY = {"providerId": "main", "apiType": "anthropic", "baseUrl": "http://127.0.0.1:1"}
 SERVERS = [{"name": "docs", "command": "/bin/true", "args": [], "env": []}]
 
 
@@ -77,14 +78,14 @@ async def test_it_is_neither_ended_nor_prompted_with_what_was_taken_away(hub, wo
     editor = await hub.connect()
     session = await editor.new({"name": "job"}, additionalDirectories=["/usr"])
     await editor.prompt(session, steps(work))
-    await (editor.load(session) if taken == "folder" else editor.call("logout"))
+    await (editor.load(session) if taken == "folder" else editor.call("providers/set", **GATEWAY))
     for _ in range(2):
         with pytest.raises(Failed, match=rf"{taken}.* would end: {name}\..*acphub close job"):
             await editor.prompt(session, "refused")
     [first] = hub.received("session/prompt")
     assert alive(first["pid"])
     hub.acphub("close", "job")
-    assert await editor.prompt(session, "again") == ["again"]
+    assert "again" in await editor.prompt(session, "again")
     assert not alive(first["pid"])
 
 

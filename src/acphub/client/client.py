@@ -18,7 +18,7 @@ from acphub.client.errors import Refused
 from acphub.client.info import Info, InfoReply
 from acphub.client.links.target import Target, command_target, local_target, url_target
 from acphub.client.paging import split_page
-from acphub.client.session import Session, Opened, meta
+from acphub.client.session import Opened, Session, meta
 from acphub.client.streams import Detail, Replay, Sorters
 from acphub.conversation.answer import LastMessage
 from acphub.home import Home

@@ -11,7 +11,6 @@ LOGOUT = "logout"
 LOGIN_METHODS = ("authenticate", "providers/set", "providers/disable")
 
 
-
 class Login(msgspec.Struct, frozen=True):
     method: Literal["authenticate", "providers/set", "providers/disable"]
     params: Json

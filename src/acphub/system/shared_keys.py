@@ -3,12 +3,11 @@
 A name starts with a slash, and has at most 31 characters on macOS.
 """
 
+# What `multiprocessing.shared_memory` stands on. Before Python 3.13, that deletes at exit.
+import _posixshmem  # type: ignore[import-not-found]
 import contextlib
 import mmap
 import os
-
-# What `multiprocessing.shared_memory` stands on. Before Python 3.13, that deletes at exit.
-import _posixshmem  # type: ignore[import-not-found]
 
 _BYTES = 32
 

@@ -1,7 +1,7 @@
 """What agents are started with that may hold secrets: environments, logins, MCP servers.
 
-None of it enters the store. It is kept in a `Vault`, so that it outlasts a restart or a crash of the
-hub, and neither `acphub stop` nor a reboot.
+None of it enters the store. It is kept in a `Vault`, so that it outlasts a restart or a crash of
+the hub, and neither `acphub stop` nor a reboot.
 """
 
 import asyncio

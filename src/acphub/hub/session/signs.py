@@ -19,7 +19,7 @@ _CHARACTERS = 160
 _PI_RETRY = re.compile(rb'"text":"Retrying(?: \(attempt [^"]*\))?\.\.\."')
 # What its adapter says as if the model had.
 _PI_REMARK = re.compile(
-    rb'"text":"(?:Retry finished, resuming\.|Context nearing limit, |Automatic compaction finished;)'
+    rb'"text":"(?:Retry finished, resuming\.|Context nearing limit, |Automatic compaction finished)'
     rb'|"piAcp":{"notify"'
 )
 _PI_FAILURE = "The agent got no answer from its model. Run `pi` in a terminal to see the cause."

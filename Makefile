@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lanes lint bench stress-web
+.PHONY: up test slow lanes lint fuzz bench stress-web
 
 up: .venv/installed  ## Start the hub
 	$(BIN)/acphub up
 
-test: .venv/installed-dev  ## The tests that need only Python
-	$(BIN)/pytest -q -n auto --dist worksteal -m "not lane" $(ARGS)
+test: .venv/installed-dev  ## The quick tests, which need only Python
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not lane and not slow" $(ARGS)
+
+slow: .venv/installed-dev  ## The other tests that need only Python
+	$(BIN)/pytest -q -n auto --dist worksteal -m "slow and not lane" $(ARGS)
 
 lanes: .venv/installed-dev  ## The tests that need the tools of scripts/kit
 	$(BIN)/pytest -q -n auto --dist loadfile -m lane $(ARGS)
@@ -17,6 +20,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+fuzz: .venv/installed-dev  ## Each parser for a minute, or for ARGS="--seconds N"
+	$(BIN)/pip install -q --disable-pip-version-check atheris
+	for target in $$($(BIN)/python -m fuzz --list); do $(BIN)/python -m fuzz $$target $(ARGS) || exit; done
 
 bench: .venv/installed-dev  ## Needs scripts/kit
 	$(BIN)/python -m bench $(ARGS)

@@ -10,10 +10,15 @@ import click
 
 from fuzz.mutation import mutate_json
 
-TARGETS = sorted(
-    {m.name for m in iter_modules([str(Path(__file__).parent)])} - {"__main__", "mutation"}
-)
+_HELPERS = {"__main__", "journals", "mutation"}
+TARGETS = sorted({module.name for module in iter_modules([str(Path(__file__).parent)])} - _HELPERS)
 _MAX_INPUT_BYTES = 32 * 1024
+
+
+def _list_targets(context: click.Context, _: click.Parameter, is_wanted: bool) -> None:
+    if is_wanted:
+        click.echo("\n".join(TARGETS))
+        context.exit()
 
 
 @click.command()
@@ -21,6 +26,9 @@ _MAX_INPUT_BYTES = 32 * 1024
 @click.argument("samples", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--seconds", type=click.IntRange(1), default=60, show_default=True)
 @click.option("--replay", is_flag=True, help="Only check SAMPLES, such as a saved crash.")
+@click.option(
+    "--list", is_flag=True, expose_value=False, callback=_list_targets, help="Name the targets."
+)
 def main(target: str, samples: tuple[Path, ...], seconds: int, replay: bool) -> None:
     """Fuzz one parser, starting from its seeds and from SAMPLES.
 

@@ -47,14 +47,14 @@ def check(data: bytes) -> None:
 
     for message in messages:
         if isinstance(message, Malformed):
-            _check_fit_to_send(jsonrpc.refusal(message))
+            check_fit_to_send(jsonrpc.refusal(message))
     for found in sort(lines, strip_cr=b"\r" in data):
         if isinstance(found, Updates | Other):
             for line in found.lines if isinstance(found, Updates) else [found.line]:
-                _check_fit_to_send(line)
+                check_fit_to_send(line)
 
 
-def _check_fit_to_send(line: bytes) -> None:
+def check_fit_to_send(line: bytes) -> None:
     """One line of JSON in UTF-8, as WebSocket and server-sent events need it."""
     assert line.index(b"\n") == len(line) - 1
     assert b"\r" not in line

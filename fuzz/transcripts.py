@@ -1,6 +1,5 @@
 """The transcript readers: any file is refused by name or becomes a valid journal."""
 
-import json
 from contextlib import nullcontext
 from io import BytesIO
 from itertools import chain
@@ -11,6 +10,8 @@ import msgspec
 
 from acphub.conversation.fold import Fold
 from acphub.protocol.events import TurnEnded, TurnStarted
+from acphub.protocol.history import EXPORT
+from acphub.protocol.jsonrpc import notification
 from acphub.protocol.messages import decode_entries
 from acphub.transcripts.documents import Document, Records, Unfinished, Unrecognised, recognise
 from acphub.transcripts.formats.base import Origin
@@ -19,55 +20,70 @@ from acphub.transcripts.matching import saved_state
 from acphub.transcripts.recording.recorder import Recorder
 from acphub.transcripts.recording.story import Story
 from acphub.transcripts.sources import File
+from fuzz import journals
+from tests.transcripts import test_formats as formats
+from tests.transcripts import writing as w
 
-_ID = "019e0000-0000-7000-8000-000000000001"
-_AT = {"timestamp": "2026-01-02T03:04:05.000Z"}
-_TEXT = [{"type": "text", "text": "Hello"}]
-_CLAUDE = {"sessionId": _ID, "uuid": "u", "parentUuid": None, "cwd": "/project", **_AT}
-_CALL = {
-    "type": "function_call",
-    "call_id": "c",
-    "name": "shell",
-    "arguments": '{"command":["ls"]}',
-}
-_USE = {
-    "type": "tool_use",
-    "id": "t",
-    "name": "Edit",
-    "input": {"file_path": "a", "new_string": "b"},
-}
+_PATCH = "*** Begin Patch\n*** Add File: a\n+x\n*** Update File: b\n*** Move to: c\n@@\n-a\n+b\n"
+_TOOL = {"status": "completed", "input": {"filePath": "/a"}, "metadata": {"diff": "@@ -1 +1 @@\n"}}
+_PARTS = [
+    {"type": "text", "text": "Hello"},
+    {"type": "tool", "tool": "edit", "callID": "c", "state": _TOOL},
+    {"type": "step-finish", "tokens": {"input": 5, "output": 2, "cache": {"read": 7}}},
+]
+_EXPORTED = {"version": 1, "entries": 12, "session": {"sessionId": "s", "cwd": "/p"}}
 
-# A start. Pass real transcripts as samples to reach every format.
+# One for each format.
 _RECORDS: list[list[Any]] = [
     [
-        {"type": "session_meta", "payload": {"id": _ID, "cwd": "/project", **_AT}, **_AT},
-        {"type": "event_msg", "payload": {"type": "user_message", "message": "Hello"}, **_AT},
-        {"type": "response_item", "payload": _CALL, **_AT},
+        *w.rollout(1),
+        w.codex(
+            "response_item", type="custom_tool_call", call_id="p", name="apply_patch", input=_PATCH
+        ),
     ],
+    formats.exec_run(5),
+    formats.claude_records(),
     [
-        {"type": "user", "message": {"role": "user", "content": _TEXT}, **_CLAUDE},
-        {"type": "assistant", "message": {"id": "m", "content": [_USE], "usage": {}}, **_CLAUDE},
+        {"type": "assistant", "session_id": "s", "message": w.claude_turn(1)[2]["message"]},
+        {"type": "result", "session_id": "s", "modelUsage": {"opus": {"outputTokens": 5}}},
     ],
+    formats.gemini_records(),
     [
-        {"type": "session", "version": 3, "id": _ID, "cwd": "/project", **_AT},
-        {"type": "message", "id": "a", "message": {"role": "user", "content": _TEXT}, **_AT},
+        {"info": {"id": "ses", "directory": "/p", "title": "Title", "time": {"created": 1}}},
+        {"info": {"id": "a", "role": "user"}, "parts": _PARTS[:1]},
+        {"info": {"id": "b", "role": "assistant", "finish": "stop"}, "parts": _PARTS},
     ],
+    [{"type": "part", "sessionID": "ses", "timestamp": 1, "part": part} for part in _PARTS],
+    formats.pi_records(),
+    formats.kimi_records(),
+    [
+        {"type": "metadata", "protocol_version": "1.4", "created_at": w.START},
+        {"type": "turn.prompt", "input": [{"text": "Hello"}], "time": w.START},
+        {"type": "usage.record", "usage": {"inputOther": 4, "output": 2}},
+    ],
+    w.copilot_session(),
+    w.qwen_session(),
+    w.cursor_session(),
 ]
-SEEDS = ["".join(f"{json.dumps(record)}\n" for record in file).encode() for file in _RECORDS]
+SEEDS = [*map(w.jsonl, _RECORDS), notification(EXPORT, _EXPORTED) + journals.SEEDS[-1]]
+
+
+def document_of(data: bytes) -> Document:
+    file = File(b"/nowhere/wire.jsonl", len(data), 1, "1")
+    return Document(file, lambda: nullcontext(BytesIO(data)))
 
 
 def check(data: bytes) -> None:
     streamed, collected = list(read_lines(BytesIO(data))), collect_text(data)
     assert len(streamed) == len(collected.entries) + collected.malformed
 
-    file = File(b"/nowhere/session.jsonl", len(data), 1, "1")
-    document = Document(file, lambda: nullcontext(BytesIO(data)))
+    document = document_of(data)
     try:
         found = recognise(document)
     except (Unrecognised, Unfinished, OSError):
         return
     format, story = found.format(), Story()
-    out = Recorder(found.identity.session_id, story, lambda _: True, file.modified)
+    out = Recorder(found.identity.session_id, story, lambda _: True, document.file.modified)
     format.begin(found.identity)
     records = Records(is_one_value=found.is_one_value, at_start=True)
     for out.source_line, record in [*records.feed(data), *records.finish()]:

@@ -21,13 +21,14 @@ jobs:
         os: [ubuntu-latest, macos-latest]
         python: ["3.11", "3.x"]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 20
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
       - run: make test
+      - run: make slow
 
   everything:
     runs-on: ubuntu-latest

@@ -5,6 +5,9 @@ from random import Random
 
 import pytest
 
+from acphub.transcripts.documents import recognise
+from acphub.transcripts.formats import FORMATS
+from fuzz import transcripts
 from fuzz.__main__ import TARGETS
 from fuzz.mutation import mutate_json
 
@@ -17,3 +20,8 @@ def test_a_target_holds_near_its_seeds(name):
         target.check(seed)
         for _ in range(20):
             target.check(mutate_json(seed, random) or seed[: random.randrange(len(seed) + 1)])
+
+
+def test_every_transcript_format_has_a_seed():
+    documents = map(transcripts.document_of, transcripts.SEEDS)
+    assert {recognise(document).format.name for document in documents} == set(FORMATS)

@@ -38,10 +38,10 @@ def command_of(process):
 
 def processes_under(folder):
     """Living processes whose home, working folder or arguments lie in `folder`."""
-    found = []
+    found, own = [], psutil.Process()
     for process in map(_open, psutil.pids()):
         with suppress(psutil.Error, OSError):
-            if process and process != psutil.Process():
+            if process and process != own and process.create_time() >= own.create_time():
                 places = [process.environ().get("HOME", ""), process.cwd(), *process.cmdline()]
                 if any(f"{place}/".startswith(f"{folder}/") for place in places):
                     found.append(process)

@@ -197,12 +197,12 @@ class Narrator(base.Narrator):
 
     def _session_message(self, update: Json) -> bytes:
         """The task, and then the report, as the content of the subagent's call."""
-        parties = {update.get("senderSessionId"), update.get("recipientSessionId")}
-        others = [name for name in parties if isinstance(name, str) and name != self.session_id]
+        parties = update.get("senderSessionId"), update.get("recipientSessionId")
+        others = {name for name in parties if isinstance(name, str) and name != self.session_id}
         content = [{"type": "content", "content": it} for it in objects(update.get("content"))]
         if len(others) != 1 or not content:
             return b""
-        return self.update("tool_call_update", toolCallId=others[0], content=content)
+        return self.update("tool_call_update", toolCallId=others.pop(), content=content)
 
 
 def _without_flags(holder: Json) -> Json:

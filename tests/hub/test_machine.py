@@ -4,9 +4,16 @@ import itertools
 import os
 
 import msgspec
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from msgspec import Raw
 
 from acphub.hub.session import commands as do
@@ -17,6 +24,7 @@ from acphub.protocol.jsonrpc import ErrorObject, RpcError
 from acphub.protocol.permissions import REQUEST_PERMISSION
 from acphub.store.records import Ask, Process, Record, Response, Turn
 
+MANY_EXAMPLES = int(os.environ.get("ACPHUB_MACHINE_EXAMPLES", 300))
 ERROR = ErrorObject(1, "no")
 RESPONSES = [Response(error=ERROR)] + [
     Response(Raw(b'{"stopReason":%s}' % reason))
@@ -300,12 +308,14 @@ class Driven(RuleBasedStateMachine):
             assert isinstance(self.machine.agent, Absent | Ready)
 
 
-TestMachine = Driven.TestCase
-TestMachine.settings = settings(
-    max_examples=int(os.environ.get("ACPHUB_MACHINE_EXAMPLES", 300)),
-    stateful_step_count=80,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    phases=[Phase.generate],
-)
+@pytest.mark.parametrize("examples", [20, pytest.param(MANY_EXAMPLES, marks=pytest.mark.slow)])
+def test_the_invariants_hold_through_any_inputs(examples):
+    seeded = settings(
+        max_examples=examples,
+        stateful_step_count=80,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+    )
+    run_state_machine_as_test(Driven, settings=seeded)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import sys
 from urllib.parse import parse_qs, urlsplit
@@ -159,7 +160,8 @@ print(sys.argv[1], location, file=sys.stderr)
 
 def test_the_browser_gets_the_link_without_it_being_on_a_command_line(hub, tmp_path):
     (script := tmp_path / "browser.py").write_text(BROWSER)
-    done = hub.acphub("open", env=hub.environment | {"BROWSER": f"{sys.executable} {script} %s"})
+    browser = shlex.join([sys.executable, str(script), "%s"])
+    done = hub.acphub("open", env=hub.environment | {"BROWSER": browser})
     argument, location = done.stderr.splitlines()[-1].split()
     assert location == done.stdout.strip()
     assert "login" in location

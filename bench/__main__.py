@@ -29,12 +29,14 @@ USUAL = (
     "fleet",
 )
 ON_DEMAND = ("everything", "untuned", "tenfold", "limits", "soak")
-_NAMES = click.Choice(["headline", *USUAL, *ON_DEMAND])
+FEATURES = tuple(f"features.{it}" for it in ("inbox", "turns", "prompts", "changes", "worktrees"))
+_SETS = {"headline": HEADLINE, "features": FEATURES}
+_NAMES = click.Choice([*_SETS, *USUAL, *ON_DEMAND, *FEATURES])
 
 
 @click.command(
     epilog=f"Without NAMES: {', '.join(USUAL)}. `headline` is the first {len(HEADLINE)} of those. "
-    f"On demand: {', '.join(ON_DEMAND)}."
+    f"On demand: {', '.join(ON_DEMAND)}, and `features`, which is {', '.join(FEATURES)}."
 )
 @click.argument("names", nargs=-1, type=_NAMES, metavar="[NAMES]...")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs behind each median.")
@@ -45,7 +47,7 @@ def main(names: tuple[str, ...], repeats: int, minutes: float, as_json: bool, sa
     """Measure acphub beside its peers. Exits with 1 if a target is missed or a run goes wrong."""
     unwind_on_termination()
     passed = True
-    chosen = [each for name in names for each in (HEADLINE if name == "headline" else [name])]
+    chosen = [each for name in names for each in _SETS.get(name, [name])]
     for name in chosen or USUAL:
         module = import_module(f"bench.{name}")
         title = (module.__doc__ or name).splitlines()[0]

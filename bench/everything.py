@@ -31,14 +31,16 @@ _ASKING = "run --name NEW /permission"
 _COMMANDS = [
     *((command,) for command in ("status", "up", "agents", "logs", "token", "token list")),
     *((f"ls{option}",) for option in ("", " --agent demo", " --status failed", " --cwd /nowhere")),
+    *((f"ls --{option}",) for option in ("unread", "archived", "by-project", "touched /nowhere")),
     *((f"{command} tour",) for command in ("info", "show", "queue", "wait", "set", "export")),
     *((command,) for command in ("wait", "pending", "doctor", "open --print", "import")),
     *((command,) for command in ("run /empty", "run --detach /empty", "send tour /empty")),
     *((command,) for command in ("set tour effort=off", "rename tour --title NEW", "fork tour")),
+    *((command,) for command in ("show tour --answer", "fork tour --print-brief", "seen tour")),
     (f"search {RARE_WORD}",),
     ("usage --since today",),
     (_NEW, "close NEW"),
-    (_NEW, "rm NEW"),
+    (_NEW, "archive NEW"),
     ("run --detach --name NEW /sleep", "cancel NEW"),
     (_ASKING, "allow NEW"),
     (_ASKING, "deny NEW"),
@@ -46,7 +48,12 @@ _COMMANDS = [
     ("stop", "up"),
 ]
 # These read much of the store by their nature, so they have no target.
-_WHOLE_STORE = ["ls --all --json", "search total", "usage", "usage --by project", "backup NEW"]
+_WHOLE_STORE = [
+    *((command,) for command in ("ls --all --json", "search total", "usage", "usage --by project")),
+    ("rm --before 300d --dry-run",),
+    ("backup NEW",),
+    (_NEW, "rm NEW"),  # It rewrites the search index without the session's words.
+]
 
 _WHOLE_STORE_METHODS = ("session/list", "_acphub/search", "_acphub/usage")
 
@@ -68,9 +75,9 @@ def run(bench: Bench) -> Iterator[Figure]:
         large, empty = (resident(relay_processes(hub.pid)) for hub in hubs)
         yield within("Memory at rest", large, _EMPTY, empty, times=2, unit="B")
         yield from _methods(bench, hubs)
-        for line in _WHOLE_STORE:
-            large_time, empty_time = _on_both(bench, hubs, (line,))
-            yield better(_title(line), large_time, _EMPTY, empty_time, times=None)
+        for steps in _WHOLE_STORE:
+            large_time, empty_time = _on_both(bench, hubs, steps)
+            yield better(_title(steps[-1]), large_time, _EMPTY, empty_time, times=None)
         for steps in _COMMANDS:
             large_time, empty_time = _on_both(bench, hubs, steps)
             title = "`acphub up` after a stop" if steps[0] == "stop" else _title(steps[-1])

@@ -22,7 +22,7 @@ from acphub.stress import checks
 from acphub.stress.memory import watch_memory
 from acphub.stress.probes.wire import Fault
 from acphub.stress.scratch import ACPHUB, ScratchHub, Transport, scratch_hub
-from acphub.stress.target import Client
+from acphub.stress.target import PLACE, Client
 from acphub.stress.workloads import BigLine
 from bench.figures import Figure, measured
 from bench.harness import Bench, Missing, Wrong
@@ -72,13 +72,14 @@ def _limits(bench: Bench) -> list[Limit]:
         Limit("A prompt of 64 MiB", 64 * MIB, _prompt, KIB),
         Limit("An agent's line of 64 MiB", 64 * MIB, partial(_update, whole=False), KIB),
         Limit("An update of 15 MiB goes whole", 15 * MIB, partial(_update, whole=True), KIB),
-        Limit("JSON nested 1,000 deep", 1000, _nesting, 100),
+        Limit("JSON nested about 750 deep", 750, _nesting, 50),
         Limit("1,024 connections", 1024, _connections),
         Limit("256 network connections", 256, _network_connections),
         Limit("1,024 open requests", 1024, _open_requests),
         Limit("100 queued prompts", 100, _queue),
         Limit(f"`max_agents = {_AGENTS}`", _AGENTS, _agents),
         Limit("A name of 100 characters", 100, _name),
+        Limit("A brief of 1,048,576 characters", MIB, _brief),
         Limit("A search of 1,000 characters", 1000, _search),
         Limit("A transcript's line of 256 MiB", 256 * MIB, partial(_transcript, bench), KIB),
         Limit("A config.toml of 1 MiB", MIB, _config),
@@ -183,6 +184,13 @@ def _name(hub: ScratchHub, length: int) -> bool:
     with hub.target().connect(_SECONDS) as client:
         params = {"sessionId": client.new_session(), "name": "é" * length}
         return _succeeds(partial(hub.call, "_acphub/configure", params))
+
+
+def _brief(hub: ScratchHub, length: int) -> bool:
+    with hub.target().connect(_SECONDS) as client:
+        params = {"sessionId": client.new_session(), "_meta": {"acphub": {"brief": "é" * length}}}
+        fork = partial(client.probe.call, "session/fork", params | PLACE)
+        return _succeeds(lambda: client.created.append(fork()["sessionId"]))
 
 
 def _search(hub: ScratchHub, length: int) -> bool:

@@ -20,6 +20,8 @@ from acphub.stress.scenarios import Sizes, run_scenario
 from acphub.stress.scratch import ACPHUB, TRANSPORTS, ScratchHub, scratch_hub
 from acphub.stress.target import Client
 from acphub.stress.workloads import Stream
+from bench.features import agent
+from bench.features.repository import Repository
 from bench.figures import Figure, at_most, measured, within
 from bench.harness import Bench, Wrong
 from bench.plays import TIMEOUT_SECONDS, checked, rest
@@ -33,6 +35,27 @@ _COMMANDS = (
     *("ls", "show NAME", "search rounding", "usage", "export NAME"),
     "close NAME",
 )
+_STREAMED = 200
+# A session's life in a repository: each command, and text that it prints.
+_DIRECTING = (
+    ("run --agent worker --name NAME --cwd REPO --worktree --policy night ask 5", "5 allowed"),
+    ("send NAME edit 0 10", "10 files"),
+    ("send NAME edit 5 15", "10 files"),
+    ("undo NAME --json", '"files":10'),
+    ("diff NAME --stat", "10 files"),
+    ("send NAME --detach hold", ""),
+    ("send NAME --detach Later", ""),
+    ("send NAME --detach --now fail", ""),
+    ("queue NAME --json", "Later"),
+    ("send NAME Meanwhile", "Answer to Meanwhile"),
+    ("queue NAME --resume", ""),
+    ("wait NAME", "done"),
+    ("fork NAME --name NAME-copy --worktree edit 0 3", "3 files"),
+    ("fork NAME --name NAME-review --agent reviewer Review", "Answer to Review"),
+    ("apply NAME --json", '"files":10'),
+    ("archive NAME-review", ""),
+    ("rm --force NAME NAME-copy NAME-review", ""),
+)
 
 
 class Sample(NamedTuple):
@@ -45,8 +68,9 @@ class Sample(NamedTuple):
 def run(bench: Bench) -> Iterator[Figure]:
     finished = Event()
     samples = []
-    with scratch_hub() as hub, ThreadPoolExecutor() as pool:
+    with scratch_hub(agent.CONFIG) as hub, ThreadPoolExecutor() as pool:
         loads = [_scenarios(hub), _steady_stream(hub), _commands(bench, hub), _mishaps(hub)]
+        loads += [_directing(bench, hub), _reopening(bench, hub)]
         workers = [pool.submit(_repeat, load, finished) for load in loads]
         end = time.monotonic() + 60 * bench.soak_minutes
         try:
@@ -130,6 +154,36 @@ def _commands(bench: Bench, hub: ScratchHub) -> Iterator[None]:
             bench.output(
                 [*ACPHUB, *line.replace("NAME", f"soak-{number}").split()], hub.environment
             )
+        yield
+
+
+def _directing(bench: Bench, hub: ScratchHub) -> Iterator[None]:
+    """Rules, checkpoints, worktrees, held prompts, steering, forks and erasing."""
+    repository = Repository(bench.folder / "repository", hub.environment, files=200)
+    for number in count():
+        for line, wanted in _DIRECTING:
+            line = line.replace("NAME", f"directed-{number}")
+            words = [str(repository.root) if it == "REPO" else it for it in line.split()]
+            if wanted.encode() not in (output := bench.output([*ACPHUB, *words], hub.environment)):
+                raise Wrong(f"acphub {line} printed {output[-500:]!r}")
+        repository.git("reset", "--hard")
+        yield
+
+
+def _reopening(bench: Bench, hub: ScratchHub) -> Iterator[None]:
+    """An editor loads a session that grows, and gets its chunks joined."""
+    run = [*ACPHUB, "run", "--agent", "worker", "--detach", "Hello"]
+    session_id = bench.output(run, hub.environment).decode().strip()
+    for turns, transport in enumerate(cycle(TRANSPORTS), 1):
+        with hub.target(transport).connect(TIMEOUT_SECONDS) as client:
+            client.load_session(session_id)
+            client.prompt(session_id, f"stream {_STREAMED}")
+            client.probe.forget()
+            client.load_session(session_id)
+            replay = [bytes(message.data) for message in client.probe.link.inbox]
+        chunks = sum(data.count(b" chunk") for data in replay)
+        if chunks != turns * _STREAMED or len(replay) > chunks // 10:
+            raise Wrong(f"{turns} turns came as {len(replay)} messages with {chunks} chunks")
         yield
 
 

@@ -3,7 +3,18 @@
 from bench.features.agent import file_name
 from bench.features.site import Site
 from bench.features.table import Case, Group, Growth
-from bench.features.ways import ITS_PAGE, Command, OnPage, Python, Tools, click, confirm, go, see, send
+from bench.features.ways import (
+    ITS_PAGE,
+    Command,
+    OnPage,
+    Python,
+    Tools,
+    click,
+    confirm,
+    go,
+    see,
+    send,
+)
 
 _FILES = 1_000
 #: Each turn edits so many, half of them for the second time.

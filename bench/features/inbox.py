@@ -1,6 +1,5 @@
 """The inbox, search, costs, tidying and backups, among many sessions"""
 
-import asyncio
 from datetime import UTC, datetime, timedelta
 
 from acphub.protocol import events
@@ -39,7 +38,10 @@ async def _fill(hub: ScratchHub, size: int) -> None:
     turns, now = Turns(calls=1, chunks=8), events.now()
     async with open_store(hub.home.database) as store:
         for age in reversed(range(size)):
-            at, project = now - _DAY * _DAYS * (age + 1) // size, age % (size // _SESSIONS_A_PROJECT)
+            at, project = (
+                now - _DAY * _DAYS * (age + 1) // size,
+                age % (size // _SESSIONS_A_PROJECT),
+            )
             record = Record(
                 id=f"s{age}-{age * 7919:x}",
                 cwd=_FOLDER if age < _SOUGHT else f"/srv/team/{project % 7}/app-{project}",
@@ -128,7 +130,11 @@ _CASES = [
     Case(
         "One folder's",
         Growth.FLAT,
-        [Command(f"ls --cwd {_FOLDER} --json"), _listed(cwd=_FOLDER), Tools(list={"folder": _FOLDER})],
+        [
+            Command(f"ls --cwd {_FOLDER} --json"),
+            _listed(cwd=_FOLDER),
+            Tools(list={"folder": _FOLDER}),
+        ],
         shows="Task 12.",
     ),
     Case(
@@ -217,4 +223,4 @@ _CASES = [
     ),
 ]
 
-run = Group(1_000, "sessions", _set_up, _CASES, lambda *it: asyncio.run(_fill(*it))).run
+run = Group(1_000, "sessions", _set_up, _CASES, _fill).run

@@ -129,7 +129,9 @@ _CASES = [
         [
             Command("send {session} ask {asks} {word}"),
             Python(lambda site: site.say("ask {asks} {word}")),
-            OnPage([*send("ask {asks} {word}"), see(".message", "{word}: {asks} allowed")], ITS_PAGE),
+            OnPage(
+                [*send("ask {asks} {word}"), see(".message", "{word}: {asks} allowed")], ITS_PAGE
+            ),
         ],
         shows="{word}: {asks} allowed",
     ),

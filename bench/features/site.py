@@ -1,7 +1,9 @@
 """A hub with an input of one size, and the open ways to it."""
 
+import asyncio
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,8 @@ from acphub.stress.scratch import ACPHUB, ScratchHub
 from bench.features import agent
 from bench.features.repository import Repository
 
+#: Stores an input of that size before the hub starts.
+Filler = Callable[[ScratchHub, int], Coroutine[Any, Any, None]]
 
 
 @dataclass
@@ -55,20 +59,20 @@ class Site:
         return self.session.prompt(self.fill_in(template)).text()
 
     def await_index(self) -> None:
-        self.client.request(SEARCH, {"query": "", "wait": MAX_WAIT_SECONDS, "waitFor": "everything"})
+        self.client.request(
+            SEARCH, {"query": "", "wait": MAX_WAIT_SECONDS, "waitFor": "everything"}
+        )
 
 
 @contextmanager
-def open_site(
-    folder: Path, size: int, page: Page, store: Callable[[ScratchHub, int], object] | None
-) -> Iterator[Site]:
-    """`store` fills the hub's store before it starts."""
+def open_site(folder: Path, size: int, page: Page, store: Filler | None) -> Iterator[Site]:
     folder.mkdir()
     hub = ScratchHub(folder, agent.CONFIG)
     with ExitStack() as stack:
         stack.callback(hub.stop)
         if store:
-            store(hub, size)
+            with ThreadPoolExecutor() as thread:  # Playwright has this one's event loop.
+                thread.submit(asyncio.run, store(hub, size)).result()
         hub.start()
         # The command line gives it too, so agents start without a login shell.
         hub.call("_acphub/environment", {"env": hub.environment})

@@ -7,9 +7,8 @@ from enum import Enum
 from functools import partial
 from itertools import count
 
-from acphub.stress.scratch import ScratchHub
 from bench.browser.driving import chromium, find_chromium
-from bench.features.site import Site, open_site
+from bench.features.site import Filler, Site, open_site
 from bench.features.ways import OnPage, Way
 from bench.figures import Figure, amount, within
 from bench.harness import Bench, Missing, Wrong
@@ -52,7 +51,7 @@ class Group:
     things: str
     set_up: Callable[[Site], object]
     cases: Sequence[Case]
-    store: Callable[[ScratchHub, int], object] | None = None
+    store: Filler | None = None
 
     def run(self, bench: Bench) -> Iterator[Figure]:
         if find_chromium() is None:

@@ -1,6 +1,5 @@
 """Reading, forking, handing over and exporting a long session"""
 
-import asyncio
 import time
 from contextlib import closing
 
@@ -167,7 +166,7 @@ _CASES = [
                     see("dialog textarea", _LAST_WORDS),
                     put("dialog select", "reviewer"),
                     confirm("Hand over"),
-                    see(".note", "Goes on from a brief"),
+                    see(".brief"),
                     *send("{word}"),
                     see(".message", "Answer to"),
                 ],
@@ -218,4 +217,4 @@ _CASES = [
     ),
 ]
 
-run = Group(50, "turns", _set_up, _CASES, lambda *it: asyncio.run(_fill(*it))).run
+run = Group(50, "turns", _set_up, _CASES, _fill).run

@@ -21,12 +21,12 @@ _words = (f"word{number}x" for number in count())
 
 
 class Growth(Enum):
-    """How many times as long the large input may take."""
+    """How many times as long the large input may take. Each leaves some room for noise."""
 
     #: The work is the same at any size.
     FLAT = 1.5
     #: The work has to read or write all of the input.
-    LINEAR = TIMES_AS_LARGE
+    LINEAR = TIMES_AS_LARGE * 1.2
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from acphub.hub.session import options, past
 from acphub.hub.session.policies import check_agent
 from acphub.hub.session.restore import keeps_to_its_folder, patience, session_id_in
 from acphub.hub.session.session import Session
-from acphub.protocol.addressing import readdress
+from acphub.protocol.addressing import readdress_all
 from acphub.protocol.events import EVENT_PREFIX, Noted, TokensUsed, TurnHeld
 from acphub.protocol.jsonrpc import Code, Json, RpcError
 from acphub.protocol.messages import decode_entries
@@ -238,7 +238,7 @@ async def _copy_history(parent: Session, fork: Session, end: int) -> None:
         if (batch := parent.journal.read(position)) is None:
             raise errors.failed("The session was deleted while it was being forked.")
         lines = filter(_is_inherited, batch.between(position, end).lines())
-        fork.journal.append([readdress(line, fork.id) for line in lines])
+        fork.journal.append(readdress_all([*lines], parent.id, fork.id))
         await fork.journal.flush()
         position = batch.end
 

@@ -36,3 +36,13 @@ def readdress(line: bytes, session_id: str) -> bytes:
     message = _decode_fields(line)
     message["params"] = for_session(message["params"], session_id)
     return msgspec.json.encode(message) + b"\n"
+
+
+def readdress_all(lines: list[bytes], old: str, new: str) -> list[bytes]:
+    """`readdress` for each line. It is quick where they name `old`, and no session besides."""
+    data, key = b"".join(lines), b'"sessionId"'
+    before, after = (b"%s:%s" % (key, msgspec.json.encode(it)) for it in (old, new))
+    # Each line has the key, so as many as there are lines are all the messages' own.
+    if data.count(key) == len(lines) == data.count(before):
+        return [line.replace(before, after, 1) for line in lines]
+    return [readdress(line, new) for line in lines]

@@ -41,6 +41,7 @@ def text_html(text: str) -> str:
     return escape(printable(text))
 
 
+@lru_cache(maxsize=1)  # A short diff is its own preview, and so is asked for twice in a row.
 def highlight(source: str, language: str) -> str:
     """`source` with spans for its tokens. No span crosses a line end."""
     source = printable(source)

@@ -62,11 +62,15 @@ async def _fill(hub: ScratchHub, size: int) -> None:
 
 
 def _set_up(site: Site) -> None:
-    site.facts |= {"tenth": site.size // 10, "last": site.size - 1}
+    site.facts["last"] = site.size - 1
     site.await_index()
     # Costs reach the rows in the background, the oldest first.
     while site.client.info("s0-0").row.cost is None:
         site.client.request("_acphub/info", {"session": "s0-0", "priced": True})
+
+
+def _count(site: Site) -> None:
+    site.facts["stored"] = site.client.request("_acphub/status")["sessions"]
 
 
 def _another(site: Site) -> None:
@@ -193,12 +197,18 @@ _CASES = [
         before=_another,
         holds=_is_gone,
     ),
-    Case("Back up", Growth.LINEAR, [Command("backup {word}")], shows="Copied {size:,} sessions"),
+    Case(
+        "Back up",
+        Growth.LINEAR,
+        [Command("backup {word}")],
+        shows="Copied {stored:,} sessions",
+        before=_count,
+    ),
     Case(
         "Restore",
         Growth.LINEAR,
         [Command("restore {word}", home="{folder}/{word}-restored")],
-        shows="Restored {size:,} sessions",
+        shows="Restored {stored:,} sessions",
         before=Command("backup {word}"),
     ),
     Case(

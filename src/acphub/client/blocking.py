@@ -33,9 +33,17 @@ class _Wrapper(Generic[T]):
         finally:
             future.cancel()  # After Ctrl-C.
 
-    def _iterate(self, items: AsyncIterator[W]) -> Iterator[W]:
-        while (item := self._wait(lambda: anext(items, None))) is not None:
-            yield item
+    def _iterate(self, items: AsyncIterator[W], at_once: int = 1) -> Iterator[W]:
+        """`at_once` items share one hop between the threads."""
+
+        async def take() -> list[W]:
+            taken: list[W] = []
+            while len(taken) < at_once and (item := await anext(items, None)) is not None:
+                taken.append(item)
+            return taken
+
+        while taken := self._wait(take):
+            yield from taken
 
 
 def _blocking(
@@ -68,11 +76,11 @@ def _wrapping(
 
 
 def _iterating(
-    method: Callable[Concatenate[Any, P], AsyncIterator[T]],
+    method: Callable[Concatenate[Any, P], AsyncIterator[T]], at_once: int = 1
 ) -> Callable[Concatenate[Any, P], Iterator[T]]:
     @wraps(method)
     def call(self: _Wrapper[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return self._iterate(method(self._inner, *args, **kwargs))
+        return self._iterate(method(self._inner, *args, **kwargs), at_once)
 
     return call
 
@@ -157,7 +165,7 @@ class Client(_Wrapper[client.Client]):
     new_session = _wrapping(client.Client.new_session, Session)
     load_session = _wrapping(client.Client.load_session, Session)
     history = _wrapping(client.Client.history, Stream[streams.Replay])
-    sessions = _iterating(client.Client.sessions)
+    sessions = _iterating(client.Client.sessions, at_once=200)
     old_sessions = _blocking(client.Client.old_sessions)
     delete = _blocking(client.Client.delete)
     erase = _blocking(client.Client.erase)

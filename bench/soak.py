@@ -18,7 +18,7 @@ from acphub.stress.probes.probe import Probe
 from acphub.stress.probes.wire import Fault
 from acphub.stress.scenarios import Sizes, run_scenario
 from acphub.stress.scratch import ACPHUB, TRANSPORTS, ScratchHub, scratch_hub
-from acphub.stress.target import Client
+from acphub.stress.target import PLACE, Client
 from acphub.stress.workloads import Stream
 from bench.features import agent
 from bench.features.repository import Repository
@@ -175,12 +175,14 @@ def _reopening(bench: Bench, hub: ScratchHub) -> Iterator[None]:
     run = [*ACPHUB, "run", "--agent", "worker", "--detach", "Hello"]
     session_id = bench.output(run, hub.environment).decode().strip()
     for turns, transport in enumerate(cycle(TRANSPORTS), 1):
-        with hub.target(transport).connect(TIMEOUT_SECONDS) as client:
-            client.load_session(session_id)
-            client.prompt(session_id, f"stream {_STREAMED}")
-            client.probe.forget()
-            client.load_session(session_id)
-            replay = [bytes(message.data) for message in client.probe.link.inbox]
+        for words in (["send", session_id, f"stream {_STREAMED}"], ["close", session_id]):
+            bench.output([*ACPHUB, *words], hub.environment)
+        with closing(hub.target(transport).link()) as link:
+            probe = Probe(link, time.monotonic() + TIMEOUT_SECONDS)
+            probe.call("initialize", {"protocolVersion": 1})
+            link.follow(session_id)
+            probe.call("session/load", {"sessionId": session_id, **PLACE})
+            replay = [bytes(message.data) for message in link.inbox]
         chunks = sum(data.count(b" chunk") for data in replay)
         if chunks != turns * _STREAMED or len(replay) > chunks // 10:
             raise Wrong(f"{turns} turns came as {len(replay)} messages with {chunks} chunks")

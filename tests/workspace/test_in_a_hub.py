@@ -122,6 +122,21 @@ async def test_a_turn_that_spans_a_crash_of_the_hub_has_its_checkpoint(hub, repo
     assert repo.status() == []
 
 
+async def test_undo_spares_what_the_user_did_while_no_hub_ran(hub, repo, client):
+    session = await client.new_session(repo.root, name="s")
+    session.prompt(shell("echo 2 > src/app.py", ["say", "edited"], ["gate", "go"]))
+    await until(lambda: "edited\n" in hub.acphub("show", "s", "--answer").stdout)
+    hub.kill()
+    hub.open_gate("go")
+    repo.write({"README.md": "a day's work", "Makefile": None})
+    hub.start()
+    hub.acphub("wait", "s", check=True)
+    assert "may be yours: Makefile, README.md." in hub.acphub("diff", "s").stderr
+    assert (await refusal(session.undo())).data["acphub"]["paths"] == ["Makefile", "README.md"]
+    assert (await session.undo("src")).paths == ["src/app.py"]
+    assert repo.status() == [" D Makefile", " M README.md"]
+
+
 async def test_a_turn_that_fails_can_be_undone(repo, client):
     session = await client.new_session(repo.root)
     await refusal(session.prompt(shell("rm Makefile", ["exit", 1])).text())
@@ -325,6 +340,7 @@ async def test_forks_and_worktrees(hub, repo, client):
     assert apart.cwd in hub.received("session/prompt")[-1]["params"]["prompt"][0]["text"]
     assert (Repo(parent.cwd).read("one"), Repo(apart.cwd).read("one")) == ("1\n", "1\n2\n")
     assert [(each.turn, each.totals.added) for each in (await apart.changes()).turns] == [(2, 1)]
+    assert f"See session {parent.id}" in (await apart.changes()).remarks[0]
     await parent.delete()
     assert (await refusal(beside.delete())).reason == "conflict"
     await apart.apply()

@@ -55,6 +55,12 @@ class Looker:
         return self._is_folder[path]
 
 
+def last_changed(root: Path, path: bytes) -> int:
+    """In Unix milliseconds. Of a file that is gone, only the folder that had it can tell."""
+    found = next(filter(None, map(Looker(root), (path, *parents(path)))), None) or root.stat()
+    return found.st_ctime_ns // 1_000_000
+
+
 def copier(source: Path) -> Writer:
     return lambda target: shutil.copy(source, target, follow_symlinks=False)
 

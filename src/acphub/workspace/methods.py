@@ -59,6 +59,8 @@ class _UndoParams(_Scope, kw_only=True):
 
 
 class ChangeMethods:
+    """An undo or an apply runs between turns, and to its end even if its caller leaves."""
+
     def __init__(
         self, hub: Hub, home: Home, steps: TurnSteps, settings: Callable[[], CheckpointSettings]
     ) -> None:
@@ -79,7 +81,11 @@ class ChangeMethods:
                 last = params.turn or await self._turns_ended(session)
                 missing = reports.missing_turns(report.chosen, first, last)
                 changes = await aside(partial(report.page, params.place()[1], missing))
-        changes.remarks = wording.remarks_on(self._hub, changes)
+                changes.remarks = wording.remarks_on(self._hub, changes)
+                if unwatched := report.unwatched:
+                    changes.remarks.append(wording.unwatched(unwatched))
+                if params.turn is None and first > 1:
+                    changes.remarks.append(wording.earlier_turns(first, session.record.forked_from))
         if session.record.run.turn and params.turn is None:
             changes.remarks.append("A turn is under way. Its changes appear when it ends.")
         return changes

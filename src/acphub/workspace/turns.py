@@ -36,7 +36,12 @@ class TurnSteps:
         self._hub = hub
         self._home = home
         self.checkpointer = Checkpointer(home, settings, self._is_under_way)
+        self.checkpointer.note_outage(self._last_heard_of)
         self._grew = asyncio.Event()
+
+    def _last_heard_of(self, session_id: str) -> int:
+        journal = self._hub.store.open(session_id)
+        return journal.time_of(journal.committed - 1) if journal else 0
 
     def _is_under_way(self, open_turn: OpenTurn) -> bool:
         journal = self._hub.store.open(open_turn.session)
@@ -86,6 +91,8 @@ class TurnSteps:
             names = wording.some([*map(str, reports.named(checkpoint.skipped))][:5])
             rest = f" and {more:,} more" if (more := len(checkpoint.skipped) - 5) > 0 else ""
             session.note(f"Changed, but not in the checkpoint: {names}{rest}.", "warning")
+        if checkpoint.unwatched:
+            session.note(wording.unwatched(checkpoint.unwatched), "warning")
         if checkpoint.changes or checkpoint.skipped:
             session.emit(self._event(turn, checkpoint))
             await self.update_row(session)

@@ -8,6 +8,7 @@ from acphub.protocol.changes import Changes
 from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.workspace.checkpoints.reports import listed
 from acphub.workspace.errors import Conflict, WorkspaceError
+from acphub.workspace.files import shown
 
 _NAMED = 50
 
@@ -24,6 +25,16 @@ def some(names: Sequence[object], limit: int = _NAMED, between: str = ", ") -> s
 def sessions_named(hub: Hub, ids: Iterable[str]) -> str:
     names = [(j.record.name if (j := hub.store.open(each)) else None) or each for each in ids]
     return f"{'session' if len(names) == 1 else 'sessions'} {some(names, 5)}"
+
+
+def unwatched(paths: Iterable[bytes]) -> str:
+    names = some(sorted(map(shown, paths)), 5)
+    return f"The hub was down during a turn, so the changes to these files may be yours: {names}."
+
+
+def earlier_turns(first: int, forked_from: str | None) -> str:
+    parent = f" See session {forked_from}, from which it was forked." if forked_from else ""
+    return f"This leaves out what came before turn {first}, which has no checkpoint here.{parent}"
 
 
 def remarks_on(hub: Hub, changes: Changes) -> list[str]:

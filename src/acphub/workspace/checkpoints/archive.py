@@ -46,6 +46,8 @@ class Checkpoint(msgspec.Struct, kw_only=True):
     #: Other sessions that had a turn in the folder, and the paths that changed while they did.
     others: list[str] = []
     shared: set[bytes] = set()
+    #: Paths that may have changed while no hub ran, and so after the turn's end.
+    unwatched: set[bytes] = set()
 
     @property
     def folder(self) -> Path:
@@ -128,9 +130,8 @@ class Archive:
     def expire(self, number: int) -> None:
         """Drop a checkpoint's content. That its turn changed something stays known."""
         old = self._read(number)
-        stub = msgspec.structs.replace(
-            old, known=False, changes=[], counts=[], skipped={}, others=[], shared=set()
-        )
+        stub = msgspec.structs.replace(old, known=False, changes=[], counts=[], skipped={})
+        stub.others, stub.shared, stub.unwatched = [], set(), set()
         write_whole(self._record(number), msgspec.msgpack.encode(stub))
         self._remove_pack(number)
 

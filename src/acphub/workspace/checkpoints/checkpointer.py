@@ -12,6 +12,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from acphub.home import Home
+from acphub.protocol.events import now
 from acphub.system.timeouts import timeout
 from acphub.workspace.checkpoints import recording
 from acphub.workspace.checkpoints.archive import Archive, Checkpoint
@@ -50,6 +51,13 @@ class Checkpointer:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._resting_until: dict[Path, float] = {}
 
+    def note_outage(self, last_heard_of: Callable[[str], int]) -> None:
+        """As a hub starts. The argument says when an earlier one last heard of a session."""
+        for turn in self._turns():
+            turn.outages.append((last_heard_of(turn.session), now()))
+            with contextlib.suppress(OSError):  # A full disk must not keep the hub from starting.
+                turn.save(self.archive(turn.session))
+
     def root_for(self, cwd: str) -> Path | None:
         """The work tree whose snapshots a session in `cwd` gets, if any."""
         root = find_root(Path(cwd)) if self._settings().enabled else None
@@ -60,7 +68,7 @@ class Checkpointer:
 
     def at_work(self, root: Path) -> list[str]:
         """The sessions with an open turn in `root`."""
-        return [turn.session for turn in self._turns() if turn.root == root]
+        return [turn.session for turn in self._turns_in(root)]
 
     def has_open(self, session: str, turn_id: str) -> bool:
         return session in self._open and self._open[session].id == turn_id
@@ -93,9 +101,9 @@ class Checkpointer:
             others = self._turns_in(root)
 
             def work() -> OpenTurn:
-                now = self._snapshot(root, alone=not others)
-                turn = OpenTurn(session, turn_id, number, int(time.time()), now)
-                self._note_company([*others, turn], now)
+                before = self._snapshot(root, alone=not others)
+                turn = OpenTurn(session, turn_id, number, int(time.time()), before)
+                self._note_company([*others, turn], before)
                 return turn
 
             self._open[session] = await aside(work)
@@ -112,9 +120,9 @@ class Checkpointer:
                     # An earlier hub may have died between these steps.
                     if (latest := archive.latest()) and latest.turn == turn.number and latest.known:
                         return latest
-                    now = self._snapshot(turn.root, alone=False)
-                    self._note_company(others, now)
-                    return recording.record(archive, turn, now, self._settings(), position)
+                    after = self._snapshot(turn.root, alone=False)
+                    self._note_company(others, after)
+                    return recording.record(archive, turn, after, self._settings(), position)
 
                 checkpoint = await aside(work)
         except WorkspaceError:
@@ -189,9 +197,9 @@ class Checkpointer:
         limits = self._settings()
         return take_snapshot(self._home.trackers, root, limits, hidden=hidden, alone=alone)
 
-    def _note_company(self, turns: list[OpenTurn], now: Snapshot) -> None:
+    def _note_company(self, turns: list[OpenTurn], snapshot: Snapshot) -> None:
         for turn in turns:
-            turn.note(now, [other.session for other in turns if other is not turn])
+            turn.note(snapshot, [other.session for other in turns if other is not turn])
             turn.save(self.archive(turn.session))
 
     @contextlib.asynccontextmanager

@@ -7,7 +7,7 @@ import msgspec
 
 from acphub.workspace.checkpoints import patches
 from acphub.workspace.checkpoints.archive import Archive, Checkpoint
-from acphub.workspace.files import write_whole
+from acphub.workspace.files import last_changed, write_whole
 from acphub.workspace.git import Git, GitError
 from acphub.workspace.settings import CheckpointSettings
 from acphub.workspace.snapshots.compare import Difference, compare, reading
@@ -29,6 +29,9 @@ class OpenTurn(msgspec.Struct):
     shared: set[bytes] = set()
     #: Set while another session has a turn in the folder: its state when that was last noted.
     shared_since: Snapshot | None = None
+    #: Each time from the turn's last sign of life to the start of the next hub, in Unix
+    #: milliseconds. It may have ended early in one, and a person may have worked on for days.
+    outages: list[tuple[int, int]] = []
 
     @property
     def root(self) -> Path:
@@ -41,6 +44,10 @@ class OpenTurn(msgspec.Struct):
                 self.shared.update(c.path for c in compare(git, self.shared_since, now).changes)
         self.shared_since = now if others else None
         self.others = list(dict.fromkeys(self.others + others))
+
+    def is_unwatched(self, path: bytes) -> bool:
+        """Whether the last change to `path` fell in an outage."""
+        return any(start < last_changed(self.root, path) <= end for start, end in self.outages)
 
     def save(self, archive: Archive) -> None:
         archive.folder.mkdir(parents=True, exist_ok=True)
@@ -82,6 +89,7 @@ def record(
             skipped=difference.skipped,
             others=turn.others,
             shared=turn.shared,
+            unwatched={c.path for c in difference.changes if turn.is_unwatched(c.path)},
         )
         archive.add(checkpoint, git)
     return checkpoint

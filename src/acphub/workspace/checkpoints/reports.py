@@ -92,6 +92,11 @@ class Report:
     def totals(self) -> Totals:
         return totals_of(self.counts)
 
+    @property
+    def unwatched(self) -> set[bytes]:
+        doubted = {path for checkpoint in self.chosen for path in checkpoint.unwatched}
+        return {path for counted in self.counts for path in counted.paths if path in doubted}
+
     def narrowed(self, paths: Sequence[str]) -> "Report":
         """Only these files and folders."""
         is_chosen = chooser(paths)

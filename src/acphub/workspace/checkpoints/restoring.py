@@ -81,11 +81,17 @@ def _refuse_others_work(
         c.path for c in wanted if c.path in interrupted or not same(current.get(c.path), c.after)
     ]:
         raise Conflict("Nothing was undone, because these files were changed since", since)
-    shared = {path for checkpoint in checkpoints for path in checkpoint.shared}
-    if doubtful := [change.path for change in wanted if change.path in shared]:
+    paths = {change.path for change in wanted}
+    if shared := [path for c in checkpoints for path in c.shared & paths]:
         raise Conflict(
             "Nothing was undone, because another session was at work when these files changed",
-            doubtful,
+            shared,
+        )
+    if unwatched := [path for c in checkpoints for path in c.unwatched & paths]:
+        raise Conflict(
+            "Nothing was undone, because the hub was down during the turn, and the changes to "
+            "these files may be yours",
+            unwatched,
         )
 
 

@@ -220,6 +220,18 @@ async def test_a_snapshot_that_fails_is_no_snapshot(repo, client):
     assert [file.path for file in (await session.changes(turn=3)).files] == ["third"]
 
 
+async def test_a_checkpoint_that_a_power_cut_emptied_costs_only_its_turn(hub, repo, client):
+    session = await client.new_session(repo.root)
+    for name in ("first", "second"):
+        await run(session, f"echo 1 > {name}")
+    next(hub.home.checkpoints.glob("*/2.checkpoint")).write_bytes(b"")
+    assert "turn 2 has no checkpoint" in (await refusal(session.undo())).message
+    assert await run(session, "echo 1 > third") == []
+    changes = await session.changes()
+    assert ([file.path for file in changes.files], changes.missing) == (["first", "third"], [2])
+    assert (await session.undo()).paths == ["third"]
+
+
 async def test_a_snapshot_that_hangs_holds_up_one_turn_only(hub, repo, client):
     hub.configure(tables="[checkpoints]\nseconds = 0.2")
     (repo.root / ".git/config").unlink()

@@ -48,6 +48,13 @@ def test_a_worktree_has_its_own_branch_and_the_included_files(repo, make, tmp_pa
     assert worktree_at(tmp_path / "backup/worktrees", tree.root) is None
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_the_include_file_as_editors_save_it(repo, make, end):
+    repo.commit({".worktreeinclude": f"\ufeff.env{end}# and{end}build/a"})
+    repo.write({".env": "1", "build/a": "2", "build/b": "3"})
+    assert repo.state().keys() - make()[1].state().keys() == {"build/b"}
+
+
 def test_names_that_are_taken(repo, make):
     repo.git("branch", "acphub/old")
     assert len({make(name)[0].branch for name in ("fix", "fix", "old", None, "...")}) == 5

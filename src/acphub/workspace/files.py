@@ -66,7 +66,10 @@ def copier(source: Path) -> Writer:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Readers, and a hub after a crash, see the old content or the new."""
+    """Readers, and a hub after a crash, see the old content or the new. A power cut may empty it.
+
+    `write_private` is for a file that has to outlast one, and waits for the disk.
+    """
     unfinished = path.with_name(path.name + ".new")
     unfinished.write_bytes(data)
     unfinished.replace(path)

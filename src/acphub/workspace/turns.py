@@ -76,7 +76,7 @@ class TurnSteps:
             if archive.folder.exists():
                 numbers = await turn_numbers(session.journal)
                 await aside(lambda: archive.renumber(numbers))
-        except (WorkspaceError, OSError) as error:
+        except OSError as error:
             session.note(f"The checkpoints may go by earlier turn numbers. {error}", "warning")
 
     async def _finish(self, session: Session) -> None:

@@ -8,15 +8,15 @@ copy, and making room is deleting files.
 import contextlib
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
 
 from acphub.protocol.changes import SkipReason
+from acphub.store.database import sync_path
 from acphub.workspace import git as gits
 from acphub.workspace.checkpoints.patches import Counted
-from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import write_whole
 from acphub.workspace.git import Git
 from acphub.workspace.snapshots.model import Change, same
@@ -65,7 +65,10 @@ def combined(checkpoints: Iterable[Checkpoint]) -> list[Change]:
 
 
 class Archive:
-    """One session's checkpoints, numbered from 1 in order. It takes one writer at a time."""
+    """One session's checkpoints, numbered from 1 in order. It takes one writer at a time.
+
+    A record that cannot be read, as after a power cut, counts as one that was never made.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -77,16 +80,19 @@ class Archive:
     def read(self, revision: int | None = None) -> list[Checkpoint]:
         """All checkpoints, or the first `revision`."""
         last = len(self) if revision is None else min(revision, len(self))
-        return [self._read(number) for number in range(1, last + 1)]
+        return [checkpoint for _, checkpoint in self._read(range(1, last + 1))]
 
     def latest(self) -> Checkpoint | None:
-        return self._read(number) if (number := len(self)) else None
+        return next((checkpoint for _, checkpoint in self._read(range(len(self), 0, -1))), None)
 
-    def _read(self, number: int) -> Checkpoint:
-        try:
-            return msgspec.msgpack.decode(self._record(number).read_bytes(), type=Checkpoint)
-        except (FileNotFoundError, msgspec.DecodeError):
-            raise WorkspaceError(f"The checkpoint {self._record(number)} is damaged.") from None
+    def _read(self, numbers: Iterable[int]) -> Iterator[tuple[int, Checkpoint]]:
+        for number in numbers:
+            try:
+                data = self._record(number).read_bytes()
+                checkpoint = msgspec.msgpack.decode(data, type=Checkpoint)
+            except (FileNotFoundError, msgspec.DecodeError):
+                continue
+            yield number, checkpoint
 
     def reading(self, checkpoint: Checkpoint) -> contextlib.AbstractContextManager[Git]:
         """Git with the blobs of all checkpoints."""
@@ -108,7 +114,8 @@ class Archive:
             git("pack-objects", "-q", "--window=2", git.folder / str(number), feed=feed)
             for suffix in (".pack", ".idx"):
                 (made,) = git.folder.glob(f"{number}-*{suffix}")
-                shutil.move(made, self.objects / "pack" / made.name)
+                # A record must never outlast its pack, or no later diff could be made.
+                sync_path(Path(shutil.move(made, self.objects / "pack" / made.name)))
         write_whole(self._record(number), msgspec.msgpack.encode(checkpoint))
         return number
 
@@ -129,15 +136,15 @@ class Archive:
 
     def expire(self, number: int) -> None:
         """Drop a checkpoint's content. That its turn changed something stays known."""
-        old = self._read(number)
-        stub = msgspec.structs.replace(old, known=False, changes=[], counts=[], skipped={})
-        stub.others, stub.shared, stub.unwatched = [], set(), set()
-        write_whole(self._record(number), msgspec.msgpack.encode(stub))
+        for _, old in self._read([number]):
+            stub = msgspec.structs.replace(old, known=False, changes=[], counts=[], skipped={})
+            stub.others, stub.shared, stub.unwatched = [], set(), set()
+            write_whole(self._record(number), msgspec.msgpack.encode(stub))
         self._remove_pack(number)
 
     def renumber(self, numbers: dict[str, int]) -> None:
         """Give each checkpoint its turn's number, by the turn's id, in a journal that is new."""
-        for number, checkpoint in enumerate(self.read(), 1):
+        for number, checkpoint in self._read(range(1, len(self) + 1)):
             checkpoint.turn = numbers.get(checkpoint.turn_id, checkpoint.turn)
             checkpoint.position = 0
             write_whole(self._record(number), msgspec.msgpack.encode(checkpoint))

@@ -141,7 +141,7 @@ class Checkpointer:
         archive, roots = self.archive(session), {find_root(Path(cwd))}
         self._open.pop(session, None)
         if archive.folder.exists():
-            with contextlib.suppress(WorkspaceError):
+            with contextlib.suppress(OSError):
                 roots |= {checkpoint.folder for checkpoint in await aside(archive.read)}
             await aside(partial(shutil.rmtree, archive.folder, ignore_errors=True))
         for root in filter(None, roots):
@@ -169,7 +169,7 @@ class Checkpointer:
             if number is None:
                 excess -= size * await self._drop(folder)
             else:
-                with contextlib.suppress(WorkspaceError, FileNotFoundError):  # Deleted meanwhile.
+                with contextlib.suppress(FileNotFoundError):  # Deleted meanwhile.
                     await aside(partial(Archive(folder).expire, number))
                 excess -= size
 

@@ -169,7 +169,8 @@ def report(archive: Archive, turn: int | None = None, revision: int | None = Non
 def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> Report:
     """Cached, since a reader comes back for each page and each file."""
     archive = Archive(folder)
-    everything = archive.read(revision)
+    if not (everything := archive.read(revision)):
+        raise WorkspaceError(NONE_YET)
     if turn is None:
         chosen = in_last_folder(everything)
     elif not (chosen := [c for c in everything if c.turn == turn and c.known and not c.is_undo]):

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import msgspec
 
+from acphub.home import write_private
 from acphub.workspace import files, jobs
 from acphub.workspace.errors import Conflict, WorkspaceError
-from acphub.workspace.files import Looker, Writer, copier, is_file, under, write_whole
+from acphub.workspace.files import Looker, Writer, copier, is_file, under
 from acphub.workspace.git import Git, GitError, Repository, is_root, joined
 from acphub.workspace.snapshots.model import permissions_for
 from acphub.workspace.worktrees.survey import submodules, survey, with_spare_index
@@ -51,7 +52,7 @@ class Delivered:
         writes = {path: copier(found) if (found := source[path]) else None for path in paths}
         self.files.mkdir(parents=True, exist_ok=True)
         files.replace_all(self.files, dict.fromkeys(files.obstacles(self.files, writes)) | writes)
-        write_whole(self.folder / "paths", msgspec.msgpack.encode(self.paths() | writes.keys()))
+        write_private(self.folder / "paths", msgspec.msgpack.encode(self.paths() | writes.keys()))
 
 
 @dataclass

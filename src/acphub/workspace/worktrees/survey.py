@@ -89,8 +89,12 @@ def included(repository: Repository) -> list[bytes]:
     if not patterns.is_file():
         return []
     options = ("--others", "--ignored", "--directory", "-z")
+    with tempfile.NamedTemporaryFile(prefix="acphub-", buffering=0) as lines:
+        # To git, a bare CR ends no line, and such a file would match nothing without a word.
+        lines.write(b"\n".join(patterns.read_bytes().splitlines()))
+        named = split(repository.git("ls-files", *options, "--exclude-from", lines.name))
     paths: set[bytes] = set()
-    for path in split(repository.git("ls-files", *options, "--exclude-from", patterns)):
+    for path in named:
         paths.update(files_below(repository.root, path[:-1]) if path.endswith(b"/") else [path])
     feed = joined(b"./" + p for p in sorted(paths) if b".git" not in p.split(b"/"))
     ignored = repository.git("check-ignore", "--no-index", "-z", "--stdin", feed=feed, ok=(1,))

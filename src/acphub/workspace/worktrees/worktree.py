@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from acphub.workspace.files import write_whole
+from acphub.home import write_private
 
 _RECORDS = ".records"
 
@@ -34,7 +34,7 @@ class Worktree(msgspec.Struct, frozen=True):
     def save(self) -> None:
         self.notes.mkdir(parents=True, exist_ok=True)
         (self.notes / "unused").touch()
-        write_whole(self.notes / "worktree.json", msgspec.json.encode(self))
+        write_private(self.notes / "worktree.json", msgspec.json.encode(self))
 
     def mark_in_use(self) -> None:
         (self.notes / "unused").unlink(missing_ok=True)

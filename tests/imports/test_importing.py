@@ -12,6 +12,8 @@ import psutil
 import pytest
 import zstandard
 
+from acphub.protocol.events import now
+from acphub.protocol.rows import iso_time
 from acphub.stress.scratch import ACPHUB
 from tests.support.hub import SCRIPTED_AGENT
 from tests.support.processes import command_of, kill
@@ -38,6 +40,30 @@ async def test_a_transcript_becomes_an_ordinary_session(hub, history, tmp_path):
     path.unlink()
     assert await history.said(w.THREAD) == talk(1, 2)
     assert history.exported(w.THREAD) == before[0]
+
+
+def test_the_row_says_how_the_last_turn_ended(history, tmp_path):
+    path = w.write(tmp_path / "a.jsonl", w.rollout(1))
+    asked = [r | {"timestamp": iso_time(now())} for r in w.codex_turn(4)[:4]]
+    for records, expected in (
+        ([], ("idle", "done")),
+        (
+            [*w.codex_turn(2)[:4], w.codex("event_msg", type="turn_aborted")],
+            ("idle", "cancelled"),
+        ),
+        (
+            [
+                *w.codex_turn(3)[:4],
+                w.codex("event_msg", type="task_complete", error={"message": "quota"}),
+            ],
+            ("failed", "failed"),
+        ),
+        (asked, ("idle", None)),
+    ):
+        w.append(path, records)
+        history.take(path)
+        row = history.rows()[w.THREAD]
+        assert (row["status"], row.get("outcome"), row["unread"]) == (*expected, False)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -317,6 +343,7 @@ async def test_an_export_comes_back_byte_for_byte(hub, history, tmp_path):
     history.remove(session)
     assert history.take(path)["newSessions"] == 1
     fields = ("name", "title", "cwd", "agent", "createdAt", "updatedAt", "tokens", "toolCalls")
+    fields += ("outcome",)
     assert [history.rows()[session][name] for name in fields] == [row[name] for name in fields]
     assert history.exported(session, "jsonl").splitlines()[1:] == path.read_bytes().splitlines()[1:]
 

@@ -93,6 +93,16 @@ async def test_turns_in_the_hub_and_elsewhere_each_appear_once(hub, history, tra
     assert len({message["pid"] for message in hub.received("session/prompt")}) == 2
 
 
+async def test_a_turn_elsewhere_replaces_the_outcome_of_the_hubs(hub, history, transcript):
+    with pytest.raises(Failed):
+        await prompt(hub, steps(["exit", 1]))
+    assert history.rows()[w.SESSION]["status"] == "failed"
+    add_turn(transcript, 2, now() + 1)
+    history.take(transcript)
+    row = history.rows()[w.SESSION]
+    assert (row["status"], row["outcome"]) == ("idle", "done")
+
+
 def say(path, number, text, at):
     records = w.claude_turn(number, timestamp=iso_time(at))
     records[0]["message"]["content"] = text

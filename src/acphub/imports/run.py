@@ -165,8 +165,7 @@ class Run:
             if journal.record.run.title_is_chosen:
                 record.title, record.run.title_is_chosen = journal.record.title, True
             await self._store.write(partial(imports.expect_replacement, transcript_id=name))
-            # Only a turn of the hub's gives an outcome, and the worker may have looked before it.
-            if journal.record.is_busy or journal.record.outcome:
+            if journal.record.is_busy or journal.end != step.replaced_end:
                 return None
             await self._hub.delete(self._hub.session(record.id), "import")
             if self._store.open(record.id):
@@ -203,7 +202,7 @@ class Run:
             self.fail(file.path, done.shortfall)
         if done.seen.transcript:
             self.transcripts.add(done.seen.transcript)
-        match done.outcome:
+        match done.verdict:
             case "imported" if done.detail not in self._changed:
                 self._changed.add(done.detail)
                 report.sessions += 1

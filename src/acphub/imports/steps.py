@@ -39,6 +39,11 @@ def _update_row(journal: Journal, step: Step) -> None:
         record.updated_at = max(record.updated_at, summary.updated_at)
         if summary.recent_calls:
             record.recent_tool_calls = summary.recent_calls
+    if summary.last_turn:
+        record.outcome = None if summary.last_turn == "unended" else summary.last_turn
+        # The session's machine would say the same, but most imported sessions never get one.
+        if record.status in ("idle", "failed"):
+            record.status = "failed" if record.outcome == "failed" else "idle"
     if summary.last_prompt:
         record.note_prompt(summary.last_prompt)
     record.tool_calls += summary.tool_calls

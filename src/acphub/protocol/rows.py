@@ -17,6 +17,15 @@ Policy: TypeAlias = str
 
 BUILT_IN_POLICIES = ("ask", "allow-reads", "allow-all", "deny-all")
 
+# The agent did not do what it was asked, so what was to follow must not simply run.
+_CUT_SHORT = ("refusal", "max_tokens", "max_turn_requests")
+
+
+def outcome_for(stop_reason: str | None, *, has_error: bool) -> Outcome:
+    if has_error or stop_reason in _CUT_SHORT:
+        return "failed"
+    return "cancelled" if stop_reason == "cancelled" else "done"
+
 
 class Tokens(msgspec.Struct, rename="camel", frozen=True):
     """Four disjoint counts. None means unknown."""

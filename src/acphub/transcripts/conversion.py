@@ -1,11 +1,14 @@
 """One document, from where its last import stopped, as steps for the hub to commit."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import msgspec
 
+from acphub.protocol.events import EVENT_PREFIX, TurnEnded, TurnStarted
 from acphub.protocol.limits import MIB
+from acphub.protocol.messages import decode_entries
+from acphub.protocol.rows import Outcome, outcome_for
 from acphub.protocol.updates import ContentBlock
 from acphub.store.archive import MAX_CHUNK_BYTES, Chunk
 from acphub.store.batches import Packed, batches_of
@@ -32,6 +35,7 @@ class Unpacked(NamedTuple):
 
     def pack(self) -> Step:
         step = self.step
+        step.summary.last_turn = _last_turn(self.lines)
         step.batches = [Packed.of(batch, _ZSTD_LEVEL) for batch in batches_of(self.lines)]
         start, parts, lines = self.start, self.pieces, self.lines
         if sum(map(len, parts)) > MAX_CHUNK_BYTES:
@@ -153,9 +157,21 @@ class Conversion:
         )
         original = msgspec.structs.replace(plan.original)
         step = Step(plan.transcript, position, plan.replaces, summary, original, self._requests)
+        step.replaced_end = plan.replaced_end
         self._requests, plan.replaces, plan.title = [], 0, story.title
         self.has_written |= bool(output.lines)
         return Unpacked(step, output.lines, original.size - sum(map(len, held)), held)
+
+
+def _last_turn(lines: list[bytes]) -> Outcome | Literal["unended"] | None:
+    for line in reversed(lines):
+        if line.startswith(EVENT_PREFIX) and b'"turn_' in line:
+            match decode_entries([line])[0]:
+                case TurnStarted():
+                    return "unended"
+                case TurnEnded(stop_reason=reason, error=error):
+                    return outcome_for(reason, has_error=error is not None)
+    return None
 
 
 def _skip(file: BinaryIO, size: int) -> None:

@@ -19,7 +19,7 @@ from acphub.transcripts import hosted
 from acphub.transcripts.documents import Document, Recognised, records_of
 from acphub.transcripts.formats import FORMATS
 from acphub.transcripts.formats.base import Format, Origin
-from acphub.transcripts.messages import Outcome
+from acphub.transcripts.messages import Verdict
 from acphub.transcripts.recording.recorder import Recorder
 from acphub.transcripts.recording.story import Story
 
@@ -38,7 +38,9 @@ class Plan(msgspec.Struct):
     #: The hub's id for the session that started this one.
     parent: str | None = None
     position: int = 0
+    #: As in `Step`.
     replaces: int = 0
+    replaced_end: int = 0
     #: The title that the transcript has given the session's row.
     title: str | None = None
 
@@ -52,8 +54,8 @@ class Plan(msgspec.Struct):
 class Left(Exception):
     """There is nothing to import, for this reason."""
 
-    def __init__(self, outcome: Outcome, session_id: str = "") -> None:
-        self.outcome = outcome
+    def __init__(self, verdict: Verdict, session_id: str = "") -> None:
+        self.verdict = verdict
         self.session_id = session_id
 
 
@@ -128,6 +130,7 @@ class Matcher:
         # No file gives back the hub's own turns, or a move to another folder.
         is_ours = story.is_shared or record.run.moved_from is not None
         fresh.replaces = 0 if is_ours or self._while_busy else key
+        fresh.replaced_end = plan.position
         if type(format) is not found.format:
             return self._other_format(plan, fresh, known, record)
         plan.transcript, plan.story, plan.format, plan.title = known, story, format, story.title

@@ -4,13 +4,14 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from acphub.protocol.rows import RecentToolCall, Tokens
+from acphub.protocol.rows import Outcome, RecentToolCall, Tokens
 from acphub.store.archive import Chunk, Original
 from acphub.store.batches import Packed
 from acphub.store.imports import Seen, Transcript
 from acphub.transcripts.sources import File
 
-Outcome: TypeAlias = Literal[
+#: What became of a document.
+Verdict: TypeAlias = Literal[
     "imported", "unchanged", "duplicate", "removed", "busy", "skipped", "unknown", "failed"
 ]
 
@@ -56,10 +57,15 @@ class Summary(msgspec.Struct, array_like=True):
     prompts: int
     #: How the last of them begins.
     last_prompt: str
+    #: How the last turn stands, if one begins or ends in the step.
+    last_turn: Outcome | Literal["unended"] | None = None
 
 
 class Step(msgspec.Struct, array_like=True, tag=True):
-    """One transaction. It holds if the journal is `position` long and no step came between."""
+    """One transaction. It holds if the journal is `position` long and no step came between.
+
+    An earlier release may have staged some, so a new field goes last and has a default.
+    """
 
     transcript: Transcript
     position: int
@@ -70,12 +76,14 @@ class Step(msgspec.Struct, array_like=True, tag=True):
     requests: list[int]
     batches: list[Packed] = []
     chunks: list[Chunk] = []
+    #: How long the journal of the session that it replaces was. Any more would be lost with it.
+    replaced_end: int = 0
 
 
 class Done(msgspec.Struct, array_like=True, tag=True):
     """The end of a document."""
 
-    outcome: Outcome
+    verdict: Verdict
     seen: Seen
     #: The failure, or the id of the session.
     detail: str = ""

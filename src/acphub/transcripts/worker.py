@@ -127,7 +127,7 @@ class _Run:
         for done in map(
             self._read_session, opencode_store.database_documents(file, self._job.only)
         ):
-            is_complete &= done.outcome not in ("busy", "failed")
+            is_complete &= done.verdict not in ("busy", "failed")
             self._link.send(done)
         return Seen(file.path, file.version, None) if is_complete else None
 
@@ -153,7 +153,7 @@ class _Run:
         try:
             plan = self._matcher.plan(document, found, again=self._job.again or file.is_named)
         except Left as left:
-            return Done(left.outcome, seen, left.session_id)
+            return Done(left.verdict, seen, left.session_id)
         conversion = Conversion(document, found, plan, partial(self._is_uncounted, plan.replaces))
         for step in conversion.steps(final=self._job.final):
             self._link.send(step)

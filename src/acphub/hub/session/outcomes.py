@@ -4,13 +4,10 @@ from msgspec import Raw
 
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Json, RpcError
-from acphub.protocol.rows import Outcome
+from acphub.protocol.rows import Outcome, outcome_for
 from acphub.store.records import Response
 
 CANCELLED = Response(Raw(b'{"stopReason":"cancelled"}'))
-
-# The agent did not do what it was asked, so what was to follow must not simply run.
-_CUT_SHORT = ("refusal", "max_tokens", "max_turn_requests")
 
 
 def result_of(response: Response) -> Json:
@@ -27,7 +24,4 @@ def stop_reason_of(response: Response) -> str | None:
 
 
 def outcome_of(response: Response) -> Outcome:
-    reason = stop_reason_of(response)
-    if response.error or reason in _CUT_SHORT:
-        return "failed"
-    return "cancelled" if reason == "cancelled" else "done"
+    return outcome_for(stop_reason_of(response), has_error=bool(response.error))

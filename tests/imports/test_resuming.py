@@ -13,7 +13,7 @@ from acphub.protocol.events import now
 from acphub.protocol.rows import iso_time
 from tests.support.hub import SCRIPTED_AGENT
 from tests.support.raw import Failed
-from tests.support.scripted_agent import steps
+from tests.support.scripted_agent import steps, text_block
 from tests.transcripts import writing as w
 
 
@@ -215,6 +215,44 @@ async def test_a_hosted_session_is_archived_and_not_repeated(hub, history, tmp_p
     if not removed:
         assert await history.said(session) == ["prompt 1", "prompt 1"]
         assert history.exported(session) == path.read_bytes()
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+async def test_a_subagent_that_ran_in_the_hub_is_archived_and_not_repeated(
+    hub, history, tmp_path, agent
+):
+    client = await hub.connect()
+    parent = await client.new()
+    if agent == "claude":  # It counts a subagent's tokens in the parent's turn.
+        child, output = "a" * 17, None
+        records = w.claude_turn(1, session=parent, isSidechain=True, agentId=child)
+    else:
+        child, output = f"{parent}:subagent:{w.THREAD}", 10
+        records = w.rollout(1, parent_thread_id=parent)
+    path = w.write(tmp_path / "t/a.jsonl", [r | {"timestamp": iso_time(now())} for r in records])
+    said = {"sessionUpdate": "agent_message_chunk", "content": text_block("answer 1")}
+    turn = client.start(
+        parent,
+        steps(
+            ["say", "delegating"],
+            ["gate", "go"],
+            ["update", {"sessionUpdate": "subagent_update", "sessionId": child}],
+            ["notify", "session/update", {"sessionId": child, "update": said}],
+        ),
+    )
+    await client.hear("delegating")
+    assert history.take(path.parent)["busy"] == 1
+    hub.open_gate("go")
+    await client.result(turn)
+    for again in (False, True):
+        report = history.take(path.parent, again=again)
+        assert (report["newSessions"], report["reread"], report["busy"]) == (0, 0, 0)
+        assert history.exported(child) == path.read_bytes()
+        assert await history.said(child) == ["answer 1"]
+        [row] = hub.call("session/list", {"parent": parent})["sessions"]
+        assert (row["_meta"]["acphub"].get("tokens") or {}).get("output") == output
+    history.remove(child)
+    assert history.take(path.parent)["removed"] == 1
 
 
 WRITERS = {

@@ -16,4 +16,6 @@ def test_a_subagent_s_tokens_count_once_after_an_import(real, agent):
     real.acphub("stop")
     real.acphub("import")
     assert totals() == live
+    [child] = [row for row in real.json("ls") if row["parent"]]
     assert len(real.json("ls")) == 2
+    assert "Helped." in real.acphub("export", child["sessionId"], "--format", "original").stdout

@@ -10,6 +10,10 @@ from acphub.store.database import value_of
 #: Rises with each release whose readers make something else of a transcript, or know more formats.
 READERS = 1
 
+# A hub's export has no reader to improve. A subagent that ran through the hub keeps its positions,
+# which its parent's journal names.
+_CAN_BE_REREAD = "format != 'acphub' AND NOT instr(state, CAST('is_announced' AS BLOB))"
+
 
 class Transcript(msgspec.Struct, array_like=True):
     """A row of `transcripts`. `session` is 0 until the session exists."""
@@ -70,6 +74,18 @@ def renamed_sessions(db: apsw.Connection) -> dict[str, int]:
     return dict(rows)
 
 
+def announced_subagents(db: apsw.Connection) -> dict[str, int]:
+    """The keys of the subagents that ran through the hub and have no transcript yet, by their ids.
+
+    Codex announces a thread as `ROOT:subagent:THREAD`, and it is listed as `THREAD`.
+    """
+    rows: Any = db.execute(
+        "SELECT id, key FROM sessions WHERE parent IS NOT NULL AND peer IS NULL"
+        " AND NOT EXISTS (SELECT 1 FROM transcripts WHERE session = key)"
+    )
+    return {name.rpartition(":subagent:")[2]: key for name, key in rows}
+
+
 def is_removed(db: apsw.Connection, transcript_id: str) -> bool:
     return bool(value_of(db, "SELECT NOT wanted FROM tombstones WHERE id = ?", transcript_id))
 
@@ -91,10 +107,9 @@ def expect_no_replacement(db: apsw.Connection, transcript_id: str) -> None:
 def outdated(db: apsw.Connection) -> list[tuple[str, str]]:
     """The transcripts that older readers converted, with their sessions' ids.
 
-    They are in the order of their import, which gave copied requests to the right session. A
-    hub's export has no reader to improve.
+    They are in the order of their import, which gave copied requests to the right session.
     """
-    return _with_sessions(db, "readers < ? AND format != 'acphub'", READERS)
+    return _with_sessions(db, f"readers < ? AND {_CAN_BE_REREAD}", READERS)
 
 
 def unfinished(db: apsw.Connection, at: int) -> list[tuple[str, str]]:
@@ -108,17 +123,17 @@ def outdate_shared(db: apsw.Connection, transcript_ids: set[str]) -> list[str]:
     grown = (
         "EXISTS (SELECT 1 FROM batches WHERE session = key AND position >= transcripts.position)"
     )
-    found = _with_sessions(db, f"format != ? AND ({shared} OR {grown})", "acphub")
+    found = _with_sessions(db, f"({shared} OR {grown}) AND {_CAN_BE_REREAD}")
     found = [each for each in found if each[0] in transcript_ids]
     db.executemany("UPDATE transcripts SET readers = 0 WHERE id = ?", [each[:1] for each in found])
     return [session_id for _, session_id in found]
 
 
-def _with_sessions(db: apsw.Connection, condition: str, value: int | str) -> list[Any]:
+def _with_sessions(db: apsw.Connection, condition: str, *values: int) -> list[Any]:
     return db.execute(
         "SELECT transcripts.id, sessions.id FROM transcripts CROSS JOIN sessions ON key = session"
         f" WHERE {condition} ORDER BY +key",
-        (value,),
+        values,
     ).fetchall()
 
 

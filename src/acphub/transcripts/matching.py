@@ -2,6 +2,7 @@
 
 import os
 from copy import copy
+from functools import cached_property
 from types import GenericAlias
 from typing import Any, BinaryIO, Literal
 
@@ -80,6 +81,8 @@ def resumed_state(db: apsw.Connection, transcript: Transcript) -> tuple[Story, F
 
 
 class Matcher:
+    """For one job. It only reads the store, and the hub checks that each plan still holds."""
+
     def __init__(self, db: apsw.Connection, *, while_busy: bool) -> None:
         self._db = db
         self._while_busy = while_busy
@@ -110,13 +113,19 @@ class Matcher:
         known = imports.transcript(db, name)
         key = known.session if known else self._renamed.get(name)
         key = key or catalogue.key_of(db, name)
+        # Claude announces `agent-ID` as `ID`.
+        announced_as = name.removeprefix("agent-")
+        key = key or (self._announced.get(announced_as) if parent else None)
         record = catalogue.read(db, key) if key else None
         if key is None or record is None:
-            if not again and any(imports.is_removed(db, each) for each in (name, parent) if each):
+            kin = (parent, announced_as, f"{parent}:subagent:{name}") if parent else ()
+            if not again and any(imports.is_removed(db, each) for each in (name, *kin)):
                 raise Left("removed", name)
-            if parent and self._ran_in_hub(name, parent):
-                raise Left("duplicate")
+            if parent:  # The hub may yet hear of it.
+                self._wait_for_parent(parent, announced_as)
             return fresh
+        if record.parent and not record.run.prompted:
+            self._wait_for_parent(record.parent, record.id)
         if record.status in ("running", "waiting") and not self._while_busy:
             raise Left("busy", record.id)
         if record.peer:
@@ -136,17 +145,24 @@ class Matcher:
         plan.transcript, plan.story, plan.format, plan.title = known, story, format, story.title
         return self._same_format(document, plan, fresh, record)
 
-    def _ran_in_hub(self, name: str, parent: str) -> bool:
-        """Claude announces `agent-ID` as `ID`, and counts its tokens in the parent's turn."""
-        key = catalogue.key_of(self._db, name.removeprefix("agent-"))
-        record = catalogue.read(self._db, key) if key else None
-        return record is not None and record.parent == parent
+    @cached_property
+    def _announced(self) -> dict[str, int]:
+        return imports.announced_subagents(self._db)
+
+    def _wait_for_parent(self, parent_id: str, subagent_id: str) -> None:
+        """Raises `Left` while the parent's agent, in the hub, may write to the subagent."""
+        key = catalogue.key_of(self._db, parent_id)
+        parent = catalogue.read(self._db, key) if key else None
+        process = parent.run.process if parent else None
+        if parent and process and (parent.run.turn or subagent_id in process.open_calls):
+            raise Left("busy", parent_id)
 
     def _beside_journal(self, plan: Plan, key: int, record: Record) -> Plan:
         """The hub has the session from elsewhere. Archive the file, and add only other turns."""
         if plan.format.origin is not Origin.TRANSCRIPT:
             raise Left("duplicate")
         plan.story = Story(known_until=record.created_at, muted=True, is_shared=True)
+        plan.story.is_announced = bool(record.parent and not record.run.prompted)
         hosted.take_in(plan.story, turn_lines(self._db, key, 0))
         plan.transcript.session = key
         return plan

@@ -111,7 +111,10 @@ class Claude(ClaudeMessages):
                 if self.awaited.startswith("session-"):
                     out.story.agent = "iflow"
                 self.awaited = None
-            out.story.is_copy = bool(self.awaited or record.get("forkedFrom"))
+            # Through the hub, Claude counts a subagent's tokens in its parent's turn.
+            out.story.is_copy = bool(
+                self.awaited or record.get("forkedFrom") or out.story.is_announced
+            )
             if self.summaries and not out.story.is_copy:
                 out.title(self.summaries.pop(digest(record["uuid"]), None), Naming.SUMMARY)
         if kind in ("user", "assistant"):

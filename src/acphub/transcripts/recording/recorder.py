@@ -285,7 +285,8 @@ class Recorder:
     ) -> None:
         """`request` has the counts of the whole request that `spent` is of. None is for a sum."""
         story, cost = self.story, None if cost is None else dollars(cost)
-        if (any(spent) or cost or web_searches) and not story.is_copy:
+        is_counted = story.is_copy or (story.muted and not story.is_announced)
+        if (any(spent) or cost or web_searches) and not is_counted:
             tokens = Tokens(*spent) if any(spent) else Tokens()
             used = events.TokensUsed(
                 tokens,
@@ -298,12 +299,11 @@ class Recorder:
                 cost=cost,
                 at=self._now(),
             )
-            self._event(used)
+            self._write_event(used)
             self.count_tokens(tokens)
 
     def count_tokens(self, tokens: Tokens) -> None:
-        if not self.story.muted:
-            self.output.tokens = self.output.tokens + tokens if self.output.tokens else tokens
+        self.output.tokens = self.output.tokens + tokens if self.output.tokens else tokens
 
     def note(self, text: object, level: str = "info") -> None:
         if text:
@@ -360,6 +360,8 @@ class Recorder:
 
     def _is_restated(self) -> bool:
         story = self.story
+        if story.is_announced:
+            return True
         return story.at <= story.known_until if story.at else story.prompts <= story.known_count
 
     def _interrupt(self, call_id: str) -> None:
@@ -431,8 +433,11 @@ class Recorder:
 
     def _event(self, event: events.Event) -> None:
         if not self.story.muted:
-            self.output.lines.append(events.event_line(self.session_id, event))
-            self.story.updated_at = event.at
+            self._write_event(event)
+
+    def _write_event(self, event: events.Event) -> None:
+        self.output.lines.append(events.event_line(self.session_id, event))
+        self.story.updated_at = event.at
 
 
 def is_aside(call: updates.ToolFields) -> bool:

@@ -59,7 +59,7 @@ class Story(msgspec.Struct, omit_defaults=True):
     recent_calls: list[RecentToolCall] = []
     #: The calls that have no result yet, and whether their content is diffs.
     open_calls: dict[str, bool] = {}
-    #: The current record was copied from another session, which spent its tokens.
+    #: The current record's tokens count in another session, from which it may be a copy.
     is_copy: bool = False
     #: The journal has these prompts' turns already, and all turns up to this time or, in a
     #: transcript without times, this many.
@@ -70,6 +70,8 @@ class Story(msgspec.Struct, omit_defaults=True):
     muted: bool = False
     #: The journal has turns that did not come from this transcript.
     is_shared: bool = False
+    #: It is of a subagent that ran through the hub. The journal has all but its usage.
+    is_announced: bool = False
 
 
 def milliseconds(stamp: object) -> int:

@@ -30,6 +30,8 @@ class Home:
         #: What makes the next snapshot of a work tree quick. A cache.
         self.trackers = root / "trackers"
         self.worktrees = root / "worktrees"
+        #: A folder for each store that a backup has taken the place of.
+        self.replaced = root / "replaced"
         #: Exists from a deliberate `stop` until the next start.
         self.stopped = root / "stopped"
 

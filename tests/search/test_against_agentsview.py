@@ -40,6 +40,22 @@ def their_usage(environment, folder):
     }
 
 
+def billed_by_gemini():
+    """Gemini CLI records each response's `totalTokenCount`, and may repeat a message."""
+    totals = {}
+
+    def note(record):
+        if record.get("tokens"):
+            totals[record["id"]] = record["tokens"]["total"]
+        return record
+
+    for path in (SAMPLES / "gemini").rglob("session-*.json*"):
+        text = path.read_text()
+        for document in text.splitlines() if path.suffix == ".jsonl" else [text]:
+            json.loads(document, object_hook=note)
+    return sum(totals.values())
+
+
 async def test_costs_agree_except_for_gemini_s_input(hub, tmp_path):
     for name, place in PLACES.items():
         shutil.copytree(SAMPLES / name, Path(hub.environment["HOME"], place))
@@ -56,4 +72,6 @@ async def test_costs_agree_except_for_gemini_s_input(hub, tmp_path):
             assert sum(ours[:2]) > sum(counts[:2]) and ours[2:] == counts[2:]
         else:
             assert (ours, row["cost"]) == (counts, pytest.approx(microdollars / 1e6, abs=1e-5))
+    gemini = [row for row in rows if row["model"].startswith("gemini")]
+    assert sum(sum(row["tokens"].values()) for row in gemini) == billed_by_gemini()
     assert not any(microdollars for _, microdollars in theirs.values())

@@ -13,6 +13,7 @@ from acphub.stress.scratch import ScratchHub
 from tests.search.library import answer, fill, json_lines, lines_of
 from tests.support.hub import TestHub
 from tests.support.processes import until
+from tests.support.repository import Repo
 from tests.support.scripted_agent import steps
 
 
@@ -136,7 +137,6 @@ async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     hub.acphub("token", "revoke", "a", check=True)
     assert "running" in hub.acphub("restore", "copy").stderr
     hub.stop()
-    assert "in use" in hub.acphub("restore", "copy").stderr
     assert "no backup" in hub.acphub("restore", "nothing").stderr
 
     hub.home.root.rename(tmp_path / "old")
@@ -150,6 +150,32 @@ async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     assert not is_let_in(hub, good)
     hub.acphub("token", "resume", "b", check=True)
     assert (is_let_in(hub, stolen), is_let_in(hub, good)) == (False, True)
+
+
+async def test_a_restore_sets_the_store_aside_and_leaves_worktrees_in_place(hub, tmp_path):
+    repo = Repo.create(tmp_path / "project", {"README.md": "one\n"})
+    work = steps(["shell", "echo work > new"])
+    hub.acphub("run", "--worktree", "--name", "s", work, cwd=repo.root, check=True)
+    hub.acphub("backup", "copy", check=True)
+    hub.acphub("run", "--name", "later", work, cwd=repo.root, check=True)
+    repo.write({"new": None})
+    hub.stop()
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad/acphub.db").write_bytes(b"garbage!" * 9000)
+    assert "damaged" in hub.acphub("restore", "bad").stderr and not hub.home.replaced.exists()
+
+    done = hub.acphub("restore", "copy", check=True)
+    [aside] = hub.home.replaced.iterdir()
+    assert str(aside) in done.stderr
+    hub.start()
+    assert [row["name"] for row in json_lines(hub.acphub("ls", "--json"))] == ["s"]
+    assert hub.acphub("apply", "s").stdout == "new\n"
+    hub.stop()
+
+    shutil.copy(tmp_path / "bad/acphub.db", hub.home.database)
+    hub.acphub("restore", str(aside), check=True)
+    hub.start()
+    assert "+work" in hub.acphub("diff", "later").stdout
 
 
 async def test_looking_inside_leaves_the_store_byte_for_byte(hub, tmp_path):

@@ -25,6 +25,8 @@ _RECENT_MILLISECONDS = 7 * 86_400_000
 
 
 class Importer:
+    """Workers read, and each `Run` commits. Jobs take turns, except one for a single transcript."""
+
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self.workers = Workers(self._start_worker, _LINGER_SECONDS)

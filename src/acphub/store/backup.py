@@ -25,8 +25,6 @@ def contents(store: Path) -> Contents:
     """What a store that no hub has open holds."""
     # Only a connection that may write takes its WAL's files away with it.
     with contextlib.closing(apsw.Connection(str(store))) as db:
-        if not db.pragma("user_version"):
-            return Contents(0, 0)
         return Contents(*(value_of(db, f"SELECT count(*) FROM {it}") for it in Contents._fields))
 
 

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,9 @@ from acphub.protocol.text import printable
 from acphub.store.backup import contents, copy_store
 from acphub.store.database import StoreError
 from acphub.workspace.checkpoints.archive import copy_checkpoints
+
+# What belongs to a store, beside its own files: its index, its owner's token, its place in a fleet.
+_WITH_THE_STORE = ("search.db*", "checkpoints", "token", "fleet.json")
 
 
 @command("acphub backup ~/backups/acphub-$(date +%F)", "ACPHUB_HOME=BACKUP acphub ls")
@@ -52,8 +56,8 @@ def backup(folder: Path, as_json: bool) -> None:
 def restore(folder: Path, as_json: bool) -> None:
     """Make a copy of the backup in FOLDER this machine's store.
 
-    It replaces nothing: first stop the hub, and move its folder away if it holds sessions.
-    No backup has that folder's `worktrees` and `agents`, so move those back afterwards.
+    Stop the hub first. Its store is set aside, and can be restored in turn. Worktrees, installed
+    agents and config.toml stay as they are.
     """
     source, home = Home(folder.absolute()), Home.find()
     if not source.database.exists():
@@ -62,15 +66,10 @@ def restore(folder: Path, as_json: bool) -> None:
         home.create()
         if not take_lock(home):
             raise Failure("The hub is running. Run `acphub stop` first.")
-        if home.database.exists() and any(contents(home.database)):
-            raise Failure(
-                f"{home.root} is in use. Move it away, so that nothing is replaced. Keep any "
-                "`worktrees` and `agents` in it, and move them back afterwards: no backup has them."
-            )
-        for file in home.root.glob(f"{home.database.name}*"):
-            file.unlink()
-        _copy(source, home, as_backup=False)
+        aside = _copy(source, home, as_backup=False)
     _report("Restored", home, as_json)
+    if aside:
+        note(f"The store that was here is now in {aside}. Delete it once you need it no more.")
     if tokens := contents(home.database).tokens:
         note(
             f"Suspended {counted(tokens, 'token')}, which may have been revoked since the backup. "
@@ -90,8 +89,20 @@ def _explained(action: str) -> Iterator[None]:
         ) from error
 
 
-def _copy(source: Home, target: Home, *, as_backup: bool) -> None:
-    """The store takes its name last, so that a copy that was cut short is never taken for one."""
+def _set_aside(home: Home) -> Path | None:
+    """Move the store, sound or damaged, to a new folder."""
+    patterns = (f"{home.database.name}*", *_WITH_THE_STORE)
+    if not (paths := [path for pattern in patterns for path in sorted(home.root.glob(pattern))]):
+        return None
+    home.replaced.mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("%F-%H%M-"), dir=home.replaced))
+    for path in paths:
+        path.rename(folder / path.name)
+    return folder
+
+
+def _copy(source: Home, target: Home, *, as_backup: bool) -> Path | None:
+    """Only a whole copy gets the store's name. Returns where the one that had it is now."""
     with (
         tempfile.TemporaryDirectory(prefix="unfinished-", dir=target.root) as scratch,
         click.progressbar(length=100, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar,
@@ -100,14 +111,18 @@ def _copy(source: Home, target: Home, *, as_backup: bool) -> None:
         def show(done: int, total: int) -> None:
             bar.update(100 * done // total - bar.pos)
 
-        unfinished = Path(scratch, target.database.name)
-        copy_store(source.database, unfinished, show, as_backup=as_backup)
-        copy_checkpoints(source.checkpoints, target.checkpoints)
+        unfinished = Home(Path(scratch))
+        copy_store(source.database, unfinished.database, show, as_backup=as_backup)
+        copy_checkpoints(source.checkpoints, unfinished.checkpoints)
         if source.config.exists() and not target.config.exists():
             target.config.parent.mkdir(parents=True, exist_ok=True)
             target.config.touch(mode=0o600)
             shutil.copyfile(source.config, target.config)
-        unfinished.rename(target.database)
+        aside = _set_aside(target)
+        if unfinished.checkpoints.exists():
+            unfinished.checkpoints.rename(target.checkpoints)
+        unfinished.database.rename(target.database)
+    return aside
 
 
 def _report(verb: str, target: Home, as_json: bool) -> None:

@@ -62,6 +62,8 @@ class _Step(msgspec.Struct):
 
 
 class Indexer:
+    """The index's only writer. Call `discover`, then `step` until the `backlog` is empty."""
+
     def __init__(self, store: Path) -> None:
         #: For the hub's log. The caller empties it.
         self.warnings: list[str] = []

@@ -52,6 +52,8 @@ class _Folded:
 
 
 class Marker:
+    """Makes the snippets for one query's terms."""
+
     def __init__(self, terms: list[Term]) -> None:
         self._patterns = [
             re.compile(r"[\W_]*".join(re.escape(_Folded(part).text) for part in term.parts))

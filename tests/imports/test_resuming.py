@@ -249,8 +249,9 @@ async def test_a_subagent_that_ran_in_the_hub_is_archived_and_not_repeated(
         assert (report["newSessions"], report["reread"], report["busy"]) == (0, 0, 0)
         assert history.exported(child) == path.read_bytes()
         assert await history.said(child) == ["answer 1"]
-        [row] = hub.call("session/list", {"parent": parent})["sessions"]
-        assert (row["_meta"]["acphub"].get("tokens") or {}).get("output") == output
+        rows = history.rows()
+        assert rows.keys() == {parent, child}
+        assert (rows[child].get("tokens") or {}).get("output") == output
     history.remove(child)
     assert history.take(path.parent)["removed"] == 1
 

@@ -132,8 +132,8 @@ async def test_undo_spares_what_the_user_did_while_no_hub_ran(hub, repo, client)
     hub.start()
     hub.acphub("wait", "s", check=True)
     assert "may be yours: Makefile, README.md." in hub.acphub("diff", "s").stderr
-    assert (await refusal(session.undo())).data["acphub"]["paths"] == ["Makefile", "README.md"]
-    assert (await session.undo("src")).paths == ["src/app.py"]
+    assert "may be yours:\n  Makefile\n  README.md\n" in hub.acphub("undo", "s").stderr
+    assert hub.acphub("undo", "s", "src").stdout == "src/app.py\n"
     assert repo.status() == [" D Makefile", " M README.md"]
 
 

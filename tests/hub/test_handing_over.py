@@ -61,6 +61,16 @@ async def test_another_agent_takes_over_from_one_that_is_stuck(hub):
     assert (row["agent"], row["forkedFrom"], row["tokens"]) == ("other", parent, None)
 
 
+async def test_a_brief_does_not_become_the_title(hub):
+    client, brief = await hub.connect(), "Go on with the form. " * 9
+    heir = await fork(client, await session_of(client, "Make login work"), {"brief": brief})
+    title = f"<earlier-conversation> {brief}"  # As Codex names a thread.
+    naming = ["update", {"sessionUpdate": "session_info_update", "title": title}]
+    await client.prompt(heir, steps(naming))
+    row = (await client.call("_acphub/info", session=heir))["session"]
+    assert row["title"] == "Make login work"
+
+
 async def test_the_brief_of_a_long_session_is_bounded_and_has_what_matters(hub):
     client = await hub.connect({"follow": False})
     parent = await session_of(client, "The goal", WORK, "An early rule")

@@ -113,6 +113,7 @@ def _progress_bar() -> Iterator[Callable[[Envelope], None]]:
             from rich import progress
             from rich.console import Console
 
+            now = jsonrpc.decode_params(message.params, Progress)
             if bar is None:
                 bar = progress.Progress(
                     "Importing",
@@ -123,8 +124,7 @@ def _progress_bar() -> Iterator[Callable[[Envelope], None]]:
                     console=Console(stderr=True),
                     transient=True,
                 )
-                stack.enter_context(bar).add_task("")
-            now = jsonrpc.decode_params(message.params, Progress)
+                stack.enter_context(bar).add_task("", total=now.total_bytes)
             files = f"{min(now.files, now.total_files):,}/{now.total_files:,} files"
             bar.update(
                 bar.task_ids[0], completed=now.bytes, total=now.total_bytes, description=files

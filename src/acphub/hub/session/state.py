@@ -481,6 +481,8 @@ class Machine:
     def _send_prompt(self, turn: Turn) -> None:
         turn.phase, self._run.prompted = "running", True
         turn.prefaces = 0 if is_command(turn.preview) else len(self._run.prefaces)
+        if turn.prefaces:  # To the agent, the prompt begins with these.
+            self._record.note_prompt(self._run.prefaces[0])
         turn.request_id = self._deliver(None)
 
     def _limited(self, text: str) -> None:

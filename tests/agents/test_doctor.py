@@ -68,6 +68,7 @@ def test_mistakes_in_the_setup(place, tmp_path):
     assert "defualt" in doctor(place)["config"]
 
 
+@pytest.mark.slow
 def test_a_hub_that_runs_then_hangs_then_dies(place):
     place.start()
     place.acphub("run", "hello")

@@ -252,6 +252,7 @@ def test_an_npx_agent_is_installed_by_npm(registry, monkeypatch):
     assert os.popen(shlex.join(tables()["amp"]["command"])).read() == "hello\n"
 
 
+@pytest.mark.slow
 def test_an_added_agent_runs_at_once_in_a_running_hub(registry, hub):
     registry.binary("g", f"#!/bin/sh\nexec {shlex.join(SCRIPTED_AGENT)}".encode())
     index = f"{registry.url}/registry.json"

@@ -133,6 +133,7 @@ async def test_a_daemon_that_hides_its_origin_is_found(keepers):
     assert not alive(int(heard.data))
 
 
+@pytest.mark.slow
 async def test_an_agent_that_ignores_stdin_and_sigterm_is_killed(keepers):
     heard = await keepers.start(
         "signal.signal(signal.SIGTERM, signal.SIG_IGN); print(); time.sleep(600)"

@@ -3,6 +3,8 @@
 import json
 from random import Random
 
+import pytest
+
 from acphub.client import blocking
 from acphub.conversation import answer
 from acphub.conversation.answer import LastMessage
@@ -24,6 +26,7 @@ def last(*entries):
     return message
 
 
+@pytest.mark.slow
 def test_only_the_last_message_is_printed(hub):
     def out(*arguments):
         return hub.acphub(*arguments, check=True).stdout

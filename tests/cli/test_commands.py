@@ -57,6 +57,7 @@ def test_a_session_from_start_to_end(hub, tmp_path):
     assert out(hub.acphub("ls")) == ""
 
 
+@pytest.mark.slow
 def test_a_permission_without_a_terminal_waits_for_allow_or_deny(hub):
     waiting = hub.acphub("run", "--name", "a", steps(["ask"], ["ask"], ["ask"]))
     assert waiting.returncode == 4
@@ -75,6 +76,7 @@ def test_a_permission_without_a_terminal_waits_for_allow_or_deny(hub):
     assert hub.acphub("allow").returncode == 1
 
 
+@pytest.mark.slow
 def test_a_form_is_filled_in_with_allow(hub):
     assert hub.acphub("run", "--agent", "demo", "--name", "a", "/question").returncode == 4
     missing = hub.acphub("allow", "a")
@@ -84,6 +86,7 @@ def test_a_form_is_filled_in_with_allow(hub):
     assert "tests: False" in out(hub.acphub("show", "a"))
 
 
+@pytest.mark.slow
 def test_detaching_queueing_and_cancelling(hub):
     session = out(hub.acphub("run", "--detach", steps(["gate", "never"]))).strip()
     turns = [objects(hub.acphub("send", session, "-d", "--json", it))[0]["turn"] for it in "xy"]
@@ -96,6 +99,7 @@ def test_detaching_queueing_and_cancelling(hub):
     assert out(hub.acphub("show", session, "--quiet")) == "y\n\nz\n"
 
 
+@pytest.mark.slow
 def test_failed_turns_exit_with_1_and_say_what_to_do(hub):
     hub.configure(quirks="no-load no-resume")
     crash = hub.acphub("run", "--name", "a", steps(["say", "so far"], ["exit", 3, "no memory"]))
@@ -122,6 +126,7 @@ def test_stdin_and_files_reach_the_agent(hub, tmp_path):
     assert "not UTF-8" in hub.acphub("run", input="h\0i\0").stderr
 
 
+@pytest.mark.slow
 def test_mistakes_are_explained_and_leave_nothing_behind(hub, tmp_path):
     with (tmp_path / "huge").open("wb") as huge:
         huge.truncate(50 * 1024 * 1024)
@@ -149,6 +154,7 @@ def test_a_full_disk_for_the_output_is_one_error(hub):
     assert (done.returncode, done.stderr.count("\n"), "No space" in done.stderr) == (1, 1, True)
 
 
+@pytest.mark.slow
 def test_a_list_of_several_pages_is_one_table(hub):
     hub.stop()
     hub.fill(BigList(count=3700))
@@ -170,6 +176,7 @@ def test_a_hub_that_hangs_is_reported(hub, monkeypatch):
     assert (done.exit_code, "has not answered" in done.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_session(hub):
     out(hub.acphub("run", "--agent", "demo", "--name", "a", "/chunks count=20000 kind=message"))
     whole = out(hub.acphub("show", "a")).split("\n")
@@ -189,6 +196,7 @@ def test_the_end_of_a_long_session(hub):
     assert (head.stdout.count(b"\n"), head.stderr) == (1, b"")
 
 
+@pytest.mark.slow
 def test_following_joins_the_past_to_the_present(hub):
     out(hub.acphub("run", "--name", "a", "before"))
     command = [*ACPHUB, "show", "a", "--quiet", "--follow", "--tail", "5"]
@@ -201,6 +209,7 @@ def test_following_joins_the_past_to_the_present(hub):
     assert show.returncode == 1
 
 
+@pytest.mark.slow
 async def test_the_hub_s_life(hub):
     hub.stop()
     status = hub.acphub("status", "--json")
@@ -225,6 +234,7 @@ async def test_the_hub_s_life(hub):
     assert hub.acphub("status").returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["ws", "http"])
 def test_tokens_and_another_hub(hub, tmp_path, scheme):
     assert out(hub.acphub("token")) == hub.token + "\n"
@@ -254,6 +264,7 @@ def test_the_agents_are_looked_up_on_the_caller_s_path(hub, tmp_path):
     assert available == {"gemini", "demo", "scripted"}
 
 
+@pytest.mark.slow
 def test_completion_knows_commands_sessions_and_agents(hub):
     def complete(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}

@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from acphub.client import blocking
 from acphub.stress.scratch import ACPHUB
 from tests.support.processes import until
@@ -15,6 +17,7 @@ def names(hub, *options):
     return [json.loads(line)["name"] for line in listed.splitlines()]
 
 
+@pytest.mark.slow
 def test_an_end_is_unread_until_a_person_has_seen_it(hub):
     hub.acphub("run", "--name", "a", "hello", check=True)
     hub.acphub("run", "--name", "b", steps(["exit", 1]))
@@ -62,6 +65,7 @@ async def test_an_editor_sees_the_turns_that_it_waits_for_or_loads(hub, tmp_path
     await until(lambda: not names(hub, "--unread"))
 
 
+@pytest.mark.slow
 def test_an_archived_session_is_hidden_until_it_is_prompted(hub):
     for name in "ab":
         hub.acphub("run", "--name", name, "hello", check=True)

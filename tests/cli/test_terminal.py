@@ -104,6 +104,7 @@ def test_a_request_is_shown_on_the_terminal_when_stdout_is_a_file(terminal, tmp_
     assert screen.finish() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tail", ["0", "2", "200"])
 def test_attach_shows_a_waiting_request_whole_and_once(hub, terminal, tail):
     hub.acphub("run", "--agent", "demo", "--name", "a", "/permission")
@@ -112,6 +113,7 @@ def test_attach_shows_a_waiting_request_whole_and_once(hub, terminal, tail):
     assert screen.text.count("Edit shop/invoice.py") == screen.text.count("@@ -") == 1
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_attach_is_a_key_even_while_output_is_being_written(hub, terminal):
     hub.acphub("run", "--name", "a", "hello", check=True)
     screen = terminal("attach", "a")
@@ -153,6 +155,7 @@ def test_titles_and_text_cannot_act_on_the_terminal_and_rows_fit_it(hub, termina
     assert "…" in screen.text
 
 
+@pytest.mark.slow
 def test_attach_chats_asks_and_leaves_the_turn_running(hub, terminal, tmp_path):
     hub.acphub("run", "--name", "a", "earlier words", check=True)
     (tmp_path / "it's a note.txt").write_text("attached")

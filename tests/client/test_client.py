@@ -143,6 +143,7 @@ async def test_leaving_a_loop_loses_nothing(hub):
         assert await said(turn) == [str(number) for number in range(50, 100)]
 
 
+@pytest.mark.slow
 async def test_an_unread_turn_holds_little_memory_and_blocks_nothing(hub):
     async with connect(home=hub.home.root) as client:
         unread, busy = await client.new_session(), await client.new_session()
@@ -188,6 +189,7 @@ async def test_a_question_can_be_answered_by_another_client(hub):
         assert await turn.text() == "no"
 
 
+@pytest.mark.slow
 async def test_a_list_is_followed_through_its_pages(hub):
     hub.stop()
     await asyncio.to_thread(hub.fill, BigList())
@@ -199,6 +201,7 @@ async def test_a_list_is_followed_through_its_pages(hub):
         assert [row.session_id async for row in client.sessions(limit=3)] == ids[:3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["ws", "http"])
 async def test_a_prompt_with_20_mb_of_images(hub, tmp_path, scheme):
     image = tmp_path / "shot.png"

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -39,6 +40,7 @@ def read(reader, data, places):
     return plain(frame for piece in reads for frame in reader.feed(piece))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(frames, cuts)
 def test_a_stream_gives_the_same_frames_however_it_is_read(sent, places):

@@ -87,6 +87,7 @@ def test_commands_over_ssh(hub, sshd, tmp_path):
     assert not (tmp_path / "unused").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["wss", "https"])
 async def test_tls_is_verified(hub, tmp_path, scheme):
     authority = trustme.CA()

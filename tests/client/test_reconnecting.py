@@ -39,6 +39,7 @@ async def test_a_turn_outlives_the_hub(hub, editor, ending):
     assert len(asks_seen(client)) == len(hub.received("session/prompt")) == 1
 
 
+@pytest.mark.slow
 @schemes
 async def test_cuts_at_random_bytes_lose_and_repeat_nothing(hub, editor, network, scheme):
     chance, cuts, left = random.Random(7), [], 100_000
@@ -66,6 +67,7 @@ async def test_cuts_at_random_bytes_lose_and_repeat_nothing(hub, editor, network
     assert len(hub.received("session/prompt")) == 1
 
 
+@pytest.mark.slow
 @schemes
 async def test_requests_whose_responses_were_lost_take_effect_once(hub, editor, network, scheme):
     client = await editor("--hub", network.url(scheme))
@@ -104,6 +106,7 @@ async def test_a_request_that_must_not_run_twice_fails_and_others_go_on(hub, edi
     assert await other.result(reopened) == {"stopReason": "end_turn"}
 
 
+@pytest.mark.slow
 @schemes
 @pytest.mark.parametrize("whose", ["own", "another's"])
 async def test_a_lost_cancel_is_sent_again(hub, editor, network, scheme, whose):
@@ -119,6 +122,7 @@ async def test_a_lost_cancel_is_sent_again(hub, editor, network, scheme, whose):
     assert await prompter.result(turn) == {"stopReason": "cancelled"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whose", ["own", "another's"])
 async def test_a_cancel_that_arrived_does_not_hit_the_next_turn(hub, editor, network, whose):
     client, other = await editor("--hub", network.url("ws")), await hub.connect()
@@ -157,6 +161,7 @@ async def test_a_cancel_made_during_the_gap_does_not_hit_the_next_turn(hub, edit
     assert await other.result(following) == {"stopReason": "end_turn"}
 
 
+@pytest.mark.slow
 @schemes
 async def test_a_lost_answer_is_sent_again_without_asking_again(editor, network, scheme):
     client = await editor("--hub", network.url(scheme))

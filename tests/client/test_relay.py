@@ -43,6 +43,7 @@ async def test_a_remote_hub_is_never_sent_the_environment(editor, network):
     assert b"hunter2" not in network.sent_up and b"swordfish" not in network.sent_up
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["ws", "http"])
 async def test_bad_lines_are_answered_and_the_link_goes_on(editor, network, scheme):
     client = await editor("--hub", network.url(scheme))
@@ -110,6 +111,7 @@ async def test_a_hub_that_cannot_start_is_reported_and_tried_again(hub, editor):
     assert (await client.call("initialize", protocolVersion=1))["protocolVersion"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["ws", "http"])
 def test_a_wrong_token_is_explained(hub, scheme):
     url = hub.url.replace("http", scheme)
@@ -119,6 +121,7 @@ def test_a_wrong_token_is_explained(hub, scheme):
     assert "ACPHUB_TOKEN" in json.loads(done.stdout)["error"]["message"]
 
 
+@pytest.mark.slow
 async def test_a_stopped_hub_stays_stopped_until_the_editor_speaks(hub, editor):
     client = await editor(stderr=subprocess.PIPE)
     session = await client.new()

@@ -20,6 +20,7 @@ def unstarted(tmp_path):
     hub.acphub("stop")
 
 
+@pytest.mark.slow
 def test_racing_commands_get_one_hub_in_a_long_path(unstarted):
     commands = [
         subprocess.Popen(

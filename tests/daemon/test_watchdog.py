@@ -102,6 +102,7 @@ async def test_stop_with_no_socket(hub, tmp_path):
     await until(lambda: not processes_under(tmp_path))
 
 
+@pytest.mark.slow
 async def test_stop_with_no_descriptor_left(hub, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
@@ -128,6 +129,7 @@ async def test_a_command_gets_a_deleted_socket_back(hub, command):
     assert hub.call("_acphub/status")["pid"] == pid
 
 
+@pytest.mark.slow
 async def test_doctor_notices_that_the_installation_has_moved(hub, tmp_path):
     def finding():
         lines = map(json.loads, hub.acphub("doctor", "--json", "scripted").stdout.splitlines())

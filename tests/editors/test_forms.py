@@ -136,6 +136,7 @@ async def test_a_boolean_option_is_a_choice_for_a_client_that_knows_no_others(hu
     assert fast(await zed.load(session)) == ("boolean", True)
 
 
+@pytest.mark.slow
 async def test_the_hubs_notes_and_an_earlier_failure_reach_an_editor(hub):
     maker = await hub.connect()
     server = {"name": "tools", "command": "/bin/cat", "args": [], "env": []}

@@ -149,6 +149,7 @@ async def test_a_replay_ends_with_its_marker_and_the_state_of_now(hub):
     assert len(new.updates("replay_complete")) == 1
 
 
+@pytest.mark.slow
 async def test_an_editor_notices_nothing_of_a_restart(hub):
     async with started([*ACPHUB, "acp"], hub.environment, hub.state) as editor:
         await editor.call("initialize", **HELLO)

@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from acphub.stress.scratch import ACPHUB
 from tests.faults.scene import Editor, Scene
 from tests.support.processes import alive, kill, processes_under, until
@@ -59,6 +61,7 @@ async def test_a_turn_that_ends_with_no_hub_is_kept_after_the_keeper_has_gone(tm
         await scene.stop_and_check()
 
 
+@pytest.mark.slow
 async def test_an_agent_behind_a_url_survives_both_hubs(tmp_path):
     async with Scene(tmp_path / "near") as near, Scene(tmp_path / "far") as far:
         await far.acphub("up")

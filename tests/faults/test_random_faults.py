@@ -255,6 +255,7 @@ async def strike(scene, story, fault, choose):
         choose.choice(story.editors).kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + ROUNDS))
 async def test_a_round_of_faults(tmp_path, seed):
     choose = random.Random(seed)

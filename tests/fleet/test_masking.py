@@ -253,6 +253,7 @@ def test_clean_lines_pass_untouched(secrets, workload):
     assert JournalMasker(secrets).mask(block, hold=True)[0] is block
 
 
+@pytest.mark.slow
 def test_output_is_always_json_of_the_same_shape():
     secrets = Secrets(map(Fingerprint.of, ["n0t-a-newline", "001b-and-more", '"quoted\\1']))
     parts = [text for text, _ in MASKED[:-2]] + KEY_LINES + pem([]).split("\n")

@@ -30,6 +30,7 @@ async def busy(hub, script=WORKING, **config):
     return client, session, turn
 
 
+@pytest.mark.slow
 async def test_a_restart_while_the_agent_starts_fails_no_prompt(hub):
     hub.configure(quirks="slow-resume")
     client = await hub.connect()
@@ -123,6 +124,7 @@ async def test_a_secret_that_a_starting_agent_quotes_stays_out_of_the_store(hub,
     assert secret not in json.dumps(watcher.seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["client", "hub", "config.toml"])
 async def test_a_key_that_a_failed_turn_quotes_stays_out_too_after_a_restart(hub, source):
     key = "sk-very-secret-0123456789"

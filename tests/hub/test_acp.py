@@ -227,6 +227,7 @@ async def test_a_prompt_right_behind_a_close_gets_its_updates(hub, is_busy):
     assert await client.status(session) == "idle"
 
 
+@pytest.mark.slow
 async def test_two_renames_at_once_cannot_share_a_name(hub):
     client = await hub.connect()
     sessions = [await client.new(), await client.new()]
@@ -253,6 +254,7 @@ async def test_an_error_quotes_no_part_of_an_mcp_credential(hub):
     assert "-secret" not in str(failure.value) + hub.log()
 
 
+@pytest.mark.slow
 async def test_settings_that_a_new_hub_does_not_have_are_named(hub):
     client = await hub.connect()
     session = await client.new(_meta={"tools": []})
@@ -304,6 +306,7 @@ async def test_a_fork_has_the_history_and_context_and_then_goes_its_own_way(hub)
         await client.call("session/fork", sessionId=parent, cwd="/")
 
 
+@pytest.mark.slow
 async def test_a_repeated_new_gives_the_same_session(hub):
     client = await hub.connect()
     requests = [client.send("session/new", {"key": "k"}, cwd="/", mcpServers=[]) for _ in range(2)]

@@ -60,6 +60,7 @@ async def test_with_nobody_attached_it_waits_and_follows_the_next_load(hub):
         await later.call("_acphub/answer", ask=request["id"], result={})
 
 
+@pytest.mark.slow
 async def test_a_client_that_is_behind_is_not_asked_what_is_settled(hub):
     quick, slow = await hub.connect(), await hub.connect()
     session = await quick.new()

@@ -76,6 +76,7 @@ async def test_a_huge_update_goes_as_a_stand_in_and_is_read_whole_in_ranges(hub)
     assert text == "é" + "x" * 20 * MIB
 
 
+@pytest.mark.slow
 async def test_a_huge_prompt_reaches_the_agent_whole_and_others_as_a_stand_in(hub):
     sender, watcher = await hub.connect(), await hub.connect()
     session = await sender.new()

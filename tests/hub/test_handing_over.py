@@ -82,6 +82,7 @@ async def test_the_brief_of_a_long_session_is_bounded_and_has_what_matters(hub):
         assert part in brief
 
 
+@pytest.mark.slow
 async def test_the_users_own_brief_is_used_and_outlasts_a_restart(hub):
     client = await hub.connect()
     heir = await fork(client, await session_of(client, "private"), {"brief": "Only this."})

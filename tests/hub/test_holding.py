@@ -43,6 +43,7 @@ async def with_held_prompts(hub):
     return client, session
 
 
+@pytest.mark.slow
 async def test_they_wait_through_a_new_prompt_and_a_restart_until_resumed(hub):
     client, session = await with_held_prompts(hub)
     assert await row(client, session) == ("waiting", "failed")

@@ -23,6 +23,7 @@ async def with_dead_agent(hub, folder):
     return session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interruption", ["restart", "kill"])
 async def test_they_outlast_the_hub_and_enter_none_of_its_files(hub, tmp_path, interruption):
     session = await with_dead_agent(hub, tmp_path / "b")
@@ -56,6 +57,7 @@ async def test_they_outlast_an_idle_stop_and_enter_no_export_or_backup(hub, tmp_
     assert files and not [file for file in files if b"-secret" in file.read_bytes()]
 
 
+@pytest.mark.slow
 async def test_once_lost_the_stand_in_is_never_a_chance_shells(hub, tmp_path):
     session = await with_dead_agent(hub, tmp_path / "b")
     hub.stop()
@@ -79,6 +81,7 @@ async def test_once_lost_the_stand_in_is_never_a_chance_shells(hub, tmp_path):
         await until(lambda: not processes_under(tmp_path))
 
 
+@pytest.mark.slow
 async def test_a_renamed_folder_is_named_and_the_session_moves(hub, tmp_path):
     (tmp_path / "old").mkdir()
     hub.acphub("run", "--name", "job", "--cwd", tmp_path / "old", "hi")

@@ -66,6 +66,7 @@ def test_the_row_says_how_the_last_turn_ended(history, tmp_path):
         assert (row["status"], row.get("outcome"), row["unread"]) == (*expected, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_a_file_that_grows_by_any_bytes_gives_the_same_session(history, tmp_path, seed):
     random, path = Random(seed), tmp_path / "a.jsonl"
@@ -137,6 +138,7 @@ async def test_a_reformatted_excerpt_takes_nothing_away(history, tmp_path, where
     assert (await history.said(w.SESSION), history.exported(w.SESSION)) == (talk(1, 2, 3), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 3])
 async def test_a_file_that_lost_its_start_adds_its_later_turns(history, tmp_path, kept):
     records = [*w.claude_turn(1), *w.claude_turn(2)]
@@ -355,6 +357,7 @@ def long_rollout(path, turns, size):
     return w.write(path, [w.codex_header(), *records])
 
 
+@pytest.mark.slow
 def test_lines_longer_than_a_chunk(history, tmp_path):
     path = long_rollout(tmp_path / "a.jsonl", 2, 9_000_000)
     assert history.take(path)["lines"] == 23
@@ -363,6 +366,7 @@ def test_lines_longer_than_a_chunk(history, tmp_path):
     assert history.exported(w.THREAD) == path.read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["hub", "worker", "command"])
 def test_an_interrupted_import_goes_on_where_it_stopped(hub, history, tmp_path, victim):
     path = long_rollout(tmp_path / "a.jsonl", 2000, 20_000)
@@ -386,6 +390,7 @@ def test_an_interrupted_import_goes_on_where_it_stopped(hub, history, tmp_path, 
     assert history.exported(w.THREAD) == path.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_agents_folders_are_kept_current_once_asked_for(hub, history):
     codex = w.write(history.home / ".codex/sessions/2026/a.jsonl", w.rollout(1))
     assert history.rows() == {}
@@ -403,6 +408,7 @@ def test_the_agents_folders_are_kept_current_once_asked_for(hub, history):
     assert history.take(watch=False)["watching"] == []
 
 
+@pytest.mark.slow
 def test_a_recent_file_is_kept_current_when_the_system_tells_of_no_change(hub, history, tmp_path):
     # Writing through a hard link in another folder raises no event in the watched one.
     outside = w.write(tmp_path / "outside/a.jsonl", w.rollout(1))

@@ -99,6 +99,7 @@ async def test_reading_anew_twice_changes_nothing(upgraded):
         assert history.exported(name, "jsonl").splitlines()[1:] == export.splitlines()[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "moment",
     [
@@ -134,6 +135,7 @@ def test_a_damaged_archive_leaves_its_session_as_it_is(hub, history, tmp_path):
     assert history.exported(w.THREAD, "jsonl").splitlines()[1:] == before.splitlines()[1:]
 
 
+@pytest.mark.slow
 def test_a_turn_that_stays_unfinished_is_ended_without_its_file(hub, history, tmp_path):
     almost_an_hour_ago = iso_time(now() - ABANDONED_MILLISECONDS + 3000)
     call = {"type": "tool_use", "id": "t", "name": "Bash", "input": {}}

@@ -110,6 +110,7 @@ def say(path, number, text, at):
     os.utime(path, (number, number))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_recorded", [True, False])
 async def test_turns_made_elsewhere_during_a_turn_or_with_its_words_are_kept(
     hub, history, transcript, is_recorded
@@ -146,6 +147,7 @@ async def test_turns_made_elsewhere_during_a_turn_or_with_its_words_are_kept(
     await prompt(hub, "next")
 
 
+@pytest.mark.slow
 def test_checkpoints_follow_their_turns_when_reading_anew_moves_those(
     hub, history, transcript, tmp_path
 ):
@@ -271,6 +273,7 @@ WRITERS = {
 START = "import json, os, sys\nfrom time import sleep, time\npath, pids, session = sys.argv[1:]\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", WRITERS)
 async def test_another_writer_is_named_and_the_prompt_is_not_sent(hub, history, transcript, sign):
     script = START + WRITERS[sign]
@@ -293,6 +296,7 @@ async def test_another_writer_is_named_and_the_prompt_is_not_sent(hub, history, 
     await prompt(hub, "next")
 
 
+@pytest.mark.slow
 async def test_a_turn_under_way_elsewhere_is_waited_out_and_kept_whole(hub, history, transcript):
     asked, *answered = w.claude_turn(2, timestamp=iso_time(now()))
     w.append(transcript, [asked])

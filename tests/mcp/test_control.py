@@ -30,6 +30,7 @@ async def start(client, parent, prompt="hello", **params):
     return await as_agent_of(client, parent, delegation.START, prompt=prompt, **params)
 
 
+@pytest.mark.slow
 async def test_an_agent_outside_the_hub_has_another_work_for_it(hub, tools):
     hub.configure(tables=NIGHT)
     hub.acphub("run", "--name", "mine", "--policy", "allow-all", "hello", check=True)

@@ -57,6 +57,7 @@ async def test_an_agent_finds_and_reads_another_session(hub, tools, mode):
         assert "query" in await mcp.text("search", fails=True)
 
 
+@pytest.mark.slow
 async def test_pages_are_bounded_and_leave_nothing_out(hub, tools):
     news = b'{"jsonrpc":"2.0","method":"_test/news","params":{"sessionId":"$SESSION"}}\n'
     other = ["raw", base64.b64encode(news).decode()]  # It has a position, and is no update.
@@ -99,6 +100,7 @@ def test_bad_lines_are_refused_and_the_handshake_starts_no_hub(tmp_path):
     assert "asyncio" not in done.stderr
 
 
+@pytest.mark.slow
 async def test_changes_come_as_a_list_and_then_a_patch_in_pages(hub, tools, tmp_path):
     repo = Repo.create(tmp_path / "repo", {"a.txt": "one\n"})
     work = steps(["shell", "echo twö > a.txt; seq 20000 > long.txt"])
@@ -119,6 +121,7 @@ async def test_changes_come_as_a_list_and_then_a_patch_in_pages(hub, tools, tmp_
         assert "checkpoints" in await mcp.text("changes", fails=True, session="outside")
 
 
+@pytest.mark.slow
 async def test_the_callers_own_session_is_left_out_unless_it_is_named(hub, tools):
     own, other = (hub.acphub("run", "-d", "the walrus").stdout.strip() for _ in range(2))
     hub.acphub("wait", check=True)

@@ -8,6 +8,7 @@ from tests.support.scripted_agent import steps
 ASKS = steps(["ask"], ["gate", "never"])
 
 
+@pytest.mark.slow
 def test_the_reason_goes_ahead_of_the_queue(hub):
     assert hub.acphub("run", "--name", "a", ASKS).returncode == 4
     hub.acphub("send", "a", "-d", "queued", check=True)

@@ -54,6 +54,7 @@ async def test_a_running_turn_is_searchable_and_a_removed_session_is_not(hub):
     assert "No hits" in hub.acphub("search", "kangaroo").stderr
 
 
+@pytest.mark.slow
 async def test_the_worker_comes_unasked_and_goes_when_done(hub):
     await fill(hub, {"id": "s", "entries": [prompt("wombat")]})
     await until(lambda: workers(hub))
@@ -62,6 +63,7 @@ async def test_the_worker_comes_unasked_and_goes_when_done(hub):
     assert (len(reply["hits"]), reply.get("behind"), workers(hub)) == (1, None, [])
 
 
+@pytest.mark.slow
 async def test_it_says_when_it_is_behind(hub):
     await fill(hub, {"id": "s", "entries": [prompt("early")]})
     assert len(found(hub, "early")) == 1
@@ -75,6 +77,7 @@ async def test_it_says_when_it_is_behind(hub):
     assert len(found(hub, "early", "--in", "prompt")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only on Linux, which has prlimit")
 async def test_a_full_disk_is_reported_and_indexing_goes_on_afterwards(hub):
     await fill(hub, {"id": "s", "entries": [prompt(" ".join(map(str, range(200_000))))]})
@@ -86,6 +89,7 @@ async def test_a_full_disk_is_reported_and_indexing_goes_on_afterwards(hub):
     assert len(found(hub, "199999")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["deleted", "garbled", "garbled while stopped"])
 async def test_a_lost_index_is_made_anew(hub, fault):
     await fill(hub, {"id": "s", "entries": [prompt("wombat")]})
@@ -99,6 +103,7 @@ async def test_a_lost_index_is_made_anew(hub, fault):
     assert len(found(hub, "wombat")) == 1
 
 
+@pytest.mark.slow
 async def test_filters_limits_and_errors_over_the_network(hub):
     def session(number, **record):
         turn = [TurnStarted("t", "me", at=NOON + number * DAY), prompt("word"), answer("word")]
@@ -128,6 +133,7 @@ async def test_filters_limits_and_errors_over_the_network(hub):
         await (await hub.connect()).call("_acphub/search", query="x", limit=0)
 
 
+@pytest.mark.slow
 async def test_usage_as_a_table_json_and_csv(hub):
     await fill(
         hub,

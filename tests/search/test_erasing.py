@@ -58,6 +58,7 @@ async def test_an_index_that_is_not_purged_by_the_stop_is_deleted(library):
     assert [*library.store.path.parent.glob("search.db*")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 async def test_rows_that_grew_and_moved_leave_nothing_behind(library, monkeypatch, seed):
     """Uncompressed, so that any remnant can be seen."""

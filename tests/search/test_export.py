@@ -161,6 +161,7 @@ async def test_pages_add_up_while_the_journal_grows_and_is_merged(library, monke
         export.journal_page(library.store.db, journal.key + 1, pages[0].next_cursor)
 
 
+@pytest.mark.slow
 async def test_jsonl_has_a_huge_update_whole_and_is_imported_again(hub, tmp_path):
     noise = base64.b64encode(Random(1).randbytes(13_000_000)).decode()
     entries = [*TURN, call("c"), result("c", noise)]
@@ -177,6 +178,7 @@ async def test_jsonl_has_a_huge_update_whole_and_is_imported_again(hub, tmp_path
     assert hub.acphub("export", "s").stdout.encode().splitlines(keepends=True)[1:] == lines
 
 
+@pytest.mark.slow
 async def test_the_original_outlives_its_file(hub, tmp_path):
     source = write_big(tmp_path / "agents", scale=0.02)
     original = source.read_bytes()
@@ -186,6 +188,7 @@ async def test_the_original_outlives_its_file(hub, tmp_path):
     assert (tmp_path / "copy").read_bytes() == original
 
 
+@pytest.mark.slow
 async def test_files_errors_and_terminals(hub, tmp_path):
     await fill(hub, {"id": "s", "entries": [answer("<b>\x9b2J")]}, {"id": "empty", "entries": []})
     for name, text in (("s.md", "\\<b>\\x9b2J"), ("s.html", "&lt;b&gt;")):

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from acphub.client import blocking
 from acphub.protocol.events import TurnEnded, TurnStarted, now
 from acphub.store.records import Record, RunState
@@ -17,6 +19,7 @@ def numbered(word, count):
     return [answer(part) for n in range(count) for part in (word, f" {n}", "\n")]
 
 
+@pytest.mark.slow
 async def test_show_prints_around_a_hit(hub):
     output = "\n".join(f"row {n}" if n != 50 else "the needle" for n in range(100))
     before = [TurnStarted("t", "me"), prompt("Look"), *numbered("early", 3000), call("c")]
@@ -61,6 +64,7 @@ async def test_a_folder_matches_however_it_is_spelled(library, tmp_path):
     assert library.usage(folder="/").total.sessions == len(folders)
 
 
+@pytest.mark.slow
 async def test_rm_before_takes_only_what_is_old_throughout(hub):
     day = 86_400_000
     ages = {"old": 100, "old-child": 100, "new": 1, "child-of-new": 100, "orphan": 95}
@@ -102,6 +106,7 @@ def edit(call_id, path, kind="edit", status="completed"):
     return call(call_id, kind=kind, status=status, locations=[{"path": str(path)}])
 
 
+@pytest.mark.slow
 async def test_ls_by_folder_and_by_changed_file(hub, tmp_path):
     real, link = tmp_path / "app", tmp_path / "link"
     (real / "src").mkdir(parents=True)

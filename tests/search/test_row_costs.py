@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from acphub.history import costs as row_costs
 from acphub.history.indexing import Indexing
 from acphub.protocol.rows import Tokens
@@ -30,6 +32,7 @@ def figure(amount):
     return ["update", {"sessionUpdate": "usage_update", "used": 1, "size": 2, "cost": cost}]
 
 
+@pytest.mark.slow
 async def test_rows_follow_the_prices_in_config_toml(hub):
     await fill(
         hub,
@@ -56,6 +59,7 @@ async def test_rows_follow_the_prices_in_config_toml(hub):
         assert complaint in hub.acphub("restart").stderr
 
 
+@pytest.mark.slow
 async def test_a_live_turn_is_priced_by_its_counts_or_the_agent_s_figure(hub):
     def turn(*arguments):
         hub.acphub(*arguments[:-1], json.dumps(arguments[-1]), check=True)

@@ -41,6 +41,7 @@ async def test_a_list_that_fits_is_in_order_of_activity(store):
     assert [row["sessionId"] for row in listed(store, cwd=["/b"])[0]] == ["b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_changes_between_pages_make_no_other_row_skip_or_repeat(store, seed):
     rng = random.Random(seed)

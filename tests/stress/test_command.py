@@ -27,6 +27,7 @@ def test_the_command_offers_every_scenario_and_transport():
     assert (tuple(SCENARIOS), TRANSPORTS) == (SCENARIO_NAMES, TRANSPORT_NAMES)
 
 
+@pytest.mark.slow
 def test_a_scratch_hub_passes_on_every_transport_and_leaves_nothing(stress, tmp_path):
     done = stress("--json", *(f"--transport={transport}" for transport in TRANSPORTS))
     outcomes = [json.loads(line) for line in done.stdout.splitlines()]
@@ -37,6 +38,7 @@ def test_a_scratch_hub_passes_on_every_transport_and_leaves_nothing(stress, tmp_
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_hub_by_url_needs_its_token_and_keeps_no_session(stress):
     with scratch_hub() as hub:
         url = hub.target().url
@@ -48,6 +50,7 @@ def test_a_hub_by_url_needs_its_token_and_keeps_no_session(stress):
     assert "its own list" in done.stdout
 
 
+@pytest.mark.slow
 def test_tls_on_each_network_transport(stress, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(trusted := tmp_path / "authority.pem")
@@ -63,6 +66,7 @@ def test_tls_on_each_network_transport(stress, tmp_path):
         assert "certificate verify failed" in stress(url).stderr
 
 
+@pytest.mark.slow
 def test_termination_leaves_no_scratch_hub(tmp_path):
     environment = {**clean_environment(tmp_path), "TMPDIR": str(tmp_path)}
     command = [*ACPHUB, "stress", "--only", "slow-client"]

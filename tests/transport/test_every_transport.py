@@ -42,6 +42,7 @@ async def test_a_conversation(transport, hub):
         assert [row["sessionId"] for row in listed] == [fork["sessionId"]]
 
 
+@pytest.mark.slow
 async def test_a_load_ends_after_its_replay_and_then_follows(transport, hub):
     author = await hub.connect()
     author.validates = False
@@ -56,6 +57,7 @@ async def test_a_load_ends_after_its_replay_and_then_follows(transport, hub):
         assert "".join(client.said()) == "".join([*said, "live"])
 
 
+@pytest.mark.slow
 async def test_large_messages_both_ways(transport, hub):
     pictures = [base64.b64encode(random.Random(n).randbytes(5_000_000)).decode() for n in range(4)]
     blocks = [{"type": "image", "mimeType": "image/png", "data": data} for data in pictures]
@@ -98,6 +100,7 @@ async def test_revoking_closes_an_open_connection(transport, hub):
     assert token not in hub.log()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packets", [False, True])
 async def test_a_live_stream_is_resumed_from_the_journal(version, hub, packets):
     async with version(hub.url) as http:
@@ -121,6 +124,7 @@ async def test_a_live_stream_is_resumed_from_the_journal(version, hub, packets):
             assert await until_the_response(after) == live[after:]
 
 
+@pytest.mark.slow
 async def test_a_resume_is_answered_on_the_sessions_stream(version, hub):
     setup = {"sessionId": await (await hub.connect()).new(), "cwd": "/", "mcpServers": []}
     async with version(hub.url) as http:

@@ -115,6 +115,7 @@ async def test_a_stranger_gets_few_streams_at_once(http):
     assert (await uploads[0].begun()).status == 200
 
 
+@pytest.mark.slow
 async def test_one_token_cannot_hold_unlimited_bodies(http, acp):
     headers = {**acp.headers, "content-type": "application/json"}
     uploads = [http.start("POST", "/acp", headers) for _ in range(5)]

@@ -80,6 +80,7 @@ def connected(request, tmp_path, monkeypatch):
     return connect_to_toy
 
 
+@pytest.mark.slow
 async def test_a_response_does_not_wait_behind_a_replay(connected):
     async with connected() as (toy, client):
         await client.send(LOAD)

@@ -138,6 +138,7 @@ async def test_a_fetch_client_may_open_any_sessions_stream_up_to_the_limit(acp, 
     assert [(await acp.get(name)).status for name in "abc"] == [200, 200, 429]
 
 
+@pytest.mark.slow
 async def test_a_stalled_stream_holds_up_no_other_and_is_not_read_ahead(toy, acp):
     connection, stalled = (await acp.stream()).messages(), await acp.stream(BIG_SESSION)
     await acp.send("session/load", {"sessionId": BIG_SESSION}, 1)

@@ -45,6 +45,7 @@ def device(hub, service):
         yield device
 
 
+@pytest.mark.slow
 def test_a_device_hears_of_questions_ends_and_failures_also_after_a_restart(hub, service, device):
     key = device("phone")("key")["key"]
     session_id = new_session(hub)

@@ -85,6 +85,7 @@ async def test_wrong_guesses_end_a_short_code_but_no_link_and_both_outlast_a_res
     assert [await status(code) for code in (used, used, guessed, link)] == [200, 403, 403, 200]
 
 
+@pytest.mark.slow
 async def test_open_names_the_session_and_a_phone_needs_a_public_address(hub):
     session_id = new_session(hub)
     link = hub.acphub("open", session_id[:6], "--print").stdout

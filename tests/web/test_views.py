@@ -52,6 +52,7 @@ def title_of(card):
     return re.search('class="title">([^<]*)', card["html"])[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 async def test_windows_in_either_direction_have_every_item_once(session, seed, monkeypatch):
     monkeypatch.setattr(windows, "_FIRST_STEP_BYTES", 600)

@@ -143,6 +143,7 @@ async def test_a_turn_that_fails_can_be_undone(repo, client):
     assert (await session.undo()).paths == ["Makefile"]
 
 
+@pytest.mark.slow
 async def test_checkpoints_travel_in_a_backup_and_go_with_rm(hub, repo, client, tmp_path):
     session = await client.new_session(repo.root, name="s", worktree=True)
     await run(session, "echo secret > new")
@@ -170,6 +171,7 @@ async def test_a_backup_in_an_open_folder_keeps_its_checkpoints_private(
     assert [path.name for path in backup.iterdir() if path.stat().st_mode & 0o077] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", ["merged", "stashed", "on a branch"])
 async def test_rm_keeps_commits_that_only_a_worktrees_submodule_has(repo, client, tmp_path, work):
     Repo.create(tmp_path / "library", {"lib.c": "int a;\n"})
@@ -300,6 +302,7 @@ async def test_a_read_only_token_may_look_and_no_more(hub, repo, client):
         assert [(await refusal(c)).reason for c in (seen.undo(), seen.apply())] == ["read_only"] * 2
 
 
+@pytest.mark.slow
 async def test_worktrees_from_the_command_line(hub, repo):
     hub.configure(tables='[worktrees]\nsetup = ["sh", "-c", "echo $MARK > .env"]')
     for name in ("a", "b"):

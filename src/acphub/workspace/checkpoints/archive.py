@@ -6,6 +6,7 @@ copy, and making room is deleting files.
 """
 
 import contextlib
+import glob
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,7 +76,8 @@ class Archive:
         self.objects = folder / "objects"
 
     def __len__(self) -> int:
-        return max((int(path.stem) for path in self.folder.glob(f"*{_RECORD}")), default=0)
+        records = glob.glob(f"*{_RECORD}", root_dir=self.folder)  # A `Path` each takes far longer.
+        return max((int(name.removesuffix(_RECORD)) for name in records), default=0)
 
     def read(self, revision: int | None = None) -> list[Checkpoint]:
         """All checkpoints, or the first `revision`."""

@@ -11,6 +11,7 @@ from acphub.protocol.changes import Changes, Skipped, SkipReason, Totals, TurnCh
 from acphub.protocol.limits import MAX_RANGE_BYTES
 from acphub.workspace.checkpoints import patches
 from acphub.workspace.checkpoints.archive import Archive, Checkpoint, combined, in_last_folder
+from acphub.workspace.checkpoints.counting import count_together
 from acphub.workspace.checkpoints.patches import Counted, totals_of
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import parents, shown
@@ -179,7 +180,6 @@ def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> R
     if len(with_changes := [c for c in chosen if c.changes]) == 1:
         counts = with_changes[0].counts
     else:
-        with archive.reading(chosen[-1]) as git:
-            counts = patches.count(git, changes)
+        counts = count_together(archive, chosen, changes)
     by_path = {change.path: change for change in changes}
     return Report(archive, revision, everything, chosen, by_path, counts, skipped_in(chosen))

@@ -161,8 +161,9 @@ async def test_a_restore_sets_the_store_aside_and_leaves_worktrees_in_place(hub,
     repo.write({"new": None})
     hub.stop()
     (tmp_path / "bad").mkdir()
-    (tmp_path / "bad/acphub.db").write_bytes(b"garbage!" * 9000)
-    assert "damaged" in hub.acphub("restore", "bad").stderr and not hub.home.replaced.exists()
+    for content, cause in ((b"", "empty"), (b"garbage!" * 9000, "damaged")):
+        (tmp_path / "bad/acphub.db").write_bytes(content)
+        assert cause in hub.acphub("restore", "bad").stderr and not hub.home.replaced.exists()
 
     done = hub.acphub("restore", "copy", check=True)
     [aside] = hub.home.replaced.iterdir()

@@ -11,7 +11,14 @@ import apsw
 
 from acphub.store import catalogue, origin, recovery
 from acphub.store.append_log import open_segments
-from acphub.store.database import checked_version, damaged, open_reader, open_writer, value_of
+from acphub.store.database import (
+    StoreError,
+    checked_version,
+    damaged,
+    open_reader,
+    open_writer,
+    value_of,
+)
 
 _PROGRESS_STEPS = 1000
 
@@ -37,7 +44,8 @@ def copy_store(
     """
     target.touch(mode=0o600, exist_ok=False)
     try:
-        checked_version(source)
+        if not checked_version(source):
+            raise StoreError(f"{source} is empty, as after a copy that failed. It holds no store.")
         with contextlib.ExitStack() as stack:
             segments = [stack.enter_context(contextlib.closing(s)) for s in open_segments(source)]
             _copy_rows(source, target, progress)

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.processes import until
+
 pytestmark = pytest.mark.lane
 
 
@@ -19,3 +21,14 @@ def test_a_subagent_s_tokens_count_once_after_an_import(real, agent):
     [child] = [row for row in real.json("ls") if row["parent"]]
     assert len(real.json("ls")) == 2
     assert "Helped." in real.acphub("export", child["sessionId"], "--format", "original").stdout
+
+
+@pytest.mark.parametrize("agent", ["codex"])
+async def test_an_import_adds_a_subagent_s_tokens_and_no_second_session(real, agent):
+    real.json("run", "--agent", agent, "--policy", "allow-all", "[mock:delegate]")
+    [child] = [row["sessionId"] for row in real.json("ls") if row["parent"]]
+    await until(lambda: "Helped." in real.acphub("show", child).stdout)
+    real.acphub("stop")
+    real.acphub("import")
+    assert [row["tokens"]["output"] for row in real.json("ls")] == [2 * 30, 2 * 30]
+    assert real.acphub("show", child).stdout.count("Helped.") == 1

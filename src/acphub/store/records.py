@@ -229,6 +229,11 @@ class Record(_Stored, kw_only=True):
         return self.run.turn is not None or any(turn.phase == "queued" for turn in self.run.queue)
 
     @property
+    def is_announced(self) -> bool:
+        """A subagent that ran through the hub. Only its parent's agent can run it."""
+        return self.parent is not None and not (self.run.program or self.run.prompted)
+
+    @property
     def agent_id(self) -> str:
         """The session's id as its agent knows it."""
         return self.run.agent_session_id or self.id

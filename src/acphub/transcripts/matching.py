@@ -124,7 +124,7 @@ class Matcher:
             if parent:  # The hub may yet hear of it.
                 self._wait_for_parent(parent, announced_as)
             return fresh
-        if record.parent and not record.run.prompted:
+        if record.parent and record.is_announced:
             self._wait_for_parent(record.parent, record.id)
         if record.status in ("running", "waiting") and not self._while_busy:
             raise Left("busy", record.id)
@@ -162,7 +162,7 @@ class Matcher:
         if plan.format.origin is not Origin.TRANSCRIPT:
             raise Left("duplicate")
         plan.story = Story(known_until=record.created_at, muted=True, is_shared=True)
-        plan.story.is_announced = bool(record.parent and not record.run.prompted)
+        plan.story.is_announced = record.is_announced
         hosted.take_in(plan.story, turn_lines(self._db, key, 0))
         plan.transcript.session = key
         return plan

@@ -13,7 +13,6 @@ from acphub.hub.session.prompts import INSERTED, new_turn_id
 from acphub.hub.session.restore import FROM_SUMMARY
 from acphub.hub.session.session import Session
 from acphub.hub.session.steering import STEER
-from acphub.hub.session.subagents import is_announced
 from acphub.hub.table import Methods
 from acphub.protocol import jsonrpc
 from acphub.protocol.jsonrpc import Code, Json, RpcError
@@ -148,7 +147,7 @@ class _CancelParams(Extended[_CancelOptions]):
 @methods.add("session/cancel")
 async def cancel(call: Call, params: _CancelParams) -> Json:
     session = call.hub.session(params.session_id)
-    if session.record.parent and is_announced(session.record):
+    if session.record.parent and session.record.is_announced:
         if channel := call.hub.session(session.record.parent).ready_channel:
             addressed = {"sessionId": session.record.agent_id}
             channel.process.send(jsonrpc.notification(call.method, addressed))

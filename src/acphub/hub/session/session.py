@@ -19,7 +19,6 @@ from acphub.hub.session.host import Host
 from acphub.hub.session.setup import check_folder
 from acphub.hub.session.state import Ready, held_error
 from acphub.hub.session.steering import forgets_cancelled_turns, reminder_of
-from acphub.hub.session.subagents import is_announced
 from acphub.protocol import permissions
 from acphub.protocol.events import Event
 from acphub.protocol.jsonrpc import Json
@@ -267,7 +266,7 @@ class Session:
     # The agent
 
     def check_has_own_agent(self) -> None:
-        if is_announced(self.record):
+        if self.record.is_announced:
             raise errors.invalid(f"This is a subagent. Turn to its parent, {self.record.parent}.")
 
     def forward(self, errand: Errand, *, is_setting: bool = False) -> None:

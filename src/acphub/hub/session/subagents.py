@@ -27,11 +27,6 @@ _MAX_ANNOUNCED = 10_000
 _TOOL_KINDS = {"tool_call", "tool_call_update"}
 
 
-def is_announced(record: Record) -> bool:
-    """Only its parent's agent can run it."""
-    return record.parent is not None and not (record.run.program or record.run.prompted)
-
-
 class Subagents:
     """A subagent keeps the agent's id for it unless that is taken. One's own are its siblings."""
 

@@ -106,6 +106,7 @@ def test_the_result_of_a_long_call_stands_under_its_title():
     assert document.endswith("**Tool (continued):** Build\n\n```\nBuilt\n```\n")
 
 
+@pytest.mark.slow
 async def test_every_form_can_have_the_subagents(hub, tmp_path):
     family = {"s": None, "../child": "s", "grandchild": "../child"}
     sessions = ({"id": id, "parent": family[id], "entries": [answer(f"By {id}.")]} for id in family)

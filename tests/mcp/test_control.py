@@ -132,6 +132,7 @@ async def test_a_child_can_have_a_worktree(client, tmp_path):
     assert row.branch and row.started_by and repo.read("a.txt") == "one\n"
 
 
+@pytest.mark.slow
 async def test_a_wait_holds_up_no_other_call_and_outlasts_a_restart(hub, tools):
     async with tools("--control") as mcp:
         child = (await mcp.json("start", prompt=steps(["gate", "go"], ["say", "Fine."])))["session"]

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import apsw
+import pytest
 
 from acphub.store import backup
 from acphub.store.batches import read_batches
@@ -64,6 +65,7 @@ async def test_a_backup_taken_in_mid_turn_is_a_working_home(hub, tmp_path):
     assert (await client.result(turn))["stopReason"] == "end_turn"
 
 
+@pytest.mark.slow
 async def test_nothing_is_replaced_and_a_damaged_store_is_not_copied(hub, tmp_path):
     assert "not empty" in hub.acphub("backup", str(hub.home.root)).stderr
     elsewhere = hub.environment | {"ACPHUB_HOME": str(tmp_path / "none")}
@@ -89,6 +91,7 @@ def sessions_of(hub):
     return {row["sessionId"] for row in json_lines(hub.acphub("ls", "--json"))}
 
 
+@pytest.mark.slow
 async def test_a_backup_follows_no_transcript_until_it_is_put_back(hub, tmp_path):
     folder = Path(hub.environment["HOME"], ".claude/projects/-p")
     folder.mkdir(parents=True)
@@ -130,6 +133,7 @@ def is_let_in(hub, token):
     return hub.acphub("ls", "--hub", hub.url, env=environment).returncode == 0
 
 
+@pytest.mark.slow
 async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     await fill(hub, {"id": "s", "entries": [answer("text")]})
     stolen, good = (hub.call("_acphub/tokens/create", {"name": it})["token"] for it in "ab")
@@ -152,6 +156,7 @@ async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     assert (is_let_in(hub, stolen), is_let_in(hub, good)) == (False, True)
 
 
+@pytest.mark.slow
 async def test_a_restore_sets_the_store_aside_and_leaves_worktrees_in_place(hub, tmp_path):
     repo = Repo.create(tmp_path / "project", {"README.md": "one\n"})
     work = steps(["shell", "echo work > new"])
@@ -179,6 +184,7 @@ async def test_a_restore_sets_the_store_aside_and_leaves_worktrees_in_place(hub,
     assert "+work" in hub.acphub("diff", "later").stdout
 
 
+@pytest.mark.slow
 async def test_looking_inside_leaves_the_store_byte_for_byte(hub, tmp_path):
     hub.acphub("run", "--agent", "demo", "--detach", "--name", "s", "/count 3", check=True)
     hub.acphub("wait", "s", check=True)

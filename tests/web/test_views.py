@@ -239,6 +239,7 @@ async def test_an_update_after_a_calls_end_goes_to_its_card(session, status, bet
     assert hit["target"] == 0 and session.text(hit["cards"][0]) == "up\ndown\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 async def test_late_updates_and_reused_ids_give_the_cards_of_an_editor(session, seed, monkeypatch):
     monkeypatch.setattr(windows, "_FIRST_STEP_BYTES", 600)

@@ -43,5 +43,7 @@ def test_an_installed_copy_runs_a_turn_and_finds_it_again(tmp_path, source):
         assert "hello" in acphub("run", "--agent", "demo", "/echo hello")
         session = json.loads(acphub("ls", "--json"))["sessionId"]
         assert "hello" in acphub("export", session, "--format", "html")
+        assert session in acphub("search", "--wait", "--json", "hello")
+        assert acphub("stress", "--scale", "0.01", "--only", "burst").endswith(" 0 failed\n")
     finally:
         acphub("stop")

@@ -11,7 +11,7 @@ from acphub.stress.memory import relay_processes, watch_memory
 from acphub.stress.scratch import ScratchHub, scratch_hub
 from acphub.stress.workloads import Burst
 from bench.figures import Figure, at_most
-from bench.harness import Bench
+from bench.harness import Bench, Wrong
 from bench.plays import checked, cpu_seconds, rest
 
 _IDLE_SECONDS = 10
@@ -44,5 +44,7 @@ def _keeper_and_idle(hub: ScratchHub) -> Iterator[Figure]:
         before = cpu_seconds(processes)
         time.sleep(_IDLE_SECONDS)
         used = cpu_seconds(processes) - before
+        if {*relay_processes(hub.pid)} != {*processes}:
+            raise Wrong("a worker began or ended meanwhile, so its time was not counted")
         work = f"CPU in {_IDLE_SECONDS} idle seconds, with an agent and a client"
         yield at_most(work, round(used, 2), 0, unit="s")

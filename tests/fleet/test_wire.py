@@ -10,6 +10,7 @@ from acphub.fleet.bus import wire
 from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.mirroring import incoming
 from acphub.protocol import jsonrpc
+from acphub.protocol.optional import OPTIONAL_KINDS, as_optional
 from acphub.protocol.updates import update_line
 from acphub.stress.workloads import chunk
 
@@ -76,3 +77,11 @@ def test_a_peer_can_add_only_updates_of_its_own_sessions():
 def test_bytes_that_no_transport_carries_are_refused(data):
     with pytest.raises(wire.Unreadable):
         incoming.check(zstandard.compress(data), "s@ada", "ada")
+
+
+@pytest.mark.parametrize("kind", sorted(OPTIONAL_KINDS))
+def test_a_peers_update_that_a_client_may_not_know_is_marked_for_translation(kind):
+    usual = update_line("s@ada", chunk("message", "Hello"))
+    optional = as_optional(update_line("s@ada", {"sessionUpdate": kind}))
+    assert incoming.check(zstandard.compress(usual), "s@ada", "ada").plain
+    assert not incoming.check(zstandard.compress(usual + optional), "s@ada", "ada").plain

@@ -1,6 +1,7 @@
 """An editor's reopened, next and blank sessions."""
 
 import asyncio
+import itertools
 
 from tests.support.processes import alive, until
 from tests.support.scripted_agent import steps
@@ -44,6 +45,31 @@ async def test_long_lines_keep_their_place_in_a_condensed_replay(hub):
     stock = await editor(hub)
     await stock.load(session)
     assert "".join(stock.said()) == "".join(sender.said())
+
+
+async def test_each_packet_of_a_condensed_replay_is_a_place_to_resume_from(hub):
+    """A few lines here stand for more of a subagent's output than one packet takes."""
+    capabilities = {"clientCapabilities": {"subagents": {}}}
+    sender = await hub.connect(**capabilities)
+    session = await sender.new()
+    child = {"sessionUpdate": "subagent_update", "sessionId": "child", "title": "Explore"}
+    script = [["update", child | {"state": {"state": "running"}}]]
+    for number in range(8):
+        script += [["say_as", "child", str(number), 1_000_000], ["count", 2]]
+    await sender.prompt(session, steps(*script))
+    whole = "".join(sender.said())
+
+    first = await hub.connect({"condensed": True, "packets": True}, **capabilities)
+    await first.load(session)
+    assert "".join(first.said()) == whole
+    seen = [*first.seen]
+    headers = [at for at, message in enumerate(seen) if message.get("method") == "_acphub/packet"]
+    assert len(headers) > 1
+    for header, following in itertools.pairwise(headers):
+        first.seen = seen[:following]
+        second = await hub.connect(**capabilities)
+        await second.load(session, {"position": seen[header]["params"]["position"]})
+        assert "".join(first.said() + second.said()) == whole
 
 
 async def test_the_next_session_gets_an_agent_that_was_started_for_it(hub):

@@ -32,6 +32,10 @@ class Turn:
     def say(self, text):
         self.update({"sessionUpdate": "agent_message_chunk", "content": text_block(text)})
 
+    def say_as(self, session, text, size):
+        """As a subagent, padded to `size`."""
+        Turn(self.agent, session).say(text.ljust(size))
+
     def count(self, total, size=0):
         """Messages `0`, `1`…, each padded to `size`."""
         for number in range(total):

@@ -4,6 +4,7 @@ A batch is at most `BATCH_BYTES`, or a single longer line.
 """
 
 from collections.abc import Callable, Generator, Iterator
+from itertools import repeat
 from typing import Any, Self
 
 import apsw
@@ -25,12 +26,11 @@ READ_BYTES = 256 * KIB
 LAST_BATCH = "packed_through"
 
 _ZSTD_LEVEL = 3
-#: How the lines start that not every client gets as they are.
-NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX, OPTIONAL_PREFIX)
+_NOT_PLAIN = (EVENT_PREFIX, PROMPT_PREFIX, OPTIONAL_PREFIX)
 
 
 class Batch(msgspec.Struct, gc=False):
-    """`count` whole lines from `position` on. `plain` means that none is `NOT_PLAIN`."""
+    """`count` whole lines from `position` on. `plain` is whether they `are_plain`."""
 
     position: int
     count: int
@@ -75,6 +75,11 @@ class Packed(msgspec.Struct):
         return cls(batch.count, len(batch.data), batch.plain, compressor.compress(batch.data))
 
 
+def are_plain(lines: list[bytes]) -> bool:
+    """Whether every version 1 client gets these lines as they are."""
+    return not any(map(bytes.startswith, lines, repeat(_NOT_PLAIN)))
+
+
 def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None) -> Iterator[Batch]:
     """Cut whole lines into batches. `plain` is worked out from the lines unless it is given."""
     # An agent's read nearly always fits, and joining its lines is faster than adding their sizes.
@@ -83,8 +88,7 @@ def batches_of(lines: list[bytes], position: int = 0, plain: bool | None = None)
         yield Batch(position, len(lines), data, True)
         return
     for run in _runs(lines):
-        is_plain = not any(x.startswith(NOT_PLAIN) for x in run) if plain is None else plain
-        yield Batch(position, len(run), b"".join(run), is_plain)
+        yield Batch(position, len(run), b"".join(run), are_plain(run) if plain is None else plain)
         position += len(run)
 
 

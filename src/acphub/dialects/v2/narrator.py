@@ -10,6 +10,7 @@ from acphub.dialects.base import Opening, Present, Sources
 from acphub.dialects.v2 import settings, tools
 from acphub.protocol import events
 from acphub.protocol.framer import LineDecoder
+from acphub.protocol.heads import EntryHead
 from acphub.protocol.jsonrpc import Json
 from acphub.protocol.shapes import member
 
@@ -26,20 +27,7 @@ class _Head(msgspec.Struct, gc=False):
     message_id: str | UnsetType | None = field(default=UNSET, name="messageId")
 
 
-class _EventHead(msgspec.Struct, gc=False):
-    type: str
-
-
-class _Params(msgspec.Struct, gc=False):
-    update: _Head | None = None
-    event: _EventHead | None = None
-
-
-class _Line(msgspec.Struct, gc=False):
-    params: _Params
-
-
-_heads: LineDecoder[_Line] = LineDecoder(_Line)
+_heads: LineDecoder[EntryHead[_Head]] = LineDecoder(EntryHead[_Head])
 
 
 class Narrator(base.Narrator):
@@ -89,7 +77,7 @@ class Narrator(base.Narrator):
         return data.replace(start, b'%s"messageId":"%s",' % (start, name.encode()))[1:]
 
     def _entry(self, line: bytes, position: int, decoded: Any) -> bytes:
-        head = decoded.params.update if type(decoded) is _Line else None
+        head = decoded.params.update if type(decoded) is EntryHead else None
         if head is not None and head.kind in _CHUNKS:
             return self._chunk(line, position, head)
         if _kind(decoded) in _BREAKS:
@@ -124,7 +112,7 @@ class Narrator(base.Narrator):
             begin = max(end - _LOOK_BACK, 0)
             heads = _heads.decode_all(self.sources.lines(self.session_id, begin, end))
             for at, decoded in reversed(list(enumerate(heads, begin))):
-                head = decoded.params.update if isinstance(decoded, _Line) else None
+                head = decoded.params.update if isinstance(decoded, EntryHead) else None
                 if head and head.kind == kind and not head.message_id:
                     start = at
                 elif _kind(decoded) in _BREAKS:
@@ -206,7 +194,7 @@ class Narrator(base.Narrator):
 
 def _kind(decoded: object) -> str:
     """That of an update or an event."""
-    if not isinstance(decoded, _Line):
+    if not isinstance(decoded, EntryHead):
         return ""
     update, event = decoded.params.update, decoded.params.event
     return update.kind if update else event.type if event else ""

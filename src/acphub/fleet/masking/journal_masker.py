@@ -15,6 +15,7 @@ from msgspec import Raw, field
 
 from acphub.fleet.masking.secrets import MASK, Secrets, Span, merge
 from acphub.protocol.framer import LineDecoder, repair, split_lines
+from acphub.protocol.heads import EntryHead
 from acphub.protocol.limits import KIB
 
 #: How much earlier text a chunk is read with. An 8,192-bit RSA key takes 6.5 KB.
@@ -45,20 +46,7 @@ class _Update(msgspec.Struct, gc=False, rename="camel"):
     meta: _Meta | None = field(default=None, name="_meta")
 
 
-class _Event(msgspec.Struct, gc=False):
-    type: str
-
-
-class _Params(msgspec.Struct, gc=False):
-    update: _Update | None = None
-    event: _Event | None = None
-
-
-class _Line(msgspec.Struct, gc=False):
-    params: _Params
-
-
-_lines: LineDecoder[_Line] = LineDecoder(_Line)
+_lines: LineDecoder[EntryHead[_Update]] = LineDecoder(EntryHead[_Update])
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -137,7 +125,7 @@ class JournalMasker:
 
         last_kind = ""
         for number, line in enumerate(_lines.decode_all(lines)):
-            if type(line) is not _Line:
+            if type(line) is not EntryHead:
                 continue
             update = line.params.update
             if update is None:

@@ -17,7 +17,7 @@ from acphub.protocol.jsonrpc import Json
 from acphub.protocol.limits import KIB
 from acphub.protocol.messages import decode_entries
 from acphub.protocol.updates import SESSION_UPDATE, AvailableCommandsUpdate
-from acphub.store.batches import BATCH_BYTES, Packed
+from acphub.store.batches import BATCH_BYTES, Packed, are_plain
 
 # Smaller batches are left for the store's upkeep to join and compress.
 _WORTH_KEEPING_BYTES = 64 * KIB
@@ -65,10 +65,10 @@ def check(frame: bytes, session_id: str, peer: str) -> Checked:
         raise wire.Unreadable("a frame is not UTF-8") from error
     decoded = _decoder.decode_all(lines)
     distinct = set(decoded)
-    plain = all(_is_plain(line) for line in distinct)
     if not all(_is_allowed(line) and line.params.session_id == session_id for line in distinct):  # type: ignore[union-attr]
         mended = [_mend(*pair, session_id, peer) for pair in zip(lines, decoded, strict=True)]
         return Checked(mended, False)
+    plain = are_plain(lines)
     commands = _commands(lines) if _COMMANDS in data else None
     if len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1):
         return Checked(lines, plain, Packed(len(lines), len(data), plain, frame), data, commands)
@@ -86,11 +86,6 @@ def _is_allowed(line: object) -> bool:
         return False
     is_extension = line.method.startswith("_") and not line.method.startswith("_acphub/")
     return line.method in (SESSION_UPDATE, EVENT) or is_extension
-
-
-def _is_plain(line: object) -> bool:
-    update = line.params.update if isinstance(line, _Line) and line.method != EVENT else None
-    return update is not None and update.session_update != "user_message_chunk"
 
 
 def _mend(line: bytes, decoded: object, session_id: str, peer: str) -> bytes:

@@ -55,12 +55,12 @@ class StoreSources:
 
 def render(
     journal: Journal, batch: Batch, view: View, narrator: Narrator | None
-) -> tuple[Delivery | None, Batch | None]:
-    """What the client gets of `batch`, if anything, and the lines left for a later delivery.
+) -> tuple[Delivery | None, int]:
+    """What the client gets of `batch`, if anything, and the position that it then has.
 
-    The rest has the positions of the whole batch if that is condensed, since it has no others.
+    That is short of the batch's end if one delivery has no room for all that the lines stand for.
     """
-    data, end, rest = batch.data, batch.end, None
+    data, end = batch.data, batch.end
     if len(data) > MAX_MESSAGE_BYTES:
         data = _stand_in(journal, batch.position)
     before = narrator
@@ -68,16 +68,15 @@ def render(
         before, lines = narrator.fork(), split_lines(data)
         data, count = narrator.tell(lines, batch.position)
         if count < len(lines):
-            end = batch.position + count * (len(lines) == batch.count)
-            rest = Batch(end, batch.end - end, b"".join(lines[count:]), batch.plain)
+            end = min(batch.position + count, end - 1)
     elif narrator:
         before = None
     # An empty packet still moves the client's position past its own prompt.
     if not (data or view.packets):
-        return None, rest
+        return None, end
     header = PacketHeader(journal.record.id, end, len(data))
     again = partial(_render_again, journal, batch.position, end, view, before)
-    return Delivery(data, header_line(header) if view.packets else b"", again), rest
+    return Delivery(data, header_line(header) if view.packets else b"", again), end
 
 
 async def _render_again(

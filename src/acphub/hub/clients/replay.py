@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from acphub.conversation.condense import MAX_MERGED_LINE_BYTES, Condenser
 from acphub.protocol.limits import MAX_MESSAGE_BYTES
 from acphub.protocol.standin import bounded
-from acphub.store.batches import NOT_PLAIN, READ_BYTES, Batch
+from acphub.store.batches import READ_BYTES, Batch, are_plain
 from acphub.store.journal import Journal
 
 _read_ahead = ThreadPoolExecutor(1, "read ahead")
@@ -21,7 +21,8 @@ class CondensedReplay:
     def __init__(self, journal: Journal, position: int) -> None:
         self.end = journal.end
         self._journal = journal
-        self._given = position
+        #: Where its last batch ended.
+        self.given = position
         self._condenser = Condenser(position)
         self._ahead: Future[Batch | None] | None = None
 
@@ -31,7 +32,7 @@ class CondensedReplay:
         position = condenser.position
         read = self._read(position) if position < limit else None
         # A long line goes in a packet of its own, so that no packet gets too large.
-        if read and (len(read.data) <= MAX_MERGED_LINE_BYTES or position == self._given):
+        if read and (len(read.data) <= MAX_MERGED_LINE_BYTES or position == self.given):
             if len(read.data) > MAX_MESSAGE_BYTES:
                 condenser.feed([bounded(read.data, position)])
             else:
@@ -41,9 +42,8 @@ class CondensedReplay:
             portion = condenser.finish()
         if portion is None:
             return None
-        start, self._given = self._given, portion.end
-        plain = not any(line.startswith(NOT_PLAIN) for line in portion.lines)
-        return Batch(start, portion.end - start, b"".join(portion.lines), plain)
+        start, self.given = self.given, portion.end
+        return Batch(start, portion.end - start, b"".join(portion.lines), are_plain(portion.lines))
 
     def _read(self, position: int) -> Batch | None:
         """The next batch is decompressed in a thread while this one is condensed."""

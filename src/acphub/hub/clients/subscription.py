@@ -14,7 +14,6 @@ import msgspec
 from acphub.dialects.base import Dialect, Opening, Present
 from acphub.hub.clients.rendering import StoreSources, View, render
 from acphub.hub.clients.replay import CondensedReplay
-from acphub.store.batches import Batch
 from acphub.store.journal import Journal
 from acphub.transport.outbox import Delivery, Outbox
 
@@ -59,8 +58,6 @@ class Subscription:
         self._sources = sources
         self._is_version_1 = dialect.version == 1
         self._narrator = dialect.narrator(self.session_id, sources)
-        #: The lines of a condensed batch that one delivery had no room for.
-        self._rest: Batch | None = None
         self._replay: CondensedReplay | None = None
         self._held: deque[_Held] = deque()
         self._loads = 0
@@ -81,15 +78,15 @@ class Subscription:
         return self._position < self._journal.committed
 
     def move_to(self, position: int) -> None:
-        self._position, self._replay, self._rest = position, None, None
+        self._position, self._replay = position, None
         if self._narrator:
             self._narrator.own_prompts = ()
 
     def open(self, opening: Opening, present: Present, *, is_paused: bool) -> None:
         """The client opens the session from where this stands. The response is to follow."""
-        if narrator := self._narrator:
-            narrator.begin(opening, self._position)
-            self.send(b"", compose=partial(narrator.reach, opening, present), is_paused=is_paused)
+        if self._narrator:
+            self._narrator.begin(opening, self._position)
+            self.send(b"", compose=partial(self._reach, opening, present), is_paused=is_paused)
 
     def condense(self) -> None:
         """Send what the journal has so far condensed, if the client takes it that way."""
@@ -134,10 +131,10 @@ class Subscription:
             limit = self._held[0].position
             if limit <= self._position:
                 return self._take_held()
-        if self._rest:
-            return await self._take_condensed(self._rest)
         if self._replay and not self._journal.removed:
-            return await self._take_replayed(self._replay, limit)
+            if self._position == self._replay.given:
+                return await self._take_replayed(self._replay, limit)
+            limit = min(limit, self._replay.given)
         batch = self._journal.read(self._position)
         if batch is None:
             self._position = limit
@@ -146,8 +143,7 @@ class Subscription:
         if awaited := self._narrator and self._sources.awaited_by(batch):
             await awaited.commit()
             return None
-        delivery, rest = render(self._journal, batch, self._view, self._narrator)
-        self._position = rest.position if rest else batch.end
+        delivery, self._position = render(self._journal, batch, self._view, self._narrator)
         return delivery
 
     def ending(self) -> Callable[[], None]:
@@ -165,22 +161,28 @@ class Subscription:
         self._outbox.remove(self)
         self._release_held()
 
+    def _reach(self, opening: Opening, present: Present) -> bytes:
+        assert self._narrator is not None
+        return self._narrator.reach(opening, present)
+
     async def _take_replayed(self, replay: CondensedReplay, limit: int) -> Delivery | None:
+        """A condensed batch has no positions inside it, so a client could not resume there.
+
+        One that cannot go whole in this delivery is dropped, and `take` sends its exact lines.
+        """
         batch = replay.step(limit)
         if batch is None:
             await asyncio.sleep(0)  # Gigabytes may condense to a line.
             return None
         if batch.end >= replay.end:
             self._replay = None
-        return await self._take_condensed(batch)
-
-    async def _take_condensed(self, batch: Batch) -> Delivery | None:
-        if awaited := self._narrator and self._sources.awaited_by(batch):
-            self._rest = batch
-            await awaited.commit()
+        narrator = self._narrator and self._narrator.fork()
+        if narrator and self._sources.awaited_by(batch):
             return None
-        delivery, self._rest = render(self._journal, batch, self._view, self._narrator)
-        self._position = self._rest.position if self._rest else batch.end
+        delivery, end = render(self._journal, batch, self._view, narrator)
+        if end < batch.end:
+            return None
+        self._position, self._narrator = end, narrator
         # Reading the journal again would not give the same lines.
         return delivery and msgspec.structs.replace(delivery, again=None)
 

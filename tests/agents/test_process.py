@@ -29,6 +29,15 @@ async def test_lines_pass_both_ways_and_the_exit_comes_last(keepers):
     assert heard.exit.result() == Exit(1, None, "trouble\n")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has this policy")
+async def test_the_keeper_yields_to_others_and_the_agent_does_not(keepers):
+    heard = await keepers.start("print(); input()")
+    await heard.lines(1)
+    keeper = psutil.Process(heard.process.pid).ppid()
+    assert os.sched_getscheduler(keeper) == 3  # SCHED_BATCH, which not every build names.
+    assert os.sched_getscheduler(heard.process.pid) == os.sched_getscheduler(0)
+
+
 async def test_the_agent_gets_only_its_environment_folder_and_pipes(keepers):
     launch = Launch("sh", ["/bin/sh", "-c", "pwd -P; echo $A$HOME; yes | head -1"], {"A": "ä b"})
     heard = await keepers.launch(launch)

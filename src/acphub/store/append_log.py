@@ -14,19 +14,14 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
-from zlib import crc32
 
 import msgspec
-
-from acphub.protocol.limits import KIB
+from zlib_ng.zlib_ng import crc32
 
 _CHECKSUM = struct.Struct("<I")
 # The sizes of the lines and of the record, then the numbers of an `Entry`.
 _HEADER = struct.Struct("<IIQQqQQQ")
 _HEAD_BYTES = _CHECKSUM.size + _HEADER.size
-# For a larger write Linux takes large blocks of memory. In a virtual machine those tend to be the
-# ones that were handed back to the host, and the write is five times slower.
-_WRITE_BYTES = 16 * KIB
 _INFIX = "-append-"
 _CREATE = os.O_RDWR | os.O_CREAT | os.O_EXCL
 
@@ -89,8 +84,7 @@ class Segment:
             end += _HEAD_BYTES + size + len(entry.record)
         data, written = memoryview(b"".join(buffers)), 0
         while written < len(data):
-            portion = data[written : written + _WRITE_BYTES]
-            written += os.pwrite(self.descriptor, portion, self.size + written)
+            written += os.pwrite(self.descriptor, data[written:], self.size + written)
         self.size = end
         return offsets
 

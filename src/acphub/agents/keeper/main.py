@@ -4,6 +4,8 @@ import marshal
 import os
 import sys
 
+from acphub.system import platforms
+
 from . import wire
 from .child import PIPE_BYTES, Child
 from .light import signal
@@ -41,6 +43,8 @@ def _keep(stem: str) -> None:
         os.write(link, wire.frame(wire.REFUSED, 0, os.fsencode(why)))
         return
     os.chdir("/")
+    # Many keepers would keep interrupting the hub. The agent must not inherit this.
+    platforms.yield_to_others()
     for label, secret in secrets:
         child.conceal(label, secret)
     Keeper(child, stem, patience, signals).run(link, incoming)

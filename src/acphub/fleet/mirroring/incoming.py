@@ -4,7 +4,7 @@ Journal lines go to editors as they are. So a peer must not be able to slip in a
 about a session that is not its own, or bytes that a transport cannot carry.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -21,7 +21,7 @@ from acphub.store.batches import BATCH_BYTES, Packed, are_plain
 
 # Smaller batches are left for the store's upkeep to join and compress.
 _WORTH_KEEPING_BYTES = 64 * KIB
-_COMMANDS = b'"available_commands_update"'
+_COMMANDS_KIND = "available_commands_update"
 
 
 class _Update(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -65,23 +65,25 @@ def check(frame: bytes, session_id: str, peer: str) -> Checked:
         raise wire.Unreadable("a frame is not UTF-8") from error
     decoded = _decoder.decode_all(lines)
     distinct = set(decoded)
-    if not all(_is_allowed(line) and line.params.session_id == session_id for line in distinct):  # type: ignore[union-attr]
+    allowed = [line for line in distinct if _is_allowed(line)]
+    if len(allowed) < len(distinct) or any(it.params.session_id != session_id for it in allowed):
         mended = [_mend(*pair, session_id, peer) for pair in zip(lines, decoded, strict=True)]
         return Checked(mended, False)
     plain = are_plain(lines)
-    commands = _commands(lines) if _COMMANDS in data else None
+    kinds = {line.params.update.session_update for line in allowed if line.params.update}
+    commands = _commands(lines) if _COMMANDS_KIND in kinds else None
     if len(data) > _WORTH_KEEPING_BYTES and (len(data) <= BATCH_BYTES or len(lines) == 1):
         return Checked(lines, plain, Packed(len(lines), len(data), plain, frame), data, commands)
     return Checked(lines, plain, commands=commands)
 
 
 def _commands(lines: list[bytes]) -> list[Json] | None:
-    entries = reversed(decode_entries([line for line in lines if _COMMANDS in line]))
+    entries = reversed(decode_entries([line for line in lines if _COMMANDS_KIND.encode() in line]))
     found = (e.available_commands for e in entries if isinstance(e, AvailableCommandsUpdate))
     return next(found, None)
 
 
-def _is_allowed(line: object) -> bool:
+def _is_allowed(line: object) -> TypeGuard[_Line]:
     if not isinstance(line, _Line) or line.id is not UNSET:
         return False
     is_extension = line.method.startswith("_") and not line.method.startswith("_acphub/")
@@ -89,7 +91,7 @@ def _is_allowed(line: object) -> bool:
 
 
 def _mend(line: bytes, decoded: object, session_id: str, peer: str) -> bytes:
-    if isinstance(decoded, _Line) and _is_allowed(decoded):
+    if _is_allowed(decoded):
         # A subagent's updates may stand in its parent's journal, under their own id.
         named = decoded.params.session_id
         if named.endswith(f"@{peer}"):

@@ -4,6 +4,7 @@ import re
 from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Literal, cast
 
 import msgspec
@@ -105,7 +106,7 @@ def _cleaned(lines: list[bytes | Oversized], strip_cr: bool) -> list[bytes]:
     whole = cast("list[bytes]", lines)
     if not strip_cr:
         try:
-            deque(map(bytes.decode, whole), maxlen=0)
+            deque(map(bytes.decode, filterfalse(bytes.isascii, whole)), maxlen=0)
         except (UnicodeDecodeError, TypeError):
             pass
         else:

@@ -99,9 +99,9 @@ class AgentOutput:
     def updates(self, updates: Updates) -> None:
         if not self._process.ready:
             updates = self._without_replay(updates)
-        distinct = [route.params for route in _distinct(updates.routes)]
-        kinds = {params.update.session_update for params in distinct}
-        is_own = all(params.session_id == self._record.agent_id for params in distinct)
+        samples = [route.params for route in _samples(updates.routes)]
+        kinds = {params.update.session_update for params in samples}
+        is_own = all(params.session_id == self._record.agent_id for params in samples)
         if is_own and OPTIONAL_KINDS.isdisjoint(kinds):
             self._write(updates, kinds, is_plain=True)
             return
@@ -226,7 +226,7 @@ def _pi_turn(record: Record) -> Turn | None:
     return turn if turn and not is_command(turn.preview) else None
 
 
-def _distinct(routes: list[Route]) -> set[Route]:
-    """A message's chunks all have the same route, and comparing is faster than hashing."""
+def _samples(routes: list[Route]) -> list[Route]:
+    """A message's chunks all have the same route, so one can stand for them."""
     is_one = routes and routes[0] == routes[-1] and routes.count(routes[0]) == len(routes)
-    return {routes[0]} if is_one else set(routes)
+    return routes[:1] if is_one else routes

@@ -1,7 +1,5 @@
 """Keeping a session's record in step with its updates."""
 
-import msgspec
-
 from acphub.hub.agent.output import Outline, Updates
 from acphub.hub.session import options
 from acphub.hub.session.usage import note_cost
@@ -19,6 +17,7 @@ TITLE_CHARACTERS = 200
 _MAX_OPEN_CALLS = 256
 
 _TOOL_KINDS = frozenset({"tool_call", "tool_call_update"})
+_ENDED = ("completed", "failed")
 _SETTING_KINDS = frozenset(
     {"current_mode_update", "config_option_update", "available_commands_update"}
 )
@@ -34,7 +33,10 @@ def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
         outline = route.params.update
         kind = outline.session_update
         if kind in _TOOL_KINDS:
-            changed |= _track_open_call(record, outline) | _track_tool(record, outline)
+            if outline.tool_call_id is not None:
+                title = outline.title and one_line(outline.title, TITLE_CHARACTERS)
+                changed |= _track_open_call(record, outline, outline.tool_call_id, title)
+                changed |= _track_recent_call(record, outline, outline.tool_call_id, title)
         elif kind in _SETTING_KINDS and not too_deep(line):
             _track_setting(record, line)
             changed = True
@@ -47,14 +49,13 @@ def track(record: Record, updates: Updates, kinds: set[str]) -> bool:
     return changed
 
 
-def _track_open_call(record: Record, outline: Outline) -> bool:
-    if record.run.process is None or outline.tool_call_id is None:
+def _track_open_call(record: Record, outline: Outline, call_id: str, title: str | None) -> bool:
+    if record.run.process is None:
         return False
-    calls, call_id = record.run.process.open_calls, outline.tool_call_id
-    known = calls.get(call_id)
-    if outline.status in ("completed", "failed"):
+    calls = record.run.process.open_calls
+    if outline.status in _ENDED:
         return calls.pop(call_id, None) is not None
-    title = outline.title and one_line(outline.title, TITLE_CHARACTERS)
+    known = calls.get(call_id)
     # Some agents use an id again, so a call that begins takes nothing from an earlier one.
     if outline.session_update == "tool_call":
         calls[call_id] = OpenCall(outline.kind, title)
@@ -75,30 +76,24 @@ def call_asked_about(record: Record, params: Json) -> OpenCall:
     return call
 
 
-def _track_tool(record: Record, outline: Outline) -> bool:
-    recent = record.recent_tool_calls
-    if outline.title is outline.kind is outline.status is None or outline.tool_call_id is None:
+def _track_recent_call(record: Record, outline: Outline, call_id: str, title: str | None) -> bool:
+    if title is outline.kind is outline.status is None:
         return False
-    title = outline.title and one_line(outline.title, TITLE_CHARACTERS)
-    for index, call in enumerate(recent):
-        is_reuse = outline.session_update == "tool_call" and call.status in ("completed", "failed")
-        if call.tool_call_id == outline.tool_call_id and is_reuse:
-            del recent[index]
-            break
-        if call.tool_call_id == outline.tool_call_id:
-            recent[index] = msgspec.structs.replace(
-                call,
-                title=title or call.title,
-                kind=outline.kind or call.kind,
-                status=outline.status or call.status,
-            )
+    recent, begins = record.recent_tool_calls, outline.session_update == "tool_call"
+    for call in reversed(recent):
+        if call.tool_call_id == call_id:
+            index = recent.index(call)
+            if begins and call.status in _ENDED:
+                del recent[index]
+                break
+            kind, status = outline.kind or call.kind, outline.status or call.status
+            recent[index] = RecentToolCall(call_id, title or call.title, kind, status)
             return recent[index] != call
-    if outline.session_update != "tool_call":
-        return False
-    record.tool_calls += 1
-    recent.append(RecentToolCall(outline.tool_call_id, title, outline.kind, outline.status))
-    del recent[:-RECENT_TOOL_CALLS]
-    return True
+    if begins:
+        record.tool_calls += 1
+        recent.append(RecentToolCall(call_id, title, outline.kind, outline.status))
+        del recent[:-RECENT_TOOL_CALLS]
+    return begins
 
 
 def _track_setting(record: Record, line: bytes) -> None:

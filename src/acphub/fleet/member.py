@@ -19,10 +19,10 @@ from acphub.fleet.claim import Claim, ClaimChanged
 from acphub.fleet.masking.known_secrets import KnownSecrets
 from acphub.fleet.masking.secrets import Secrets
 from acphub.fleet.membership import FleetError, Membership, Sharing
-from acphub.fleet.mirroring.follower import Cursor, Follower
 from acphub.fleet.mirroring.forwarder import Forwarder
 from acphub.fleet.mirroring.mirrors import Mirrors
 from acphub.fleet.mirroring.owed_stops import OwedStops
+from acphub.fleet.mirroring.reader import Cursor, FleetReader
 from acphub.fleet.owning.owner import Owner
 from acphub.fleet.owning.publisher import Publisher
 from acphub.fleet.peers import Peers
@@ -46,7 +46,7 @@ class _Running(NamedTuple):
 
     claim: Claim
     publisher: Publisher
-    follower: Follower
+    reader: FleetReader
 
 
 class Member:
@@ -108,7 +108,7 @@ class Member:
         """Wait until NATS has this hub's rows, and this hub has the others'."""
         return await self._until(
             lambda running: (
-                running.publisher.is_in_step.is_set() and running.follower.has_rows.is_set()
+                running.publisher.is_in_step.is_set() and running.reader.has_rows.is_set()
             ),
             seconds,
         )
@@ -189,10 +189,10 @@ class Member:
         await claim.check(self._caller, take_over=take_over)
         publisher = Publisher(link, name, store, self._secrets, self._sharing, self._worktrees)
         cursors = Cursor(store, rows), Cursor(store, history)
-        follower = Follower(
+        reader = FleetReader(
             link, name, self.mirrors, self.peers, self._caller, *cursors, publisher.note_damage
         )
-        running = _Running(claim, publisher, follower)
+        running = _Running(claim, publisher, reader)
         try:
             await self._beat(running)
         except ClaimChanged:  # Another hub was quicker, or a beat of the last link came late.
@@ -209,7 +209,7 @@ class Member:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(owner.run())
             tasks.create_task(publisher.run(rows.seconds))
-            tasks.create_task(follower.run())
+            tasks.create_task(reader.run())
             while not (await asyncio.wait([link.ended], timeout=self._interval()))[0]:
                 await self._beat(running)
                 self._failures = 0
@@ -232,7 +232,7 @@ class Member:
                 continue
             # A hub that is behind in reading must not take that for its peers' silence: marking
             # their rows would put it further behind.
-            moment = self._running.follower.read_until if self._running else time.monotonic()
+            moment = self._running.reader.read_until if self._running else time.monotonic()
             silent = self.peers.lapse(moment)
             gone = self.peers.unheard_for(self.retention_seconds + time.monotonic() - moment)
             for peer in silent:
@@ -259,7 +259,7 @@ class Member:
         return min(max(_SHORTEST_BEAT_SECONDS, len(self.peers.known) / _BEATS_A_SECOND), 600)
 
     def _rows_read(self) -> int:
-        return self._running.follower.rows.sequence if self._running else 0
+        return self._running.reader.rows.sequence if self._running else 0
 
 
 def _credentials(membership: Membership) -> list[str]:

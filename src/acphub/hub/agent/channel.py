@@ -57,7 +57,7 @@ class Receiver(Protocol):
     def exited(self, exit: Exit) -> None: ...
 
 
-class Caller(Protocol):
+class Forwarded(Protocol):
     """A client's request, which the agent knows by the hub's id for it."""
 
     client_id: RequestId | msgspec.UnsetType
@@ -79,7 +79,7 @@ class Channel:
         #: An editor had it started.
         self.is_for_editor = False
         #: By the hub's id for the request, for as long as each is open.
-        self.callers: WeakValueDictionary[RequestId, Caller] = WeakValueDictionary()
+        self.forwarded: WeakValueDictionary[RequestId, Forwarded] = WeakValueDictionary()
         self.exit: Exit | None = None
         #: Bytes of output received, and how many of them are in whole lines.
         self.received = self.offset = offset
@@ -111,7 +111,7 @@ class Channel:
         method: str,
         params: object,
         on_reply: Callable[[Envelope], object],
-        caller: Caller | None = None,
+        origin: Forwarded | None = None,
     ) -> int:
         """Send a request. `on_reply` runs at the response's place in the agent's output."""
         request_id = next(_request_ids)
@@ -119,8 +119,8 @@ class Channel:
             on_reply(Envelope(error=self.exit_error().object))
         else:
             self._awaited[request_id] = on_reply
-            if caller:
-                self.callers[request_id] = caller
+            if origin:
+                self.forwarded[request_id] = origin
             self.process.send(jsonrpc.request(request_id, method, params))
         return request_id
 

@@ -89,9 +89,9 @@ class Sessionless:
         """A question about a request, such as a login, names it by the client's own id."""
         with contextlib.suppress(RpcError):
             request_id = decode_params(params, CancelParams).request_id
-            if (caller := self.channel.callers.get(request_id)) and caller.client_id is not UNSET:
-                caller.has_asked = True
-                fields = decode_params(params, Fields) | {"requestId": caller.client_id}
+            if (origin := self.channel.forwarded.get(request_id)) and origin.client_id is not UNSET:
+                origin.has_asked = True
+                fields = decode_params(params, Fields) | {"requestId": origin.client_id}
                 return Raw(msgspec.json.encode(fields))
         return params
 

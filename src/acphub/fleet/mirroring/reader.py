@@ -57,7 +57,7 @@ class Cursor:
         return f"fleet cursor {stream}"
 
 
-class Follower:
+class FleetReader:
     def __init__(
         self,
         link: NatsLink,

@@ -31,7 +31,7 @@ def check(data: bytes) -> None:
             condenser.feed(lines[condenser.position :][: random.randint(1, 20)])
             is_last = condenser.position == len(lines)
             if portion := condenser.finish() if is_last else condenser.take():
-                given += split_lines(b"".join(portion.lines))
+                given += split_lines(b"".join(portion.pieces))
                 # A client may go on with the exact lines from the end of any portion.
                 assert folded(given + lines[portion.end :]) == expected or not is_valid
     for line in given:

@@ -56,7 +56,9 @@ class _Journal(list[bytes]):
         assert narrator
         narrator.begin(opening, position)
         while position < len(self):
-            piece, count = narrator.tell(self[position : position + step], position)
+            piece, count = narrator.tell(
+                self[position : position + step], range(position, len(self))
+            )
             data, position = data + piece, position + count
         lines = split_lines(data + narrator.reach(opening, Present()))
         for line in lines:

@@ -37,7 +37,7 @@ def output(text):
 def condensed(*updates):
     condenser = Condenser()
     condenser.feed([update_line("s", each) for each in updates])
-    lines = split_lines(b"".join(condenser.finish().lines))
+    lines = split_lines(b"".join(condenser.finish().pieces))
     return [json.loads(line)["params"]["update"] for line in lines]
 
 
@@ -105,7 +105,7 @@ def test_the_fold_is_the_same_wherever_the_exact_lines_take_over(seeds, monkeypa
         while condenser.position < loaded:
             condenser.feed(lines[condenser.position : loaded][: rng.randint(1, 20)])
             if portion := condenser.finish() if condenser.position == loaded else condenser.take():
-                given += split_lines(b"".join(portion.lines))
+                given += split_lines(b"".join(portion.pieces))
                 assert folded(given + lines[portion.end :]) == expected, seed
 
 
@@ -168,7 +168,7 @@ def test_output_that_every_update_repeats_comes_once():
     for line in lines:
         condenser.feed([line])
         assert condenser.take() is None
-    [line] = condenser.finish().lines
+    [line] = condenser.finish().pieces
     assert len(line) < len(lines[-1]) + 100
 
 

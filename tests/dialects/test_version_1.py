@@ -11,6 +11,6 @@ def test_a_message_between_sessions_whose_sender_is_no_id_is_left_out():
         as_optional(line("session_message", senderSessionId=sender, content=said))
         for sender in ([], {}, "child")
     )
-    told, count = Version1({}).narrator("s", journal).tell(journal, 0)
+    told, count = Version1({}).narrator("s", journal).tell(journal, range(3))
     content = [{"type": "content", "content": said[0]}]
     assert (told, count) == (line("tool_call_update", toolCallId="child", content=content), 3)

@@ -7,11 +7,14 @@ import subprocess
 
 import pytest
 
+from acphub.conversation import condense
 from acphub.dialects.base import Opening
 from acphub.dialects.v2 import tools
 from acphub.dialects.v2.narrator import Narrator
 from acphub.protocol import events
+from acphub.protocol.framer import split_lines
 from acphub.protocol.updates import update_line
+from tests.conversation.test_condense import random_line
 from tests.support import schema
 
 
@@ -26,9 +29,9 @@ class Journal(list):
         narrator, data = Narrator("s", self), b""
         narrator.begin(Opening.CATCH_UP, start)
         while start < len(self):
-            twin = narrator.fork()
-            piece, count = narrator.tell(self[start : start + step], start)
-            assert twin.tell(self[start : start + step], start) == (piece, count)
+            twin, positions = narrator.fork(), range(start, len(self))
+            piece, count = narrator.tell(self[start : start + step], positions)
+            assert twin.tell(self[start : start + step], positions) == (piece, count)
             data, start = data + piece, start + count
         return [json.loads(line) for line in data.splitlines()]
 
@@ -69,6 +72,39 @@ def test_every_cursor_tells_the_same_however_it_is_cut(seed):
     for start in range(len(journal)):
         rest = journal.told(start, rng.randint(1, 9))
         assert rest == whole[len(whole) - len(rest) :]
+
+
+def said(data):
+    """Each message's text, by its id, and each call's last status and terminal output."""
+    found = {}
+    for update in (json.loads(it)["params"].get("update", {}) for it in split_lines(data)):
+        if "messageId" in update and isinstance(content := update["content"], dict):
+            key = update["sessionUpdate"], update["messageId"]
+            found[key] = found.get(key, "") + content.get("text", "<image>")
+        elif "status" in update:
+            found[update["toolCallId"]] = update["status"]
+        elif "data" in update:
+            key = "output", update["terminalId"]
+            found[key] = found.get(key, b"") + base64.b64decode(update["data"])
+    return {key: value for key, value in found.items() if value}
+
+
+def test_a_condensed_replay_says_the_same_under_the_same_ids(monkeypatch):
+    for seed in range(500):
+        rng = random.Random(seed)
+        monkeypatch.setattr(condense, "PORTION_BYTES", rng.choice([20, 1000, 10**6]))
+        journal = Journal(random_line(rng) for _ in range(rng.randrange(1, 60)))
+        narrator, condenser, data = Narrator("s", journal), condense.Condenser(), b""
+        narrator.begin(Opening.REPLAY, 0)
+        expected = said(narrator.fork().tell(journal, range(len(journal)))[0])
+        loaded = rng.randint(1, len(journal))
+        while condenser.position < loaded:
+            condenser.feed(journal[condenser.position : loaded][: rng.randint(1, 20)])
+            if portion := condenser.finish() if condenser.position == loaded else condenser.take():
+                lines = split_lines(b"".join(portion.pieces))
+                data += narrator.tell(lines, portion.positions())[0]
+        data += narrator.tell(journal[loaded:], range(loaded, len(journal)))[0]
+        assert said(data) == expected, seed
 
 
 def test_a_message_without_an_id_lasts_until_something_else_is_said():

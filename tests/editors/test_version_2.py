@@ -149,6 +149,18 @@ async def test_a_replay_ends_with_its_marker_and_the_state_of_now(hub):
     assert len(new.updates("replay_complete")) == 1
 
 
+async def test_a_replay_has_whole_messages_under_the_ids_that_they_had_live(hub):
+    live, late = await hub.connect(**HELLO), await hub.connect(**HELLO)
+    session = await live.new()
+    for _ in range(2):
+        await live.result(live.start(session, steps(["count", 3])))
+        await ended(live)
+    await resume(late, session, replayFrom=START)
+    ids = [it["messageId"] for it in live.updates("agent_message_chunk")]
+    assert late.said() == ["012", "012"]
+    assert [it["messageId"] for it in late.updates("agent_message_chunk")] == ids[::3]
+
+
 @pytest.mark.slow
 async def test_an_editor_notices_nothing_of_a_restart(hub):
     async with started([*ACPHUB, "acp"], hub.environment, hub.state) as editor:

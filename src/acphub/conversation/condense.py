@@ -10,6 +10,8 @@ about when an item begins and ends are those of `fold.py`. Values are moved as r
 """
 
 import re
+from collections.abc import Iterator
+from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -84,8 +86,16 @@ _TEXT_MEMBER = re.compile(rb'"text"\s*:\s*"(%s)"' % _STRING_BODY.pattern)
 class Portion(NamedTuple):
     """Lines that stand for all the journal before `end` that was not handed over earlier."""
 
-    lines: list[bytes]
+    #: Each has one line, or a call's two.
+    pieces: list[bytes]
+    #: For each piece, the position of the first line that it stands for.
+    origins: list[int]
     end: int
+
+    def positions(self) -> Iterator[int]:
+        """One for each line."""
+        for piece, origin in zip(self.pieces, self.origins, strict=True):
+            yield from [origin] * piece.count(b"\n")
 
 
 class _Text:
@@ -203,6 +213,7 @@ class Condenser:
         self.position = position
         # One entry for each line that was not absorbed. An entry that was replaced is empty.
         self._held: list[bytes] = []
+        self._origins: list[int] = []
         self._size = 0
         # How many entries were handed over. An index counts those too.
         self._given = 0
@@ -213,6 +224,8 @@ class Condenser:
         # The last chunk's index while another may join it, and their text once one has tried.
         self._chunk: tuple[int, Raw | None] | None = None
         self._text: _Text | None = None
+        # A `tool_call` ends a message in version 2 even if it repeats one, and so must then stay.
+        self._has_chunk_since_call = True
         # Each call that the fold has open, by id. None once it takes no more updates.
         self._calls: dict[bytes, _Call | None] = {}
         self._finished: set[bytes] = set()
@@ -245,11 +258,11 @@ class Condenser:
 
     def _give(self, index: int, position: int) -> Portion:
         count = index - self._given
-        lines = self._held[:count]
-        del self._held[:count]
+        lines, origins = self._held[:count], self._origins[:count]
+        del self._held[:count], self._origins[:count]
         self._given, self._size = index, max(self._size - sum(map(len, lines)), 0)
         self._states = {shape: at for shape, at in self._states.items() if at >= index}
-        return Portion([*filter(None, lines)], position)
+        return Portion([*filter(None, lines)], [*compress(origins, lines)], position)
 
     def _take(self, line: bytes) -> None:
         try:
@@ -291,6 +304,7 @@ class Condenser:
 
     def _take_chunk(self, line: bytes, kind: bytes, update: _Fields) -> None:
         message, meta = (kind, update.get("messageId", _NULL)), update.get("_meta")
+        self._has_chunk_since_call = True
         if message != self._message:
             if b'""' in line and not _is_item(line):
                 self._pass(line)
@@ -316,7 +330,9 @@ class Condenser:
         if is_update and not is_open and not _is_item(line):
             self._pass(line)
             return
-        call = self._calls[call_id] if is_open else None
+        can_merge = is_open and (is_update or not self._has_chunk_since_call)
+        self._has_chunk_since_call &= is_update
+        call = self._calls[call_id] if can_merge else None
         if call and len(line) <= MAX_MERGED_LINE_BYTES and call.accepts(params):
             self._apply(call, update, status)
         else:
@@ -401,6 +417,7 @@ class Condenser:
 
     def _hold(self, line: bytes) -> int:
         self._held.append(line)
+        self._origins.append(self.position)
         self._size += len(line) + 8
         return self._given + len(self._held) - 1
 

@@ -93,7 +93,7 @@ class Narrator:
         """Whether a batch goes to the client as it is."""
         raise NotImplementedError
 
-    def tell(self, lines: list[bytes], position: int) -> tuple[bytes, int]:
+    def tell(self, lines: list[bytes], positions: Iterable[int]) -> tuple[bytes, int]:
         """What the client gets for some first of these entries, and how many those are."""
         raise NotImplementedError
 
@@ -135,13 +135,12 @@ class Dialect:
 
 
 def told(
-    lines: Iterable[bytes], position: int, tell: Callable[[bytes, int], bytes]
+    lines: Iterable[bytes], positions: Iterable[int], tell: Callable[[bytes, int], bytes]
 ) -> tuple[bytes, int]:
     """`tell` of each line and its position, until there is enough for one delivery."""
     pieces, size = [], 0
-    for line in lines:
+    for line, position in zip(lines, positions, strict=False):
         pieces.append(piece := tell(line, position))
-        position += 1
         if (size := size + len(piece) - len(line)) > _ENOUGH_BYTES:
             break
     return b"".join(pieces), len(pieces)

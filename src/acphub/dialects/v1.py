@@ -3,6 +3,7 @@
 Each thing that it did not declare comes in the form that Claude's and Codex's adapters use for it.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -80,8 +81,8 @@ class Narrator(base.Narrator):
     def passes(self, data: bytes, is_plain: bool) -> bool:
         return is_plain and not (self._declared.terminal_output and _CODEX_OUTPUT in data)
 
-    def tell(self, lines: list[bytes], position: int) -> tuple[bytes, int]:
-        return base.told(lines, position, self._entry)
+    def tell(self, lines: list[bytes], positions: Iterable[int]) -> tuple[bytes, int]:
+        return base.told(lines, positions, self._entry)
 
     def reach(self, opening: Opening, present: Present) -> bytes:
         self.is_replaying = False

@@ -1,5 +1,6 @@
 """A journal as version 2's updates."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -59,11 +60,11 @@ class Narrator(base.Narrator):
         marker = self.update("replay_complete") if opening is Opening.REPLAY else b""
         return commands + marker + self._state()
 
-    def tell(self, lines: list[bytes], position: int) -> tuple[bytes, int]:
+    def tell(self, lines: list[bytes], positions: Iterable[int]) -> tuple[bytes, int]:
         if len(lines) > 1 and (more := self._more_of_message(lines)):
             return more, len(lines)
         heads = iter(_heads.decode_all(lines))
-        return base.told(lines, position, lambda line, at: self._entry(line, at, next(heads)))
+        return base.told(lines, positions, lambda line, at: self._entry(line, at, next(heads)))
 
     def _more_of_message(self, lines: list[bytes]) -> bytes | None:
         """The usual run, in which every line begins alike and adds to the open message."""

@@ -1,5 +1,6 @@
 """A batch of the journal, as one client is to get it."""
 
+from collections.abc import Iterable
 from functools import lru_cache, partial
 
 import msgspec
@@ -54,11 +55,16 @@ class StoreSources:
 
 
 def render(
-    journal: Journal, batch: Batch, view: View, narrator: Narrator | None
+    journal: Journal,
+    batch: Batch,
+    view: View,
+    narrator: Narrator | None,
+    positions: Iterable[int] | None = None,
 ) -> tuple[Delivery | None, int]:
     """What the client gets of `batch`, if anything, and the position that it then has.
 
     That is short of the batch's end if one delivery has no room for all that the lines stand for.
+    A condensed batch comes with the `positions` of its lines.
     """
     data, end = batch.data, batch.end
     if len(data) > MAX_MESSAGE_BYTES:
@@ -66,7 +72,7 @@ def render(
     before = narrator
     if narrator and not narrator.passes(data, batch.plain):
         before, lines = narrator.fork(), split_lines(data)
-        data, count = narrator.tell(lines, batch.position)
+        data, count = narrator.tell(lines, positions or range(batch.position, end))
         if count < len(lines):
             end = min(batch.position + count, end - 1)
     elif narrator:

@@ -1,5 +1,6 @@
 """A stretch of a journal, read for a client that wants it condensed."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from acphub.conversation.condense import MAX_MERGED_LINE_BYTES, Condenser
@@ -26,8 +27,11 @@ class CondensedReplay:
         self._condenser = Condenser(position)
         self._ahead: Future[Batch | None] | None = None
 
-    def step(self, limit: int) -> Batch | None:
-        """Read a little more, but not past `limit`. None until there is something to send."""
+    def step(self, limit: int) -> tuple[Batch, Iterable[int]] | None:
+        """Read a little more, but not past `limit`. None until there is something to send.
+
+        With the batch come the positions of its lines.
+        """
         condenser, limit = self._condenser, min(limit, self.end)
         position = condenser.position
         read = self._read(position) if position < limit else None
@@ -43,7 +47,8 @@ class CondensedReplay:
         if portion is None:
             return None
         start, self.given = self.given, portion.end
-        return Batch(start, portion.end - start, b"".join(portion.lines), are_plain(portion.lines))
+        data, is_plain = b"".join(portion.pieces), are_plain(portion.pieces)
+        return Batch(start, portion.end - start, data, is_plain), portion.positions()
 
     def _read(self, position: int) -> Batch | None:
         """The next batch is decompressed in a thread while this one is condensed."""

@@ -56,7 +56,6 @@ class Subscription:
         self._position = journal.end
         self._view = view
         self._sources = sources
-        self._is_version_1 = dialect.version == 1
         self._narrator = dialect.narrator(self.session_id, sources)
         self._replay: CondensedReplay | None = None
         self._held: deque[_Held] = deque()
@@ -90,8 +89,7 @@ class Subscription:
 
     def condense(self) -> None:
         """Send what the journal has so far condensed, if the client takes it that way."""
-        # Version 2 names messages after their positions, which condensed lines do not have.
-        if self._view.condensed and self._is_version_1 and self._position < self._journal.end:
+        if self._view.condensed and self._position < self._journal.end:
             self._replay = CondensedReplay(self._journal, self._position)
 
     def hide_prompt(self, turn: str) -> None:
@@ -166,20 +164,21 @@ class Subscription:
         return self._narrator.reach(opening, present)
 
     async def _take_replayed(self, replay: CondensedReplay, limit: int) -> Delivery | None:
-        """A condensed batch has no positions inside it, so a client could not resume there.
+        """A client could not resume inside a condensed batch.
 
         One that cannot go whole in this delivery is dropped, and `take` sends its exact lines.
         """
-        batch = replay.step(limit)
-        if batch is None:
+        step = replay.step(limit)
+        if step is None:
             await asyncio.sleep(0)  # Gigabytes may condense to a line.
             return None
+        batch, positions = step
         if batch.end >= replay.end:
             self._replay = None
         narrator = self._narrator and self._narrator.fork()
         if narrator and self._sources.awaited_by(batch):
             return None
-        delivery, end = render(self._journal, batch, self._view, narrator)
+        delivery, end = render(self._journal, batch, self._view, narrator, positions)
         if end < batch.end:
             return None
         self._position, self._narrator = end, narrator

@@ -150,7 +150,7 @@ async def test_a_replay_ends_with_its_marker_and_the_state_of_now(hub):
 
 
 async def test_a_replay_has_whole_messages_under_the_ids_that_they_had_live(hub):
-    live, late = await hub.connect(**HELLO), await hub.connect(**HELLO)
+    live, late = await hub.connect(**HELLO), await hub.connect({"condensed": None}, **HELLO)
     session = await live.new()
     for _ in range(2):
         await live.result(live.start(session, steps(["count", 3])))

@@ -47,6 +47,11 @@ export function dollars({ cost, unpriced }) {
   return `${cost > 0 && cost < 0.005 ? "<$0.01" : money.format(cost)}${unpriced ? "+" : ""}`;
 }
 
+/** An agent may name any currency. @param {number} amount @param {string} currency */
+export function price(amount, currency) {
+  return currency === "USD" ? money.format(amount) : `${amount.toFixed(2)} ${currency}`;
+}
+
 /** @param {string | number} time */
 export const momentOf = (time) => moment.format(new Date(time));
 

@@ -4,7 +4,7 @@ import { openChangesOfTurns, showChangesLink } from "../changes/parts.js";
 import { Transcript } from "../conversation/transcript.js";
 import { setTitle } from "../device/notices.js";
 import { bar, fill, hasKeyboard, iconButton, make, toast } from "../dom.js";
-import { dollars, isBusy, ownerOf, short, stateOf, titleOf, totalOf } from "../format.js";
+import { dollars, isBusy, ownerOf, price, short, stateOf, titleOf, totalOf } from "../format.js";
 import { hub, isNotFound, reasonOf } from "../hub.js";
 import { go } from "../navigation.js";
 import { Composer } from "../prompts/composer.js";
@@ -273,7 +273,7 @@ export class SessionPage {
   #showContext({ used, size, cost }) {
     const { context } = this.composer;
     const hasCost = typeof cost?.amount === "number" && cost.amount >= 0.005;
-    const spent = hasCost ? ` · ${cost.amount.toFixed(2)} ${cost.currency}` : "";
+    const spent = hasCost ? ` · ${price(cost.amount, cost.currency)}` : "";
     const percent = `${size ? Math.round((100 * used) / size) : 0}%`;
     fill(context, percent, make("span", { class: "long" }, ` of context${spent}`));
     context.title = `${used.toLocaleString()} of ${size.toLocaleString()} tokens of context${spent}`;

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from acphub.workspace.checkpoints import patches, restoring
-from acphub.workspace.checkpoints.archive import Archive, combined
 from acphub.workspace.checkpoints.recording import OpenTurn, record
+from acphub.workspace.checkpoints.series import Series, combined
 from acphub.workspace.settings import CheckpointSettings
 from acphub.workspace.snapshots.tracker import take_snapshot
 from tests.support.repository import Repo
@@ -17,7 +17,7 @@ class Recorder:
     def __init__(self, repo, home, **limits):
         self.repo, self.home = repo, home
         self.limits = CheckpointSettings(**limits)
-        self.archive = Archive(home / "checkpoints" / "session")
+        self.series = Series(home / "checkpoints" / "session")
         self.turns = 0
 
     def snapshot(self, alone=False):
@@ -29,7 +29,7 @@ class Recorder:
         self.turns += 1
         turn = OpenTurn("session", "id", self.turns, int(time.time()), self.snapshot(alone=True))
         yield
-        self.last = record(self.archive, turn, self.snapshot(), self.limits)
+        self.last = record(self.series, turn, self.snapshot(), self.limits)
 
     def changed(self):
         return [change.path.decode() for change in self.last.changes]
@@ -38,14 +38,14 @@ class Recorder:
         return {path.decode(): reason for path, reason in self.last.skipped.items()}
 
     def patch(self):
-        checkpoints = self.archive.read()
-        with self.archive.reading(checkpoints[-1]) as git:
+        checkpoints = self.series.read()
+        with self.series.reading(checkpoints[-1]) as git:
             return patches.patch(git, combined(checkpoints))
 
     def undo(self, last=1, **options):
-        checkpoints = self.archive.read()[-last:]
+        checkpoints = self.series.read()[-last:]
         limit = self.limits.file_bytes
-        return restoring.undo(self.archive, checkpoints, max_file_bytes=limit, **options)
+        return restoring.undo(self.series, checkpoints, max_file_bytes=limit, **options)
 
 
 @pytest.fixture

@@ -302,7 +302,7 @@ def test_a_trackers_old_objects_go(repo, recorder):
 
 def test_the_hubs_own_folder_is_left_out(repo, session):
     session.home = repo.root / "hub"
-    session.archive.__init__(session.home / "checkpoints")
+    session.series.__init__(session.home / "checkpoints")
     with session.turn():
         repo.write({"hub/token": "secret", "a": "1"})
     assert session.changed() == ["a"]

@@ -129,7 +129,7 @@ def test_a_failure_halfway_changes_nothing(repo, session, monkeypatch, failing):
     with pytest.raises(WorkspaceError, match="No space"):
         session.undo()
     assert repo.state() == before
-    assert len(session.archive) == 1
+    assert len(session.series) == 1
 
 
 def scramble(repo, rng):

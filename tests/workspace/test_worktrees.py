@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from acphub.workspace.checkpoints.archive import Archive
+from acphub.workspace.checkpoints.series import Series
 from acphub.workspace.errors import Conflict, WorkspaceError
 from acphub.workspace.worktrees import making
 from acphub.workspace.worktrees.applying import apply
@@ -20,7 +20,7 @@ POEM = "".join(f"line {n}\n" for n in range(20))
 @pytest.fixture
 def make(repo, tmp_path):
     def make(name="fix", source=repo, with_files=False):
-        inheritance = making.Inheritance(Archive(tmp_path / "none")) if with_files else None
+        inheritance = making.Inheritance(Series(tmp_path / "none")) if with_files else None
         worktree = making.create(tmp_path / "worktrees", source.root, name, inheritance)
         return worktree, Repo(worktree.root)
 

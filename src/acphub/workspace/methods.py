@@ -15,8 +15,8 @@ from acphub.protocol.jsonrpc import Code, RpcError
 from acphub.protocol.limits import MAX_RANGE_BYTES
 from acphub.workspace import wording
 from acphub.workspace.checkpoints import reports, restoring
-from acphub.workspace.checkpoints.archive import Checkpoint
 from acphub.workspace.checkpoints.reports import Report
+from acphub.workspace.checkpoints.series import Checkpoint
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import parents, shown
 from acphub.workspace.jobs import aside
@@ -101,15 +101,15 @@ class ChangeMethods:
 
     async def _report(self, session: Session, params: _ChangesParams) -> Report | None:
         """None for a session whose first turn in a repository is still to end."""
-        archive, revision = self._checkpointer.archive(session.id), params.place()[0]
+        series, revision = self._checkpointer.series(session.id), params.place()[0]
         if params.turn is not None:
             _check_turn(params.turn, await self._turns_ended(session))
-        elif revision == 0 or not await aside(archive.__len__):
+        elif revision == 0 or not await aside(series.__len__):
             is_recorded = self._checkpointer.root_for(session.record.cwd) is not None
             if is_recorded and (revision == 0 or not await self._turns_ended(session)):
                 return None
         return await aside(
-            lambda: reports.report(archive, params.turn, revision).narrowed(params.paths)
+            lambda: reports.report(series, params.turn, revision).narrowed(params.paths)
         )
 
     async def _turns_ended(self, session: Session) -> int:
@@ -121,19 +121,19 @@ class ChangeMethods:
 
     async def _undo(self, call: Call, params: _UndoParams) -> Undone:
         session = self._hub.session(params.session_id)
-        archive = self._checkpointer.archive(session.id)
+        series = self._checkpointer.series(session.id)
         advice = "--force replaces them too, and what it replaces can be brought back."
         with session.between_turns(), as_rpc_errors("" if params.force else advice):
-            if (latest := await aside(archive.latest)) is None:
+            if (latest := await aside(series.latest)) is None:
                 raise WorkspaceError(reports.NONE_YET)
             async with self._checkpointer.holding(latest.folder):
                 self._check_quiet(latest.folder)
-                everything = await aside(archive.read)
+                everything = await aside(series.read)
                 turn, chosen = _to_undo(everything, params, await self._turns_ended(session))
                 _check_paths(params.paths, chosen)
                 work = partial(
                     restoring.undo,
-                    archive,
+                    series,
                     chosen,
                     chosen=reports.chooser(params.paths),
                     force=params.force,

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from acphub.protocol.events import EVENT_PREFIX, TurnStarted
 from acphub.protocol.messages import decode_entries
 from acphub.store.journal import Journal
-from acphub.workspace.checkpoints.archive import Checkpoint
+from acphub.workspace.checkpoints.series import Checkpoint
 
 
 async def turns_started(journal: Journal, latest: Checkpoint | None) -> int:

@@ -91,11 +91,11 @@ class WorktreePlacer(Placer):
             self._hub.tasks.start(self._checkpointer.warm(root))
 
     async def _inheritance(self, parent: Session, source: Path, turn: int | None) -> Inheritance:
-        archive = self._checkpointer.archive(parent.id)
+        series = self._checkpointer.series(parent.id)
         last = await self._steps.started_in(parent)
         if turn is None or turn >= last:
-            return Inheritance(archive)
-        everything = [c for c in await aside(archive.read) if c.folder == source]
+            return Inheritance(series)
+        everything = [c for c in await aside(series.read) if c.folder == source]
         later = [c for c in everything if c.turn > turn]
         if missing := reports.missing_turns(later, turn + 1, last):
             raise WorkspaceError(
@@ -104,7 +104,7 @@ class WorktreePlacer(Placer):
             )
         heads = [c.head for c in everything if c.turn <= turn and c.head]
         has_moved = any(checkpoint.commits for checkpoint in later)
-        return Inheritance(archive, later, heads[-1] if heads and has_moved else None)
+        return Inheritance(series, later, heads[-1] if heads and has_moved else None)
 
     async def _set_up(self, worktree: Worktree, wish: Wish) -> None:
         settings = self._settings()

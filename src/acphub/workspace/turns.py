@@ -13,10 +13,10 @@ from acphub.protocol.events import FilesChanged
 from acphub.store.records import Turn
 from acphub.workspace import wording
 from acphub.workspace.checkpoints import reports
-from acphub.workspace.checkpoints.archive import Checkpoint
 from acphub.workspace.checkpoints.checkpointer import Checkpointer
 from acphub.workspace.checkpoints.patches import totals_of
 from acphub.workspace.checkpoints.recording import OpenTurn
+from acphub.workspace.checkpoints.series import Checkpoint
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import shown
 from acphub.workspace.jobs import aside
@@ -67,15 +67,15 @@ class TurnSteps:
         return self._finish(session) if self.checkpointer.has_open(session.id, turn.id) else None
 
     async def started_in(self, session: Session) -> int:
-        latest = await aside(self.checkpointer.archive(session.id).latest)
+        latest = await aside(self.checkpointer.series(session.id).latest)
         return await turns_started(session.journal, latest)
 
     async def renumber(self, session: Session) -> None:
-        archive = self.checkpointer.archive(session.id)
+        series = self.checkpointer.series(session.id)
         try:
-            if archive.folder.exists():
+            if series.folder.exists():
                 numbers = await turn_numbers(session.journal)
-                await aside(lambda: archive.renumber(numbers))
+                await aside(lambda: series.renumber(numbers))
         except OSError as error:
             session.note(f"The checkpoints may go by earlier turn numbers. {error}", "warning")
 
@@ -109,9 +109,9 @@ class TurnSteps:
         )
 
     async def update_row(self, session: Session) -> None:
-        archive = self.checkpointer.archive(session.id)
+        series = self.checkpointer.series(session.id)
         with wording.as_rpc_errors():
-            session.record.changes = await aside(lambda: reports.report(archive).totals)
+            session.record.changes = await aside(lambda: reports.report(series).totals)
         session.journal.save()
         self._grew.set()
 
@@ -121,8 +121,8 @@ class TurnSteps:
         session.note(f"This turn has no checkpoint, so it cannot be undone. {error}", "warning")
         # So that a diff says what it lacks, even if this was the first turn.
         with contextlib.suppress(WorkspaceError, OSError):
-            archive = self.checkpointer.archive(session.id)
-            latest = await aside(archive.latest)
+            series = self.checkpointer.series(session.id)
+            latest = await aside(series.latest)
             gap = Checkpoint(
                 turn=await turns_started(session.journal, latest) + turns_ahead,
                 turn_id=turn.id,
@@ -130,7 +130,7 @@ class TurnSteps:
                 object_format=latest.object_format if latest else "",
                 known=False,
             )
-            await aside(lambda: archive.add(gap))
+            await aside(lambda: series.add(gap))
 
     async def keep_tidy(self) -> None:
         while not self._hub.store.is_backup:

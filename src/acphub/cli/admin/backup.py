@@ -19,7 +19,7 @@ from acphub.home import Home
 from acphub.protocol.text import printable
 from acphub.store.backup import contents, copy_store
 from acphub.store.database import StoreError
-from acphub.workspace.checkpoints.archive import copy_checkpoints
+from acphub.workspace.checkpoints.series import copy_checkpoints
 
 # What belongs to a store, beside its own files: its index, its owner's token, its place in a fleet.
 _WITH_THE_STORE = ("search.db*", "checkpoints", "token", "fleet.json")

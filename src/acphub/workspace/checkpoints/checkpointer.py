@@ -15,8 +15,8 @@ from acphub.home import Home
 from acphub.protocol.events import now
 from acphub.system.timeouts import timeout
 from acphub.workspace.checkpoints import recording
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint
 from acphub.workspace.checkpoints.recording import OpenTurn
+from acphub.workspace.checkpoints.series import Checkpoint, Series
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import disk_usage
 from acphub.workspace.git import find_root
@@ -56,15 +56,15 @@ class Checkpointer:
         for turn in self._turns():
             turn.outages.append((last_heard_of(turn.session), now()))
             with contextlib.suppress(OSError):  # A full disk must not keep the hub from starting.
-                turn.save(self.archive(turn.session))
+                turn.save(self.series(turn.session))
 
     def root_for(self, cwd: str) -> Path | None:
         """The work tree whose snapshots a session in `cwd` gets, if any."""
         root = find_root(Path(cwd)) if self._settings().enabled else None
         return None if root is None or Path.home().resolve().is_relative_to(root) else root
 
-    def archive(self, session: str) -> Archive:
-        return Archive(self._home.checkpoints / hashlib.sha256(session.encode()).hexdigest()[:32])
+    def series(self, session: str) -> Series:
+        return Series(self._home.checkpoints / hashlib.sha256(session.encode()).hexdigest()[:32])
 
     def at_work(self, root: Path) -> list[str]:
         """The sessions with an open turn in `root`."""
@@ -111,18 +111,18 @@ class Checkpointer:
 
     async def finish(self, session: str, position: int) -> Checkpoint:
         """Close the session's open turn."""
-        turn, archive = self._open[session], self.archive(session)
+        turn, series = self._open[session], self.series(session)
         try:
             async with self._in_time(turn.root), self.holding(turn.root):
                 others = [other for other in self._turns_in(turn.root) if other is not turn]
 
                 def work() -> Checkpoint:
                     # An earlier hub may have died between these steps.
-                    if (latest := archive.latest()) and latest.turn == turn.number and latest.known:
+                    if (latest := series.latest()) and latest.turn == turn.number and latest.known:
                         return latest
                     after = self._snapshot(turn.root, alone=False)
                     self._note_company(others, after)
-                    return recording.record(archive, turn, after, self._settings(), position)
+                    return recording.record(series, turn, after, self._settings(), position)
 
                 checkpoint = await aside(work)
         except WorkspaceError:
@@ -134,16 +134,16 @@ class Checkpointer:
     def _abandon(self, session: str) -> None:
         """Forget the session's open turn."""
         if self._open.pop(session, None):
-            recording.discard_open_turn(self.archive(session))
+            recording.discard_open_turn(self.series(session))
 
     async def delete(self, session: str, cwd: str) -> None:
         """Remove the session's checkpoints, and the copies of its files that trackers hold."""
-        archive, roots = self.archive(session), {find_root(Path(cwd))}
+        series, roots = self.series(session), {find_root(Path(cwd))}
         self._open.pop(session, None)
-        if archive.folder.exists():
+        if series.folder.exists():
             with contextlib.suppress(OSError):
-                roots |= {checkpoint.folder for checkpoint in await aside(archive.read)}
-            await aside(partial(shutil.rmtree, archive.folder, ignore_errors=True))
+                roots |= {checkpoint.folder for checkpoint in await aside(series.read)}
+            await aside(partial(shutil.rmtree, series.folder, ignore_errors=True))
         for root in filter(None, roots):
             await self.drop_tracker(root)
 
@@ -170,7 +170,7 @@ class Checkpointer:
                 excess -= size * await self._drop(folder)
             else:
                 with contextlib.suppress(FileNotFoundError):  # Deleted meanwhile.
-                    await aside(partial(Archive(folder).expire, number))
+                    await aside(partial(Series(folder).expire, number))
                 excess -= size
 
     def _stock(self) -> list[tuple[float, int, Path, int | None]]:
@@ -180,7 +180,7 @@ class Checkpointer:
             with contextlib.suppress(FileNotFoundError):
                 stock.append((folder.stat().st_mtime, disk_usage(folder), folder, None))
         for folder in self._home.checkpoints.glob("*"):
-            stock += ((at, size, folder, number) for at, number, size in Archive(folder).packs())
+            stock += ((at, size, folder, number) for at, number, size in Series(folder).packs())
         return sorted(stock, key=lambda item: item[0])
 
     def _turns_in(self, root: Path) -> list[OpenTurn]:
@@ -200,7 +200,7 @@ class Checkpointer:
     def _note_company(self, turns: list[OpenTurn], snapshot: Snapshot) -> None:
         for turn in turns:
             turn.note(snapshot, [other.session for other in turns if other is not turn])
-            turn.save(self.archive(turn.session))
+            turn.save(self.series(turn.session))
 
     @contextlib.asynccontextmanager
     async def _in_time(self, root: Path) -> AsyncIterator[None]:

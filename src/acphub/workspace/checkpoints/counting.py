@@ -5,20 +5,20 @@ from functools import lru_cache
 from pathlib import Path
 
 from acphub.workspace.checkpoints import patches
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint
 from acphub.workspace.checkpoints.patches import Counted
+from acphub.workspace.checkpoints.series import Checkpoint, Series
 from acphub.workspace.snapshots.model import Change
 
 
 def count_together(
-    archive: Archive, checkpoints: Sequence[Checkpoint], changes: Sequence[Change]
+    series: Series, checkpoints: Sequence[Checkpoint], changes: Sequence[Change]
 ) -> list[Counted]:
     """`changes` are those of `checkpoints`, combined.
 
     Git gets only the ones that neither a checkpoint nor the last call has counted, so the end of a
     turn costs what that turn changed.
     """
-    last_call = _last_call(archive.folder)
+    last_call = _last_call(series.folder)
     known = last_call.copy()
     for checkpoint in checkpoints:
         known |= _by_change(checkpoint.changes, checkpoint.counts)
@@ -27,7 +27,7 @@ def count_together(
         known = {c: counted for c, counted in known.items() if c.before and c.after}
     counts = [known[change] for change in changes if change in known]
     if rest := [change for change in changes if change not in known]:
-        with archive.reading(checkpoints[-1]) as git:
+        with series.reading(checkpoints[-1]) as git:
             counts += patches.count(git, rest)
     last_call.clear()
     last_call |= _by_change(changes, counts)

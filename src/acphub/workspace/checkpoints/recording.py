@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from acphub.workspace.checkpoints import patches
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint
+from acphub.workspace.checkpoints.series import Checkpoint, Series
 from acphub.workspace.files import last_changed, write_whole
 from acphub.workspace.git import Git, GitError
 from acphub.workspace.settings import CheckpointSettings
@@ -49,9 +49,9 @@ class OpenTurn(msgspec.Struct):
         """Whether the last change to `path` fell in an outage."""
         return any(start < last_changed(self.root, path) <= end for start, end in self.outages)
 
-    def save(self, archive: Archive) -> None:
-        archive.folder.mkdir(parents=True, exist_ok=True)
-        write_whole(archive.folder / _OPEN_TURN, msgspec.msgpack.encode(self))
+    def save(self, series: Series) -> None:
+        series.folder.mkdir(parents=True, exist_ok=True)
+        write_whole(series.folder / _OPEN_TURN, msgspec.msgpack.encode(self))
 
 
 def open_turns(checkpoints: Path) -> list[OpenTurn]:
@@ -65,12 +65,12 @@ def open_turns(checkpoints: Path) -> list[OpenTurn]:
     return turns
 
 
-def discard_open_turn(archive: Archive) -> None:
-    (archive.folder / _OPEN_TURN).unlink(missing_ok=True)
+def discard_open_turn(series: Series) -> None:
+    (series.folder / _OPEN_TURN).unlink(missing_ok=True)
 
 
 def record(
-    archive: Archive, turn: OpenTurn, after: Snapshot, limits: CheckpointSettings, position: int = 0
+    series: Series, turn: OpenTurn, after: Snapshot, limits: CheckpointSettings, position: int = 0
 ) -> Checkpoint:
     """Keep what changed since the turn began."""
     turn.note(after, [])
@@ -91,7 +91,7 @@ def record(
             shared=turn.shared,
             unwatched={c.path for c in difference.changes if turn.is_unwatched(c.path)},
         )
-        archive.add(checkpoint, git)
+        series.add(checkpoint, git)
     return checkpoint
 
 

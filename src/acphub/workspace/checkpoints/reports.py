@@ -10,9 +10,9 @@ from pathlib import Path
 from acphub.protocol.changes import Changes, Skipped, SkipReason, Totals, TurnChanges
 from acphub.protocol.limits import MAX_RANGE_BYTES
 from acphub.workspace.checkpoints import patches
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint, combined, in_last_folder
 from acphub.workspace.checkpoints.counting import count_together
 from acphub.workspace.checkpoints.patches import Counted, totals_of
+from acphub.workspace.checkpoints.series import Checkpoint, Series, combined, in_last_folder
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import parents, shown
 from acphub.workspace.snapshots.model import Change
@@ -79,9 +79,9 @@ def missing_turns(checkpoints: Sequence[Checkpoint], first: int, last: int) -> l
 
 @dataclass(frozen=True)
 class Report:
-    """One turn, or the whole session, as of one revision of its archive."""
+    """One turn, or the whole session, as of one revision of its series."""
 
-    archive: Archive
+    series: Series
     revision: int
     everything: list[Checkpoint]
     chosen: list[Checkpoint]
@@ -132,7 +132,7 @@ class Report:
         """The patch from byte `offset` of file number `start` on, and the cursor for the rest."""
         counts = self.counts
         ahead = [[self.changes[path] for path in c.paths] for c in counts[start : start + 5000]]
-        with self.archive.reading(self.chosen[-1]) as git:
+        with self.series.reading(self.chosen[-1]) as git:
             sizes = patches.blob_sizes(git, (b for file in ahead for c in file for b in c.blobs))
             batch: list[Change] = []
             end, room = start, MAX_RANGE_BYTES // 2
@@ -157,20 +157,20 @@ def _whole_part(page: bytes) -> int:
     return end
 
 
-def report(archive: Archive, turn: int | None = None, revision: int | None = None) -> Report:
+def report(series: Series, turn: int | None = None, revision: int | None = None) -> Report:
     """Raises `WorkspaceError` if there is no checkpoint for it."""
-    latest = len(archive)
+    latest = len(series)
     if not latest:
         raise WorkspaceError(NONE_YET)
-    changed_at = archive.folder.stat().st_mtime_ns
-    return _report(archive.folder, turn, min(revision or latest, latest), changed_at)
+    changed_at = series.folder.stat().st_mtime_ns
+    return _report(series.folder, turn, min(revision or latest, latest), changed_at)
 
 
 @lru_cache(maxsize=2)
 def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> Report:
     """Cached, since a reader comes back for each page and each file."""
-    archive = Archive(folder)
-    if not (everything := archive.read(revision)):
+    series = Series(folder)
+    if not (everything := series.read(revision)):
         raise WorkspaceError(NONE_YET)
     if turn is None:
         chosen = in_last_folder(everything)
@@ -180,6 +180,6 @@ def _report(folder: Path, turn: int | None, revision: int, changed_at: int) -> R
     if len(with_changes := [c for c in chosen if c.changes]) == 1:
         counts = with_changes[0].counts
     else:
-        counts = count_together(archive, chosen, changes)
+        counts = count_together(series, chosen, changes)
     by_path = {change.path: change for change in changes}
-    return Report(archive, revision, everything, chosen, by_path, counts, skipped_in(chosen))
+    return Report(series, revision, everything, chosen, by_path, counts, skipped_in(chosen))

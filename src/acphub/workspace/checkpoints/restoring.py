@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acphub.workspace import files
 from acphub.workspace.checkpoints import patches
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint, combined
+from acphub.workspace.checkpoints.series import Checkpoint, Series, combined
 from acphub.workspace.errors import Conflict, WorkspaceError
 from acphub.workspace.files import Looker, Writer, is_file
 from acphub.workspace.git import Git, joined, split
@@ -18,7 +18,7 @@ _BATCH_BYTES = 16 << 20
 
 
 def undo(
-    archive: Archive,
+    series: Series,
     checkpoints: Sequence[Checkpoint],
     *,
     chosen: Callable[[bytes], bool] = lambda path: True,
@@ -26,7 +26,7 @@ def undo(
     max_file_bytes: int,
     keep: Path | None = None,
 ) -> Checkpoint:
-    """Put the `chosen` paths back as they were before `checkpoints`, the archive's latest.
+    """Put the `chosen` paths back as they were before `checkpoints`, the latest of the series.
 
     What this replaces is kept as a checkpoint first. Raises `Conflict` if anyone else's work
     would go with it, unless `force` is set.
@@ -36,7 +36,7 @@ def undo(
     if not root.is_dir():
         raise WorkspaceError(f"The folder {root} is gone.")
     wanted = [change for change in combined(checkpoints) if chosen(change.path)]
-    with archive.reading(last) as git:
+    with series.reading(last) as git:
         largest = max([max_file_bytes, *_sizes(git, (c.after for c in wanted)).values()])
         current = _store_current(git, root, [change.path for change in wanted], largest)
         wanted = [change for change in wanted if not same(current.get(change.path), change.before)]
@@ -57,11 +57,11 @@ def undo(
             writes = writers(git, changes)
             if in_the_way := files.obstacles(root, writes):
                 raise Conflict("Nothing was undone, because these files are in the way", in_the_way)
-            number = archive.add(checkpoint, git)
+            number = series.add(checkpoint, git)
             try:
                 files.replace_all(root, writes, keep)
             except BaseException:
-                archive.withdraw(number)
+                series.withdraw(number)
                 raise
     return checkpoint
 

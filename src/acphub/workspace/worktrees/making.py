@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from acphub.workspace import files, jobs
-from acphub.workspace.checkpoints.archive import Archive, Checkpoint, combined
 from acphub.workspace.checkpoints.restoring import writers
+from acphub.workspace.checkpoints.series import Checkpoint, Series, combined
 from acphub.workspace.errors import WorkspaceError
 from acphub.workspace.files import Looker, copier, is_file, shown, under
 from acphub.workspace.git import Git, GitError, Repository, without_git_variables
@@ -28,7 +28,7 @@ _SETUP_LINES = 20
 class Inheritance:
     """A fork starts from its parent's files as they are, less the changes of `later` turns."""
 
-    archive: Archive
+    series: Series
     later: Sequence[Checkpoint] = ()
     #: To start from in place of HEAD, if those turns moved it.
     commit: str | None = None
@@ -131,10 +131,10 @@ def _write(root: Path, writes: Mapping[bytes, files.Writer | None]) -> None:
 
 
 def _rewind(root: Path, inheritance: Inheritance) -> list[bytes]:
-    archive, later = inheritance.archive, inheritance.later
+    series, later = inheritance.series, inheritance.later
     changes = [Change(change.path, change.after, change.before) for change in combined(later)]
     if changes:
-        with archive.reading(later[-1]) as git:
+        with series.reading(later[-1]) as git:
             _write(root, writers(git, changes))
     return [change.path for change in changes]
 

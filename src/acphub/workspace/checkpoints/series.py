@@ -65,7 +65,7 @@ def combined(checkpoints: Iterable[Checkpoint]) -> list[Change]:
     return [change for _, change in sorted(spans.items()) if not same(change.before, change.after)]
 
 
-class Archive:
+class Series:
     """One session's checkpoints, numbered from 1 in order. It takes one writer at a time.
 
     A record that cannot be read, as after a power cut, counts as one that was never made.

@@ -70,7 +70,7 @@ def random_line(rng):
         | maybe(0.2, rawOutput={"text": text}, kind="read")
         | maybe(0.2, _meta={"vendor": {name: text}})
         | maybe(0.2, _meta={rng.choice(["terminal_output", "terminal_output_delta"]): terminal})
-        | maybe(0.05, _meta={"terminal_exit": {"exit_code": rng.randrange(3)}})
+        | maybe(0.05, _meta={"terminal_exit": {"exit_code": rng.choice([0, 1, None])}})
     )
     said = maybe(0.2, messageId=rng.choice("mn")) | maybe(0.1, _meta={"text": rng.choice(TEXTS)})
     choices = [
@@ -144,6 +144,11 @@ def test_terminal_output_is_joined_and_stays_in_an_update():
         update("a", _meta=said("one\n")),
         update("a", _meta=said("two\n") | end, status="completed"),
     ) == [call("a", _meta=info, status="completed"), update("a", _meta=said("one\ntwo\n") | end)]
+
+
+def test_a_second_exit_does_not_replace_the_first():
+    exits = [update("a", _meta={"terminal_exit": it}) for it in ({"exit_code": 3}, {"signal": "X"})]
+    assert condensed(call("a"), *exits) == [call("a"), *exits]
 
 
 def test_a_long_result_follows_its_call_unless_it_replaces_long_output():

@@ -159,12 +159,12 @@ async def test_a_limit_shows_until_the_agent_goes_on(hub, step, shown):
     assert await limit() is None
 
 
-async def test_the_command_shows_the_brief_lets_it_be_edited_and_prompts(hub):
+async def test_the_command_shows_the_brief_lets_it_be_edited_and_prompts(hub, tmp_path):
     with_other_agent(hub)
     hub.acphub("run", "--name", "first", "Make login work")
     assert "User: Make login work" in hub.acphub("fork", "first", "--print-brief").stdout
     assert hub.call("_acphub/status")["sessions"] == 1
-    editing = hub.environment | {"EDITOR": "sed -i.bak s/login/logout/"}
+    editing = hub.environment | {"EDITOR": "sed -i.bak s/login/logout/", "TMPDIR": str(tmp_path)}
     arguments = ("fork", "first", "--agent", "other", "--edit", "--answer", RECALL)
     brief, prompt = json.loads(hub.acphub(*arguments, env=editing).stdout)
     assert ("Make logout work" in brief, prompt) == (True, RECALL)

@@ -155,9 +155,11 @@ class _Call:
         if not self._is_changed and _has_terminal(own.update):
             own.update["_meta"] = self._take_terminal(own.update["_meta"])
             self._is_changed = True
-        if self._output and _has_terminal(params.update):
-            kinds = _decode_fields(params.update["_meta"]).keys() | self._terminal.keys()
-            return self._output_size < PORTION_BYTES and not kinds >= {*_TERMINAL_OUTPUTS}
+        if self._terminal and _has_terminal(params.update):
+            known, new = self._terminal.keys(), _decode_fields(params.update["_meta"]).keys()
+            # A second exit may say less than the first.
+            clashes = "terminal_exit" in known & new or known | new >= {*_TERMINAL_OUTPUTS}
+            return self._output_size < PORTION_BYTES and not clashes
         return True
 
     def apply(self, update: _Fields) -> None:

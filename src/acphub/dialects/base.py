@@ -105,6 +105,15 @@ class Narrator:
         """The client has all up to the present. Returns what goes before the response."""
         raise NotImplementedError
 
+    def subagent_lines(self, wrote: events.SubagentWrote) -> Iterator[tuple[bytes, int]]:
+        """Each with its position. A subagent writes no events, and one could point back here."""
+        if "@" in self.session_id:  # A peer's event names a session of that machine.
+            return
+        lines = self.sources.lines(wrote.session_id, wrote.start, wrote.end)
+        for at, line in enumerate(lines, wrote.start):
+            if not line.startswith(events.EVENT_PREFIX):
+                yield bounded(line, at), at
+
     def update(self, kind: str, /, **fields: object) -> bytes:
         return self.line({"sessionUpdate": kind, **fields})
 
@@ -155,11 +164,6 @@ def update_in(line: bytes) -> Json:
     """Empty for another notification."""
     decoded = _update_lines.decode(line)
     return {} if decoded is None or isinstance(decoded, Malformed) else decoded.params.update
-
-
-def subagent_lines(sources: Sources, wrote: events.SubagentWrote) -> Iterator[tuple[bytes, int]]:
-    lines = sources.lines(wrote.session_id, wrote.start, wrote.end)
-    return ((bounded(line, at), at) for at, line in enumerate(lines, wrote.start))
 
 
 def notice(level: str, text: str) -> Json:

@@ -118,7 +118,7 @@ class Narrator(base.Narrator):
         return self._declared.pushes and not self.is_replaying and turn not in self.own_prompts
 
     def _subagent_wrote(self, wrote: events.SubagentWrote) -> bytes:
-        lines = [line for line, _ in base.subagent_lines(self.sources, wrote)]
+        lines = [line for line, _ in self.subagent_lines(wrote)]
         if self._declared.subagents:
             subagent = Narrator(wrote.session_id, self.sources, self._declared)
             subagent.is_replaying = self.is_replaying

@@ -183,7 +183,7 @@ class Narrator(base.Narrator):
             self._subagent.begin(Opening.RESUME, wrote.start)
         subagent = self._subagent
         subagent.is_replaying = self.is_replaying
-        entries = base.subagent_lines(self.sources, wrote)
+        entries = self.subagent_lines(wrote)
         return b"".join([subagent._entry(line, at, _heads.decode(line)) for line, at in entries])
 
     def _state_name(self) -> str:

@@ -59,6 +59,7 @@ class Driven(RuleBasedStateMachine):
         except RpcError:
             assert msgspec.json.encode(self.record) == before, "a refusal changed something"
             return False
+        assert self.machine.needs_saving or msgspec.json.encode(self.record) == before
         for command in commands:
             self.carry_out(command)
         return True

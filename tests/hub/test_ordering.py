@@ -36,6 +36,15 @@ async def test_a_setting_opens_a_closed_session(hub):
     assert await client.status(session) == "idle"
 
 
+async def test_a_call_that_only_the_agent_knows_writes_nothing(hub):
+    client = await hub.connect()
+    session = await client.new()
+    revision = (await client.call("_acphub/watch"))["revision"]
+    for number in range(5):
+        assert (await client.call("_test/echo", sessionId=session, n=number))["echo"]["n"] == number
+    assert (await client.call("_acphub/watch"))["revision"] == revision
+
+
 async def test_a_prompt_right_behind_a_fork_is_in_neither_its_history_nor_its_context(hub):
     hub.configure(quirks="slow-fork")
     client, reader = await hub.connect(), await hub.connect()

@@ -79,9 +79,8 @@ class Driver:
             return
         try:
             while self._inputs:
-                was_hosted, life = record.is_hosted, record.run.life
                 commands = self.machine.handle(self._inputs[0])
-                if commands or record.is_hosted or was_hosted or life != record.run.life:
+                if self.machine.needs_saving:
                     self._journal.save()
                 for command in commands:
                     try:

@@ -100,6 +100,8 @@ class Machine:
         #: Reservations and unanswered settings. No turn prepares or begins while there is one.
         self._blockers: set[int] = set()
         self._commands: list[do.Command] = []
+        #: Whether the last input may have changed the record.
+        self.needs_saving = False
 
     @property
     def turn(self) -> Turn | None:
@@ -146,11 +148,16 @@ class Machine:
     def handle(self, happened: on.Input) -> list[do.Command]:
         """Raises `RpcError` for a request that is refused, and then nothing has changed."""
         self._commands = []
+        was_hosted, life = self._record.is_hosted, self._run.life
         self._apply(happened)
         self._advance()
         if (status := self._status()) != self._record.status:
             self._record.status, self._record.updated_at = status, events.now()
             self._record.archived &= status not in ("running", "waiting")
+        is_active = was_hosted or self._record.is_hosted or bool(self._commands)
+        self.needs_saving = life != self._run.life or (
+            is_active and not self._only_passed(happened)
+        )
         return self._commands
 
     def check(self) -> None:
@@ -383,6 +390,14 @@ class Machine:
         return process.marks
 
     # Errands
+
+    def _only_passed(self, happened: on.Input) -> bool:
+        """A call went to the agent or came back, with no prompt behind it to move on."""
+        return (
+            isinstance(happened, on.Forward | on.Release)
+            and not self._run.queue
+            and all(isinstance(command, do.SendErrand) for command in self._commands)
+        )
 
     def _due_errands(self) -> list[int]:
         turn = self.next_to_begin

@@ -67,6 +67,8 @@ def run(bench: Bench) -> Iterator[Figure]:
         yield measured("The large hub's journals", size, unit="B")
         for hub in hubs:
             stack.callback(hub.stop)
+            # After `restart` the hub is another process, which only the command waits for.
+            stack.callback(_command, bench, hub, "stop")
             hub.start()
             _command(bench, hub, "run --name tour hello")
         indexing = _command(bench, hubs[0], f"search --wait {RARE_WORD}")

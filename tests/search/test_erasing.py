@@ -7,7 +7,7 @@ import pytest
 from acphub.history import erasing
 from acphub.store.batches import Packed
 from acphub.store.search import index
-from tests.search.library import answer, call, fill, prompt
+from tests.search.library import answer, call, fill, prompt, result
 from tests.support.scripted_agent import steps
 
 SECRET = "zqxsecretvjk"
@@ -56,6 +56,19 @@ async def test_an_index_that_is_not_purged_by_the_stop_is_deleted(library):
     await library.store.remove(journal)
     erasing.drop_unpurged_index(library.store)
     assert [*library.store.path.parent.glob("search.db*")] == []
+
+
+async def test_a_new_command_is_found_before_a_purge_has_ended(library):
+    journal = await library.add("gone", prompt(SECRET), call("c", SECRET))
+    library.index()
+    await library.store.remove(journal)
+    await library.add("new", result("c", "a quokka"))
+    library.indexer.discover()
+    for _ in index.TIERS:
+        library.indexer.step()
+    assert library.indexer.backlog().purging
+    assert len(library.page("quokka").hits) == 1
+    assert library.search(SECRET) == []
 
 
 @pytest.mark.slow

@@ -145,10 +145,12 @@ class Indexer:
         """Do the most urgent work for a moment.
 
         Usage is last unless it is asked for, which keeps the list of prices out of a large import.
+        A search waits for a small backlog, so that goes before a purge, which can take minutes.
         """
         _ = (
             (usage_first and self._sum_usage())
             or self._index_tier(0)
+            or (self.backlog().sizes[1] <= SMALL_BACKLOG and self._index_tier(1))
             or self._purge()
             or self._index_tier(1)
             or self._sum_usage()

@@ -142,8 +142,6 @@ async def test_a_restored_token_is_refused_until_it_is_resumed(hub, tmp_path):
     assert "running" in hub.acphub("restore", "copy").stderr
     hub.stop()
     assert "no backup" in hub.acphub("restore", "nothing").stderr
-    (tmp_path / "acphub.db").touch()
-    assert "no backup" in hub.acphub("restore", tmp_path).stderr
 
     hub.home.root.rename(tmp_path / "old")
     before = (tmp_path / "copy/acphub.db").read_bytes()

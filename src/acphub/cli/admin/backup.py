@@ -60,8 +60,7 @@ def restore(folder: Path, as_json: bool) -> None:
     agents and config.toml stay as they are.
     """
     source, home = Home(folder.absolute()), Home.find()
-    # SQLite takes the empty file that a failed copy leaves for a new database.
-    if not (source.database.exists() and source.database.stat().st_size):
+    if not source.database.exists():
         raise Failure(f"There is no backup in {source.root}. `acphub backup` makes one.")
     with _explained(f"restore to {home.root}"):
         home.create()

@@ -182,6 +182,7 @@ def _reopening(bench: Bench, hub: ScratchHub) -> Iterator[None]:
             probe.call("initialize", {"protocolVersion": 1})
             link.follow(session_id)
             probe.call("session/load", {"sessionId": session_id, **PLACE})
+            probe.settle(_PAUSE_SECONDS)  # Over HTTP, the replay's end may wait on another socket.
             replay = [bytes(message.data) for message in link.inbox]
         chunks = sum(data.count(b" chunk") for data in replay)
         if chunks != turns * _STREAMED or len(replay) > chunks // 10:

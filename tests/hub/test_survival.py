@@ -38,6 +38,26 @@ async def test_a_killed_hubs_turn_queue_and_question_go_on(hub):
     assert len({message["pid"] for message in hub.received("session/prompt")}) == 1
 
 
+@pytest.mark.parametrize("ending", ["kill", "restart"])
+@pytest.mark.parametrize("earlier", [0, 300])
+async def test_a_new_agent_that_has_said_nothing_is_read_from_its_own_place(hub, ending, earlier):
+    hub.configure(quirks="no-resume")
+    client = await hub.connect()
+    session = await client.new()
+    await client.prompt(session, steps(["count", earlier]))
+    await client.call("session/close", {"all": True}, sessionId=session)
+    await client.call("_test/echo", sessionId=session)
+    said = client.said()
+    getattr(hub, ending)()
+    if ending == "kill":
+        hub.start()
+    client = await hub.connect()
+    await client.load(session)
+    await client.prompt(session, "after")
+    assert "".join(client.said()) == "".join([*said, "after"])
+    assert len(hub.received("session/load")) == 1 and "Skipped" not in hub.log()
+
+
 async def test_a_request_that_was_with_a_client_is_failed_after_a_restart(hub):
     client = await hub.connect()
     session = await client.new()

@@ -22,7 +22,7 @@ import pytest
 from acphub.protocol.limits import MIB
 from acphub.store.backup import copy_store
 from acphub.store.database import value_of
-from acphub.store.records import Record
+from acphub.store.records import Process, Record
 from acphub.store.store import open_store
 from acphub.system import platforms
 from tests.store.test_journal import line, read_from
@@ -239,3 +239,25 @@ async def test_a_reader_of_the_database_is_given_the_tail(path):
         await journal.commit()
         assert await journal.tail_from(0) is None
         assert value_of(store.db, "SELECT sum(count) FROM batches") == 4
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_the_source_is_the_latest_through_kills_and_saves(path, seed):
+    choose, source = random.Random(seed), 0
+    async with open_store(path) as store:
+        await created(store)
+    for life in range(6):
+        async with open_store(path) as store:
+            journal = store.open("s")
+            assert journal.source == source
+            journal.record.run.process = journal.record.run.process or Process("keeper", {})
+            journal.save()
+            for step in range(choose.randrange(4)):
+                await journal.commit()
+                journal.source = source = choose.randrange(1000)
+                if choose.random() < 0.5:
+                    journal.append([line(life * 10 + step)])
+                else:
+                    choose.choice([journal.save, journal.save_soon])()
+            await journal.commit()
+            path = killed(path) if choose.random() < 0.5 else path

@@ -90,6 +90,7 @@ class Journal:
         ).fetchall()
         if last:
             self.end, self.size, self.source = last[0]
+        self._take_later_source()
         #: Readers may read up to here.
         self.committed = self.end
         self.removed = False
@@ -233,6 +234,11 @@ class Journal:
             self.record.updated_at = at
             self._is_record_ahead = True
 
+    def _take_later_source(self) -> None:
+        """A record saved after the last batch knows more, perhaps of another agent's output."""
+        if (process := self.record.run.process) and self.end <= process.position:
+            self.source = process.offset
+
     def _stage(self) -> Changes:
         if self._staged is None:
             self._staged = Changes()
@@ -248,9 +254,8 @@ class Journal:
             last = tail.pieces[-1]
             self.end = self.committed = last.end
             self.size, self.source = last.before + last.size, last.source
-        # Not `_saved`: the record may know of an agent that has written nothing yet.
-        saved = catalogue.Saved.of(self.key, self._store.next_revision(), self.record)
-        return Writes(self, tail.hand_over(tail.size), saved)
+            self._take_later_source()
+        return Writes(self, tail.hand_over(tail.size), self._saved())
 
     def seal(self) -> Entry | None:
         """End the staging. Returns what to write to the append log, if anything."""

@@ -109,8 +109,6 @@ class SessionProcess:
         """Take up the agent that an earlier hub left, and send what it was not yet told."""
         process, journal = self._run.process, self._journal
         assert process
-        if journal.end <= process.position:
-            journal.source = process.offset
         if process.additional_directories is None:
             process.additional_directories = self._run.additional_directories
         output = self._output(process)

@@ -89,10 +89,11 @@ async def test_the_next_session_gets_an_agent_that_was_started_for_it(hub):
 
 async def test_a_ready_agent_gives_way_and_ends_when_unused(hub):
     hub.configure("limits.max_agents = 3")
-    first, other = await editor(hub), await hub.connect()
+    first = await editor(hub)
     await first.new()
     await until(lambda: started(hub)[-1] != hub.received("session/new")[0]["pid"])
     ready = started(hub)[-1]
+    other = await hub.connect()  # Before the greeting is stored, it would start an agent too.
     sessions = [await other.new(), await other.new()]
     assert (len(sessions), alive(ready)) == (2, False)
 
